@@ -1,0 +1,221 @@
+"""Exact search for the largest values of offset + bias[j] + query·table[j].
+
+Every score is the same chain of multiply-adds, whether it is asked for alone or in a block, so a
+list never depends on its batch. Rows are visited by falling norm, and a query stops once
+|query·row| ≤ |query||row| shows that no later row can make its list.
+"""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from penchant.compute.jit import (
+    Flags,
+    Floats,
+    Ints,
+    Longs,
+    Matrix,
+    OutFloats,
+    OutInts,
+    OutLongMatrix,
+    OutMatrix,
+    helper,
+    kernel,
+)
+from penchant.compute.lanes import LANES, Lanes, at_least, fma, load, lowest_bit, padded_zeros, splat, store
+from penchant.compute.pool import run, spans
+from penchant.compute.rows import Rows
+from penchant.compute.topk import Best, empty_heaps, offer, sort_heaps, worst_kept
+
+_PANEL = 2 * LANES  # rows scored at once; with four queries that is eight accumulators
+_BLOCK = 64  # queries that share a panel while it is in the first-level cache
+_PAIRS_PER_TASK = 1 << 15
+
+
+class Probes(NamedTuple):
+    vectors: Matrix
+    offsets: Floats
+
+
+class _Panels(NamedTuple):
+    """The table reordered, and transposed in panels so that a lane is a row."""
+
+    factors: Matrix
+    biases: Matrix
+    norm_ahead: Floats
+    bias_ahead: Floats
+    row_at: Ints
+    place_of: Ints
+
+
+class DotSearch:
+    def __init__(self, table: Matrix, biases: Floats) -> None:
+        self.table, self.biases = table, biases
+
+    def pairs(self, probes: Probes, which: Ints, rows: Ints) -> Floats:
+        """The score of each probe `which[k]` with table row `rows[k]`."""
+        scores = np.empty(len(rows), np.float32)
+
+        def work(span: slice) -> None:
+            _score_pairs(*probes, self.table, self.biases, which[span], rows[span], scores[span])
+
+        run(work, spans(len(rows), _PAIRS_PER_TASK))
+        return scores
+
+    def best(self, probes: Probes, n: int, barred: Rows, allowed: Flags | None) -> Best:
+        """Each probe's n best rows, among those `allowed` to all and not `barred` to it."""
+        panels, count = self._panels, len(probes.vectors)
+        open_to_all = self._all_open if allowed is None else self._bits(allowed[panels.row_at])
+        heaps = empty_heaps(count, n)
+
+        def work(span: slice) -> None:
+            block = min(_BLOCK, span.stop - span.start)
+            _search(
+                probes.vectors[span], probes.offsets[span], *panels, open_to_all,
+                barred.starts[span.start : span.stop + 1], barred.columns, heaps[span],
+                np.zeros((block, len(open_to_all)), np.int64), np.empty(block, np.int32),
+                np.empty((3, max(block, _PANEL)), np.float32),
+            )  # fmt: skip
+
+        run(work, spans(count, 4 * _BLOCK))
+        return sort_heaps(heaps)
+
+    @cached_property
+    def _panels(self) -> _Panels:
+        count, width = self.table.shape
+        norms = np.sqrt(np.einsum("ij,ij->i", self.table, self.table, dtype=np.float64))
+        # Any order is exact; this one guesses that a probe is as long as a typical row.
+        row_at = np.argsort(-(norms * norms.mean() + self.biases), kind="stable").astype(np.int32)
+        place_of = np.empty(count, np.int32)
+        place_of[row_at] = np.arange(count)
+        firsts = np.arange(0, count, _PANEL)
+        factors, biases = padded_zeros(len(firsts) * width, _PANEL), padded_zeros(len(firsts), _PANEL)
+        _pack(self.table, self.biases, row_at, factors, biases)
+        norm_ahead, bias_ahead = (
+            np.maximum.accumulate(values[row_at][::-1])[::-1][firsts].astype(np.float32)
+            for values in (norms, self.biases)
+        )
+        return _Panels(factors, biases, norm_ahead, bias_ahead, row_at, place_of)
+
+    @cached_property
+    def _all_open(self) -> Longs:
+        return self._bits(np.ones(len(self.table), np.bool_))
+
+    @staticmethod
+    def _bits(flags: Flags) -> Longs:
+        """A word for each panel, with a bit for each of its rows."""
+        whole = np.pad(flags, (0, -len(flags) % _PANEL))
+        return np.packbits(whole, bitorder="little").view(f"<u{_PANEL // 8}").astype(np.int64)
+
+
+@kernel
+def _pack(table: Matrix, biases: Floats, row_at: Ints, factors: OutMatrix, panel_biases: OutMatrix) -> None:
+    width = table.shape[1]
+    for place in range(len(row_at)):
+        panel, lane = place // _PANEL, place % _PANEL
+        panel_biases[panel, lane] = biases[row_at[place]]
+        for f in range(width):
+            factors[panel * width + f, lane] = table[row_at[place], f]
+
+
+@kernel
+def _score_pairs(
+    vectors: Matrix,
+    offsets: Floats,
+    table: Matrix,
+    biases: Floats,
+    which: Ints,
+    rows: Ints,
+    scores: OutFloats,
+) -> None:
+    last = len(rows) - 1
+    for a in range(0, len(rows), 4):  # Four chains at once hide the latency of each.
+        b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+        score_a, score_b = offsets[which[a]] + biases[rows[a]], offsets[which[b]] + biases[rows[b]]
+        score_c, score_d = offsets[which[c]] + biases[rows[c]], offsets[which[d]] + biases[rows[d]]
+        for f in range(table.shape[1]):
+            score_a = fma(vectors[which[a], f], table[rows[a], f], score_a)
+            score_b = fma(vectors[which[b], f], table[rows[b], f], score_b)
+            score_c = fma(vectors[which[c], f], table[rows[c], f], score_c)
+            score_d = fma(vectors[which[d], f], table[rows[d], f], score_d)
+        scores[a], scores[b], scores[c], scores[d] = score_a, score_b, score_c, score_d
+
+
+_LIMITS, _NORMS, _SCORES = range(3)
+
+
+@helper
+def _keep(
+    low: Lanes, high: Lanes, open_bits: int, slot: int, heap: int, first_place: int,
+    row_at: Ints, heaps: OutLongMatrix, scratch: OutMatrix,
+) -> None:  # fmt: skip
+    """Offer a probe's heap those of a panel's scores that are open to it and high enough."""
+    limit = splat(scratch[_LIMITS, slot])
+    hits = (at_least(low, limit) | at_least(high, limit) << LANES) & open_bits
+    if hits:
+        store(scratch, _SCORES, 0, low)
+        store(scratch, _SCORES, LANES, high)
+        while hits:
+            lane = lowest_bit(hits)
+            hits &= hits - 1
+            offer(heaps, heap, scratch[_SCORES, lane], row_at[first_place + lane])
+        scratch[_LIMITS, slot] = worst_kept(heaps, heap)
+
+
+@kernel
+def _search(
+    vectors: Matrix, offsets: Floats, factors: Matrix, biases: Matrix, norm_ahead: Floats, bias_ahead: Floats,
+    row_at: Ints, place_of: Ints, open_to_all: Longs, barred_starts: Longs, barred: Ints,
+    heaps: OutLongMatrix, closed: OutLongMatrix, active: OutInts, scratch: OutMatrix,
+) -> None:  # fmt: skip
+    width = vectors.shape[1]
+    rounding = (width + 4) * 2.4e-7  # Twice the most that a chain of float32 steps can be off by.
+    for first in range(0, len(vectors), _BLOCK):
+        block = searching = min(_BLOCK, len(vectors) - first)
+        for slot in range(block):
+            active[slot] = slot
+            squares = 0.0
+            for f in range(width):
+                squares += np.float64(vectors[first + slot, f]) * vectors[first + slot, f]
+            scratch[_NORMS, slot], scratch[_LIMITS, slot] = np.sqrt(squares), -np.inf
+            for entry in range(barred_starts[first + slot], barred_starts[first + slot + 1]):
+                place = place_of[barred[entry]]
+                closed[slot, place // _PANEL] |= 1 << place % _PANEL
+        for panel in range(len(biases)):
+            if not open_to_all[panel]:
+                continue
+            kept = 0
+            for slot in active[:searching]:
+                reach, offset = scratch[_NORMS, slot] * norm_ahead[panel], offsets[first + slot]
+                slack = rounding * (reach + abs(offset) + abs(bias_ahead[panel]))
+                active[kept] = slot
+                kept += slack + reach + offset + bias_ahead[panel] >= scratch[_LIMITS, slot]
+            searching = kept
+            if not searching:
+                break
+            for at in range(0, searching, 4):
+                last = searching - 1
+                a, b = active[at], active[min(at + 1, last)]
+                c, d = active[min(at + 2, last)], active[min(at + 3, last)]
+                low, high = load(biases, panel, 0), load(biases, panel, LANES)
+                low_a, high_a = splat(offsets[first + a]) + low, splat(offsets[first + a]) + high
+                low_b, high_b = splat(offsets[first + b]) + low, splat(offsets[first + b]) + high
+                low_c, high_c = splat(offsets[first + c]) + low, splat(offsets[first + c]) + high
+                low_d, high_d = splat(offsets[first + d]) + low, splat(offsets[first + d]) + high
+                for f in range(width):
+                    low, high = load(factors, panel * width + f, 0), load(factors, panel * width + f, LANES)
+                    x_a, x_b = splat(vectors[first + a, f]), splat(vectors[first + b, f])
+                    x_c, x_d = splat(vectors[first + c, f]), splat(vectors[first + d, f])
+                    low_a, high_a = fma(x_a, low, low_a), fma(x_a, high, high_a)
+                    low_b, high_b = fma(x_b, low, low_b), fma(x_b, high, high_b)
+                    low_c, high_c = fma(x_c, low, low_c), fma(x_c, high, high_c)
+                    low_d, high_d = fma(x_d, low, low_d), fma(x_d, high, high_d)
+                tile = ((a, low_a, high_a), (b, low_b, high_b), (c, low_c, high_c), (d, low_d, high_d))
+                for member in range(min(4, searching - at)):
+                    slot, low, high = tile[member]
+                    open_bits = open_to_all[panel] & ~closed[slot, panel]
+                    _keep(low, high, open_bits, slot, first + slot, panel * _PANEL, row_at, heaps, scratch)
+        for slot in range(block):
+            for entry in range(barred_starts[first + slot], barred_starts[first + slot + 1]):
+                closed[slot, place_of[barred[entry]] // _PANEL] = 0

@@ -1,0 +1,119 @@
+"""The two decorators that turn Python into machine code.
+
+A `kernel` is called from Python and runs without the GIL. Its annotations are its one compiled
+signature, so read-only and writable arrays share a copy and a wrong dtype is an error rather
+than a second compilation. A `helper` is inlined into kernels. Neither can allocate: callers pass
+scratch arrays in, which spares the inner loops all reference counting.
+"""
+
+import functools
+import hashlib
+import inspect
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any, TypeVar, cast, get_args
+
+import numba
+import numpy as np
+from numba import types
+from numba.core.caching import FunctionCache
+from numpy.typing import NDArray
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _array(dtype: Any, dimensions: int = 1, writable: bool = False) -> Any:
+    return types.Array(dtype, dimensions, "C", readonly=not writable)
+
+
+Floats = Annotated[NDArray[np.float32], _array(types.float32)]
+Doubles = Annotated[NDArray[np.float64], _array(types.float64)]
+Ints = Annotated[NDArray[np.int32], _array(types.int32)]
+Longs = Annotated[NDArray[np.int64], _array(types.int64)]
+Flags = Annotated[NDArray[np.bool_], _array(types.boolean)]
+Matrix = Annotated[NDArray[np.float32], _array(types.float32, 2)]
+OutFloats = Annotated[NDArray[np.float32], _array(types.float32, writable=True)]
+OutDoubles = Annotated[NDArray[np.float64], _array(types.float64, writable=True)]
+OutInts = Annotated[NDArray[np.int32], _array(types.int32, writable=True)]
+OutLongs = Annotated[NDArray[np.int64], _array(types.int64, writable=True)]
+OutMatrix = Annotated[NDArray[np.float32], _array(types.float32, 2, writable=True)]
+OutLongMatrix = Annotated[NDArray[np.int64], _array(types.int64, 2, writable=True)]
+Single = Annotated[float, types.float32]
+
+_SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
+# No fastmath: it deletes NaN checks, and reordered sums would make a score depend on its loop.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_compiling = threading.Lock()
+
+
+def helper(function: Function) -> Function:
+    """Compile `function` into each kernel that calls it."""
+    return cast(Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def kernel(function: Function) -> Function:
+    """Compile `function` when it is first called, and keep the machine code on disk."""
+    compiled = None
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        nonlocal compiled
+        if compiled is None:
+            with _compiling:
+                compiled = compiled or _compile(function)
+        return compiled(*arguments)
+
+    return cast(Function, call)
+
+
+def _compile(function: Callable[..., Any]) -> Any:
+    dispatcher = numba.njit(**_OPTIONS)(function)
+    with suppress(RuntimeError):  # No folder is writable, so each process compiles for itself.
+        dispatcher._cache = _DigestCache(function)
+    annotations = [parameter.annotation for parameter in inspect.signature(function).parameters.values()]
+    signature = tuple(_SCALARS.get(annotation) or get_args(annotation)[1] for annotation in annotations)
+    dispatcher.compile(signature)
+    dispatcher.disable_compile()
+    return dispatcher
+
+
+class _DigestCache(FunctionCache):  # type: ignore[misc]
+    """Numba's cache watches the kernel's own file; this one also watches all that is compiled into it."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        parts = [repr(numba.config.BOUNDSCHECK), Path(__file__).read_text("utf-8")]
+        self._digest = hashlib.sha256("".join(parts + sorted(set(_inputs(function)))).encode()).hexdigest()
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        return super()._index_key(signature, codegen), self._digest
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        loaded = super().load_overload(signature, context)
+        if loaded is None:
+            _announce_compiling()
+        return loaded
+
+
+def _inputs(function: Any) -> Iterator[str]:
+    """The source files and constants that `function` is compiled from."""
+    yield _source(function.__code__.co_filename)
+    for name in function.__code__.co_names:
+        used = function.__globals__.get(name)
+        if isinstance(used, int | float | np.generic):
+            yield f"{name}={used!r}"
+        elif inner := getattr(used, "py_func", None) or getattr(used, "_defn", None):
+            yield from _inputs(inner)
+
+
+@functools.cache
+def _source(path: str) -> str:
+    return Path(path).read_text("utf-8")
+
+
+@functools.cache
+def _announce_compiling() -> None:
+    logging.getLogger("penchant").warning("Compiling for this CPU: a few seconds, on first use only.")

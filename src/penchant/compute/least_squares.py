@@ -1,0 +1,227 @@
+"""Many small ridge regressions against one fixed table, by preconditioned conjugate gradient.
+
+For each sparse row, with s_j = x·fixed[j] over its entries j, the solver minimises
+
+    Σ_j (weight_j s_j² − 2 pull_j s_j + level_j)  +  Σ_f (ridge_f + entries × ridge_per_entry_f) x_f²
+
+and never forms the k×k system, so a step costs entries × k. An entry's value v means one of:
+
+- a target: (v − offset_j − s_j)², the squared error of a regression;
+- a confidence, where there are no offsets: (1 + v)(1 − s_j)² − s_j², which is what an observed
+  cell adds to a loss whose other part pulls every cell to zero with weight 1.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from penchant.compute.jit import Floats, Ints, Longs, Matrix, OutMatrix, Single, helper, kernel
+from penchant.compute.lanes import LANES, LINE, fma, load, padded_zeros, prefetch, splat, store, total, totals
+from penchant.compute.pool import run, spans_by_cost
+from penchant.compute.rows import Rows
+
+_RIDGE, _RIDGE_PER_ENTRY, _SPREAD = range(3)
+_SOLUTION, _RESIDUAL, _DIRECTION, _PRODUCT, _DIAGONAL, _SCALING = range(6)
+_ZERO, _ONE, _TINY = np.float32(0), np.float32(1), np.float32(1e-30)
+_ROW_COST = 8  # in entries
+_LOOKAHEAD = 32  # entries between a prefetch and its use
+_MOST_STEPS = 500
+_CONVERGED = 1e-12  # what is left to gain, as a share of the row's loss at zero
+
+
+@dataclass(frozen=True, eq=False)
+class LeastSquares:
+    """The fixed side of the problem. `fixed` is padded to whole lanes; the vectors need not be."""
+
+    fixed: Matrix
+    ridge: NDArray[np.floating]
+    ridge_per_entry: NDArray[np.floating]
+    spread: NDArray[np.floating]
+    """A typical entry's fixed[j]², column by column: the preconditioner."""
+    offsets: Floats = field(default_factory=lambda: np.empty(0, np.float32))
+
+    def improve(self, rows: Rows, span: slice, solutions: OutMatrix, steps: int | None) -> float:
+        """Move `solutions`, one for each row in `span`, by `steps` or else to their optima. Returns their loss."""
+        return _improve(
+            rows.starts[span.start : span.stop + 1], rows.columns, rows.values, self.fixed, self.offsets,
+            self._by_column, solutions, steps or _MOST_STEPS, _CONVERGED, padded_zeros(6, self.fixed.shape[1]),
+        )  # fmt: skip
+
+    def improve_all(self, rows: Rows, solutions: OutMatrix, steps: int | None = None) -> float:
+        return sum(run(lambda span: self.improve(rows, span, solutions[span], steps), row_spans(rows)))
+
+    def solve(self, rows: Rows) -> Matrix:
+        solutions = padded_zeros(len(rows), self.fixed.shape[1])
+        self.improve_all(rows, solutions)
+        return solutions
+
+    def penalty(self, rows: Rows, solutions: Matrix) -> float:
+        """The ridge terms of these solutions."""
+        squares = np.square(solutions[:, : len(self.ridge)])
+        return float((squares @ self.ridge).sum() + rows.lengths() @ (squares @ self.ridge_per_entry))
+
+    @cached_property
+    def _by_column(self) -> Matrix:
+        columns = padded_zeros(3, self.fixed.shape[1])
+        columns[:, : len(self.ridge)] = self.ridge, self.ridge_per_entry, self.spread
+        return columns
+
+    def shares(self, row: Rows, probe: NDArray[np.floating]) -> NDArray[np.float64]:
+        """x·probe at one row's optimum, split into what each of its entries pulls in."""
+        size = len(self.ridge)
+        fixed, values = self.fixed[row.columns, :size].astype(np.float64), row.values.astype(np.float64)
+        if len(self.offsets):
+            weights, pulls = np.ones_like(values), values - self.offsets[row.columns]
+        else:
+            weights, pulls = values, 1 + values
+        system = (fixed.T * weights) @ fixed + np.diag(self.ridge + row.size * self.ridge_per_entry)
+        return pulls * (fixed @ np.linalg.lstsq(system, probe[:size])[0])
+
+
+def row_spans(rows: Rows) -> list[slice]:
+    """Tasks big enough to hide their overhead, and small enough to share out and to interrupt."""
+    cost = rows.size + _ROW_COST * len(rows)
+    if cost < 20_000:
+        return [slice(0, len(rows))]
+    parts = 2 ** int(np.log2(cost / 4000) / 2 + 0.5)
+    return spans_by_cost(rows.starts + _ROW_COST * np.arange(len(rows) + 1), parts)
+
+
+@helper
+def _terms(
+    values: Floats, offsets: Floats, entry: int, column: int, real: bool
+) -> tuple[np.float32, np.float32, np.float32]:
+    """An entry's weight, pull and level. Entries that only fill up a group of four have none."""
+    if not real:
+        return _ZERO, _ZERO, _ZERO
+    if len(offsets):
+        target = values[entry] - offsets[column]
+        return _ONE, target, target * target
+    return values[entry], _ONE + values[entry], _ONE + values[entry]
+
+
+@helper
+def _visit(
+    first: int, stop: int, columns: Ints, values: Floats, fixed: Matrix, offsets: Floats,
+    work: OutMatrix, source: int, sink: int, opening: bool, spill: bool,
+) -> tuple[np.float32, np.float32, np.float32]:  # fmt: skip
+    """One pass over a row's entries, four at a time, with s_j = work[source]·fixed[j].
+
+    Adds Σ (pull_j − weight_j s_j) fixed[j] to work[sink] if `spill`; pulls count only when
+    `opening`. Returns Σ (weight_j s_j² − 2 pull_j s_j), Σ weight_j and Σ level_j.
+    """
+    width, last = fixed.shape[1], stop - 1
+    loss = weight = level = _ZERO
+    for a in range(first, stop, 4):
+        b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+        column_a, column_b, column_c, column_d = columns[a], columns[b], columns[c], columns[d]
+        if opening:
+            for ahead in range(a + _LOOKAHEAD, min(a + _LOOKAHEAD + 4, len(columns))):
+                for f in range(0, width, LINE):
+                    prefetch(fixed, columns[ahead], f)
+        sum_a = sum_b = sum_c = sum_d = splat(0)
+        for f in range(0, width, LANES):
+            x = load(work, source, f)
+            sum_a = fma(x, load(fixed, column_a, f), sum_a)
+            sum_b = fma(x, load(fixed, column_b, f), sum_b)
+            sum_c = fma(x, load(fixed, column_c, f), sum_c)
+            sum_d = fma(x, load(fixed, column_d, f), sum_d)
+        s_a, s_b, s_c, s_d = totals(sum_a, sum_b, sum_c, sum_d)
+        weight_a, pull_a, level_a = _terms(values, offsets, a, column_a, True)
+        weight_b, pull_b, level_b = _terms(values, offsets, b, column_b, b > a)
+        weight_c, pull_c, level_c = _terms(values, offsets, c, column_c, c > b)
+        weight_d, pull_d, level_d = _terms(values, offsets, d, column_d, d > c)
+        if opening:
+            weight += (weight_a + weight_b) + (weight_c + weight_d)
+            level += (level_a + level_b) + (level_c + level_d)
+        else:
+            pull_a = pull_b = pull_c = pull_d = _ZERO
+        gap_a, gap_b = fma(-weight_a, s_a, pull_a), fma(-weight_b, s_b, pull_b)
+        gap_c, gap_d = fma(-weight_c, s_c, pull_c), fma(-weight_d, s_d, pull_d)
+        loss -= fma(s_a, gap_a + pull_a, s_b * (gap_b + pull_b)) + fma(
+            s_c, gap_c + pull_c, s_d * (gap_d + pull_d)
+        )
+        if spill:
+            for f in range(0, width, LANES):
+                added = fma(splat(gap_a), load(fixed, column_a, f), splat(gap_b) * load(fixed, column_b, f))
+                added = fma(splat(gap_c), load(fixed, column_c, f), added)
+                added = fma(splat(gap_d), load(fixed, column_d, f), added)
+                store(work, sink, f, load(work, sink, f) + added)
+    return loss, weight, level
+
+
+@helper
+def _apply_ridge(work: OutMatrix, source: int, sink: int) -> np.float32:
+    """Set work[sink] to −diagonal × work[source], and return the penalty of work[source]."""
+    penalty = splat(0)
+    for f in range(0, work.shape[1], LANES):
+        x = load(work, source, f)
+        pushed = x * load(work, _DIAGONAL, f)
+        penalty = fma(pushed, x, penalty)
+        store(work, sink, f, splat(0) - pushed)
+    return total(penalty)
+
+
+@kernel
+def _improve(
+    starts: Longs, columns: Ints, values: Floats, fixed: Matrix, offsets: Floats, by_column: Matrix,
+    solutions: OutMatrix, steps: int, tolerance: Single, work: OutMatrix,
+) -> float:  # fmt: skip
+    width = fixed.shape[1]
+    total_loss = 0.0
+    for row in range(len(starts) - 1):
+        first, stop = starts[row], starts[row + 1]
+        for f in range(0, width, LANES):
+            diagonal = fma(
+                splat(stop - first), load(by_column, _RIDGE_PER_ENTRY, f), load(by_column, _RIDGE, f)
+            )
+            store(work, _DIAGONAL, f, diagonal)
+            store(work, _SOLUTION, f, load(solutions, row, f) if stop > first else splat(0))
+        penalty = _apply_ridge(work, _SOLUTION, _RESIDUAL)
+        loss, weight, level = _visit(
+            first, stop, columns, values, fixed, offsets, work, _SOLUTION, _RESIDUAL, True, True
+        )
+        total_loss += np.float64(loss) + penalty + level
+        squares = splat(0)
+        for f in range(0, width, LANES):
+            curvature = fma(splat(weight), load(by_column, _SPREAD, f), load(work, _DIAGONAL, f))
+            scaling = splat(1) / (curvature + splat(_TINY))
+            residual = load(work, _RESIDUAL, f)
+            squares = fma(residual * scaling, residual, squares)
+            store(work, _SCALING, f, scaling)
+            store(work, _DIRECTION, f, residual * scaling)
+        remaining = total(squares)
+        for step in range(steps):
+            if not remaining > tolerance * level:
+                break
+            more = step + 1 < steps  # The last step needs no new residual, which halves its cost.
+            bend = _apply_ridge(work, _DIRECTION, _PRODUCT)
+            bend += _visit(
+                first, stop, columns, values, fixed, offsets, work, _DIRECTION, _PRODUCT, False, more
+            )[0]
+            if not bend > _TINY:
+                break
+            length = remaining / bend
+            total_loss -= length * remaining
+            squares = splat(0)
+            for f in range(0, width, LANES):
+                store(
+                    work,
+                    _SOLUTION,
+                    f,
+                    fma(splat(length), load(work, _DIRECTION, f), load(work, _SOLUTION, f)),
+                )
+                residual = fma(splat(length), load(work, _PRODUCT, f), load(work, _RESIDUAL, f))
+                squares = fma(residual * load(work, _SCALING, f), residual, squares)
+                store(work, _RESIDUAL, f, residual)
+            before, remaining = remaining, total(squares)
+            for f in range(0, width if more else 0, LANES):
+                downhill = load(work, _RESIDUAL, f) * load(work, _SCALING, f)
+                store(
+                    work, _DIRECTION, f, fma(splat(remaining / before), load(work, _DIRECTION, f), downhill)
+                )
+        for f in range(0, width, LANES):
+            store(solutions, row, f, load(work, _SOLUTION, f))
+    return total_loss

@@ -1,0 +1,122 @@
+"""One thread pool for all kernels.
+
+Work is cut into tasks by the data alone and results come back in task order, so the number of
+threads never changes a bit. Numba's own `prange` is avoided: its fallback threading layer aborts
+the process when two threads enter it.
+"""
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from contextvars import ContextVar
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+MAX_THREADS = 1024
+_threads: ContextVar[int | None] = ContextVar("threads", default=None)
+
+
+@contextmanager
+def using_threads(threads: int | None) -> Iterator[None]:
+    """Within the block, `run` uses this many threads. None keeps the number in force."""
+    token = _threads.set(threads or _threads.get())
+    try:
+        yield
+    finally:
+        _threads.reset(token)
+
+
+def thread_count() -> int:
+    """The number in force, or else the cores that this process may use."""
+    if threads := _threads.get():
+        return threads
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.cache
+def _executor() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(MAX_THREADS, "penchant")  # Threads start only as they are needed.
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_executor.cache_clear)
+
+
+def run(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+    """`work` on every task. The caller takes tasks too, so one task costs no hand-over."""
+    helpers = min(thread_count(), len(tasks)) - 1 if len(tasks) > 1 else 0
+    if not helpers:
+        return [work(task) for task in tasks]
+    results: list[Any] = [None] * len(tasks)
+    waiting = iter(range(len(tasks)))
+
+    def drain() -> None:
+        try:
+            with using_threads(1):
+                for index in waiting:
+                    results[index] = work(tasks[index])
+        finally:
+            for _ in waiting:  # After an error or Ctrl-C the other threads find nothing left.
+                pass
+
+    futures = [_executor().submit(drain) for _ in range(helpers)]
+    try:
+        drain()
+    finally:
+        wait(futures)
+    for future in futures:
+        future.result()
+    return results
+
+
+def spans(length: int, size: int) -> list[slice]:
+    """0..length in slices of `size`."""
+    return [slice(start, min(start + size, length)) for start in range(0, length, size)]
+
+
+def spans_by_cost(running_cost: NDArray[np.integer], parts: int) -> list[slice]:
+    """At most `parts` slices of about equal cost, where `running_cost[i]` is the cost of all before i."""
+    inner = np.searchsorted(running_cost, np.linspace(0, running_cost[-1], parts + 1)[1:-1])
+    edges = sorted({0, *inner.tolist(), len(running_cost) - 1})
+    return [slice(start, stop) for start, stop in pairwise(edges)]
+
+
+class _BlasLimit:
+    """The limit is process-wide, so the first thread in sets it and the last one out restores it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._holders = 0
+
+    @functools.cached_property
+    def _libraries(self) -> Any:
+        import scipy.linalg  # noqa: F401  # SciPy has its own BLAS, which must be loaded to be found.
+
+        return ThreadpoolController().select(user_api="blas")
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            if not self._holders:
+                self._limit = self._libraries.limit(limits=1)
+            self._holders += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if not self._holders:
+                    self._limit.restore_original_limits()
+
+
+single_threaded_blas = _BlasLimit()

@@ -1,0 +1,251 @@
+"""Sparse rows (CSR) with 64-bit offsets, in the form that kernels take."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from penchant.compute.jit import (
+    Doubles,
+    Flags,
+    Floats,
+    Ints,
+    Longs,
+    OutDoubles,
+    OutFloats,
+    OutInts,
+    OutLongs,
+    kernel,
+)
+from penchant.compute.pool import run, spans, thread_count
+
+_ENTRIES_PER_THREAD = 200_000
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Row r holds `columns[starts[r] : starts[r + 1]]` and their `values`."""
+
+    starts: Longs
+    columns: Ints
+    values: Floats
+    width: int
+
+    @classmethod
+    def group(cls, rows: Ints, columns: Ints, values: Floats, shape: tuple[int, int]) -> Self:
+        """Gather entries by row, each row's in the order given."""
+        height, width = shape
+        parts = min(thread_count(), len(rows) // max(_ENTRIES_PER_THREAD, height)) or 1
+        chunks = spans(len(rows), -(-len(rows) // parts) or 1)
+        counts = np.zeros((len(chunks), height), np.int64)
+        run(lambda at: _count(rows[chunks[at]], counts[at]), range(len(chunks)))
+        starts = starts_of(counts.sum(axis=0))
+        cursors = starts[:-1] + counts.cumsum(axis=0) - counts
+        grouped = cls(starts, np.empty_like(columns), np.empty_like(values), width)
+
+        def scatter(at: int) -> None:
+            chunk = chunks[at]
+            _scatter(rows[chunk], columns[chunk], values[chunk], cursors[at], grouped.columns, grouped.values)
+
+        run(scatter, range(len(chunks)))
+        return grouped
+
+    @classmethod
+    def merge(
+        cls,
+        rows: Ints,
+        columns: Ints,
+        values: Floats,
+        shape: tuple[int, int],
+        add: bool,
+    ) -> Self:
+        """Rows with rising columns, each once: repeats add up, or else the last one given wins."""
+        if _is_sorted(rows, columns):
+            ordered = cls.group(rows, columns, values, shape)
+        else:
+            ordered = cls.group(columns, rows, values, shape[::-1]).transposed()
+        size = _merge_repeats(ordered.starts, ordered.columns, ordered.values, add)
+        return cls(ordered.starts, ordered.columns[:size], ordered.values[:size], shape[1])
+
+    @classmethod
+    def empty(cls, height: int, width: int) -> Self:
+        return cls(np.zeros(height + 1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32), width)
+
+    @classmethod
+    def single(cls, columns: Ints, values: Floats, width: int) -> Self:
+        return cls(np.array([0, len(columns)], np.int64), columns, values, width)
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), self.width
+
+    @property
+    def size(self) -> int:
+        return len(self.columns)
+
+    def lengths(self) -> Longs:
+        return np.diff(self.starts)
+
+    def column_counts(self) -> Longs:
+        counts = np.zeros(self.width, np.int64)
+        _count(self.columns, counts)
+        return counts
+
+    def sums(self) -> tuple[Doubles, Doubles]:
+        """Of each row's values, and of each column's."""
+        by_row, by_column = np.zeros(len(self)), np.zeros(self.width)
+        _sum(self.starts, self.columns, self.values, by_row, by_column)
+        return by_row, by_column
+
+    def owners(self) -> Ints:
+        """The row of each entry."""
+        return np.repeat(np.arange(len(self), dtype=np.int32), self.lengths())
+
+    def row(self, index: int) -> Self:
+        return self.part(slice(index, index + 1))
+
+    def part(self, span: slice) -> Self:
+        starts = self.starts[span.start : span.stop + 1]
+        entries = slice(starts[0], starts[-1])
+        return type(self)(starts - starts[0], self.columns[entries], self.values[entries], self.width)
+
+    def take(self, indices: NDArray[np.integer]) -> Self:
+        """These rows, in this order; -1 gives an empty row."""
+        firsts = self.starts[indices]
+        lengths = np.where(indices < 0, 0, self.starts[indices + 1] - firsts)
+        starts = starts_of(lengths)
+        taken = self._blank(starts)
+        _copy_rows(firsts, self.columns, self.values, starts, taken.columns, taken.values)
+        return taken
+
+    def where(self, keep: Flags) -> Self:
+        """Only the entries that `keep` marks."""
+        if keep.all():
+            return self
+        starts = np.empty_like(self.starts)
+        _count_kept(self.starts, keep, starts)
+        entries = np.flatnonzero(keep)
+        return type(self)(starts, self.columns.take(entries), self.values.take(entries), self.width)
+
+    def _blank(self, starts: Longs) -> Self:
+        return type(self)(
+            starts, np.empty(starts[-1], np.int32), np.empty(starts[-1], np.float32), self.width
+        )
+
+    def with_values(self, values: NDArray[Any]) -> Self:
+        return type(self)(self.starts, self.columns, values.astype(np.float32, copy=False), self.width)
+
+    def transposed(self) -> Self:
+        return self.group(self.columns, self.owners(), self.values, self.shape[::-1])
+
+    def union(self, other: "Rows", add: bool = False) -> Self:
+        """The entries of both. Where both have one, they add up or else `other`'s wins."""
+        owners = np.concatenate([self.owners(), other.owners()])
+        columns = np.concatenate([self.columns, other.columns])
+        return self.merge(owners, columns, np.concatenate([self.values, other.values]), self.shape, add)
+
+    def holds(self, rows: Ints, columns: Ints) -> Flags:
+        """Whether each (row, column) is an entry; never for -1. Columns must rise within rows."""
+        found = np.empty(len(rows), np.int32)
+        _holds(self.starts, self.columns, rows, columns, found)
+        return found.astype(np.bool_)
+
+    def to_scipy(self) -> Any:
+        from scipy.sparse import csr_array
+
+        return csr_array((self.values, self.columns, self.starts), shape=self.shape)
+
+
+def starts_of(lengths: NDArray[np.integer]) -> Longs:
+    starts = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=starts[1:])
+    return starts
+
+
+@kernel
+def _count(keys: Ints, counts: OutLongs) -> None:
+    for key in keys:
+        counts[key] += 1
+
+
+@kernel
+def _scatter(
+    rows: Ints, columns: Ints, values: Floats, cursors: OutLongs, out_columns: OutInts, out_values: OutFloats
+) -> None:
+    for entry in range(len(rows)):
+        place = cursors[rows[entry]]
+        cursors[rows[entry]] = place + 1
+        out_columns[place] = columns[entry]
+        out_values[place] = values[entry]
+
+
+@kernel
+def _sum(starts: Longs, columns: Ints, values: Floats, by_row: OutDoubles, by_column: OutDoubles) -> None:
+    for row in range(len(by_row)):
+        running = 0.0
+        for entry in range(starts[row], starts[row + 1]):
+            running += values[entry]
+            by_column[columns[entry]] += values[entry]
+        by_row[row] = running
+
+
+@kernel
+def _copy_rows(
+    firsts: Longs, columns: Ints, values: Floats, starts: Longs, out_columns: OutInts, out_values: OutFloats
+) -> None:
+    for row in range(len(firsts)):
+        source, target = np.uint64(firsts[row]), np.uint64(starts[row])
+        for step in range(np.uint64(starts[row + 1] - starts[row])):
+            out_columns[target + step] = columns[source + step]
+            out_values[target + step] = values[source + step]
+
+
+@kernel
+def _is_sorted(rows: Ints, columns: Ints) -> bool:
+    for entry in range(1, len(rows)):
+        step = rows[entry] - rows[entry - 1]
+        if step < 0 or (step == 0 and columns[entry] < columns[entry - 1]):
+            return False
+    return True
+
+
+@kernel
+def _merge_repeats(starts: OutLongs, columns: OutInts, values: OutFloats, add: bool) -> int:
+    size = first = 0
+    for row in range(len(starts) - 1):
+        previous, running = -1, 0.0
+        for entry in range(first, starts[row + 1]):
+            repeat = columns[entry] == previous
+            running = running + values[entry] if repeat and add else np.float64(values[entry])
+            size += not repeat
+            previous = columns[entry]
+            columns[size - 1] = previous
+            values[size - 1] = running
+        first = starts[row + 1]
+        starts[row + 1] = size
+    return size
+
+
+@kernel
+def _count_kept(starts: Longs, keep: Flags, kept_starts: OutLongs) -> None:
+    kept = kept_starts[0] = 0
+    for row in range(len(starts) - 1):
+        for entry in range(starts[row], starts[row + 1]):
+            kept += int(keep[entry])
+        kept_starts[row + 1] = kept
+
+
+@kernel
+def _holds(starts: Longs, columns: Ints, rows: Ints, wanted: Ints, found: OutInts) -> None:
+    for pair in range(len(rows)):
+        found[pair] = 0
+        if rows[pair] >= 0:
+            low, high = starts[rows[pair]], starts[rows[pair] + 1]
+            while low < high and not found[pair]:
+                middle = (low + high) // 2
+                found[pair] = columns[middle] == wanted[pair]
+                low, high = (middle + 1, high) if columns[middle] < wanted[pair] else (low, middle)
