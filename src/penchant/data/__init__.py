@@ -1,0 +1,1 @@
+"""Ids, interactions, and the files and frames that they come from and go to."""

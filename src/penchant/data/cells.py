@@ -1,0 +1,76 @@
+"""One column of a source table, and how to point at a bad cell in it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from penchant.compute.jit import Flags, Ints
+from penchant.errors import DataError
+
+
+def is_text(array: Any) -> bool:
+    return pa.types.is_string(array.type) or pa.types.is_large_string(array.type)
+
+
+def matches(text: Any, pattern: str) -> Flags:
+    """Which cells match the whole regular expression; an empty cell never does."""
+    return pc.match_substring_regex(text, f"^(?:{pattern})$").fill_null(False).to_numpy(zero_copy_only=False)
+
+
+@dataclass(frozen=True)
+class Column:
+    """Cells as they were found. Most checks run on the distinct cells, which are far fewer."""
+
+    name: str
+    cells: Any
+    """An Arrow chunked array."""
+    place: Callable[[int], str]
+    """Says where a row is, such as "row 7 of ratings.csv"."""
+    separator: str | None = None
+    """That of the text file which it came from, where every cell is text whatever it means."""
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    @cached_property
+    def encoded(self) -> tuple[Any, Ints]:
+        """The distinct cells as an Arrow array (blank ones null), and each row's index among them."""
+        cells = self.cells
+        if pa.types.is_dictionary(cells.type) and (cells.null_count or not self.separator):
+            cells = cells.cast(cells.type.value_type)  # A frame's categories may include unused ones.
+        if pa.types.is_string_view(cells.type) or pa.types.is_null(cells.type):
+            cells = cells.cast(pa.large_string())
+        if pa.types.is_nested(cells.type):
+            raise self.error(0, "holds several values, where one is expected")
+        if not pa.types.is_dictionary(cells.type):
+            cells = pc.dictionary_encode(cells, null_encoding="encode")
+        whole = cells.combine_chunks()
+        return self._tidied(whole.dictionary), whole.indices.to_numpy().astype(np.int32, copy=False)
+
+    def take(self, rows: NDArray[np.integer], place: Callable[[int], str]) -> "Column":
+        """These rows alone; `place` knows them by their new numbers."""
+        distinct, codes = self.encoded
+        return Column(self.name, pa.chunked_array([distinct.take(codes[rows])]), place, self.separator)
+
+    def _tidied(self, cells: Any) -> Any:
+        """`cells` with blank text made null and, from a text file, without spaces around them."""
+        if not is_text(cells):
+            return cells
+        trimmed = pc.utf8_trim_whitespace(cells)
+        return pc.if_else(pc.equal(trimmed, ""), None, trimmed if self.separator else cells)
+
+    def refuse(self, bad_distinct: Flags, problem: str) -> None:
+        """Raise for the first row whose distinct cell is marked."""
+        if bad_distinct.any():
+            raise self.error(int(bad_distinct[self.encoded[1]].argmax()), problem)
+
+    def error(self, row: int, problem: str) -> DataError:
+        cell = self.cells[row].as_py()
+        shown = "" if cell is None or cell == "" else f" ({cell!r:.60})"
+        return DataError(f"Column {self.name!r} in {self.place(row)}{shown} {problem}.")

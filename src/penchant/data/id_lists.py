@@ -1,0 +1,83 @@
+"""Allow and deny lists as callers give them: one list for everyone, or one for each user."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from penchant.compute.jit import Flags, Ints
+from penchant.compute.rows import Rows
+from penchant.data.ids import Ids
+from penchant.data.interactions import Interactions
+from penchant.data.reader import read_pairs
+from penchant.data.roles import is_known_name
+from penchant.data.sources import Source
+from penchant.data.text_files import TextOptions
+from penchant.errors import DataError
+
+_ONE_CELL_A_LINE = TextOptions(separator="\x1f", header=False)
+
+
+def read_id_list(listed: Any, askers: Ids, catalogue: Ids, what: str, pair: tuple[str, str]) -> Flags | Rows:
+    """Which of `catalogue` is listed: flags that hold for all, or a row for each of `askers`.
+
+    `pair` names the two columns of a table with a list for each asker. Unknown ids are passed over.
+    """
+    if isinstance(listed, Mapping):
+        lists = [
+            [ids] if isinstance(ids, str) or not isinstance(ids, Iterable) else list(ids)
+            for ids in listed.values()
+        ]
+        owners = np.repeat(askers.find_each(list(listed), what), [len(ids) for ids in lists])
+        return _rows(
+            owners, catalogue.find_each([name for ids in lists for name in ids], what), askers, catalogue
+        )
+    if isinstance(listed, Interactions):
+        (owners_ids, owners), (ids, codes) = read_pairs(listed)
+        return _rows(askers.find_all(owners_ids)[owners], catalogue.find_all(ids)[codes], askers, catalogue)
+    if isinstance(listed, os.PathLike) or hasattr(listed, "columns"):
+        return _from_table(listed, askers, catalogue, pair)
+    return _flags(catalogue.find_each(listed, what), catalogue)
+
+
+def _from_table(source: Any, askers: Ids, catalogue: Ids, pair: tuple[str, str]) -> Flags | Rows:
+    if isinstance(source, os.PathLike) and Path(source).is_file() and Path(source).stat().st_size < 8:
+        if not Path(source).read_bytes().strip():
+            return np.zeros(len(catalogue), np.bool_)
+    asker, member = pair
+    table = Source(source, {member: None, asker: None}, TextOptions())
+    if table.named and len(table.roles) == 2:
+        found = {}
+        for (role, column), known in zip(table.columns().items(), (catalogue, askers), strict=True):
+            ids, codes = Ids.encode(column)
+            found[role] = known.find_all(ids)[codes]
+        return _rows(found[asker], found[member], askers, catalogue)
+    if table.separator and not (table.named and any(map(is_known_name, table.names))):
+        table = Source(source, {member: 0}, _ONE_CELL_A_LINE)
+    elif len(table.names) == 1 or not table.roles:
+        table = Source(source, {member: 0 if len(table.names) == 1 else "id"}, TextOptions())
+    elif not table.named:
+        raise _needs_header(table.label, pair)
+    ids, _ = Ids.encode(next(iter(table.columns().values())))
+    indices = catalogue.find_all(ids)
+    if ids.is_text and (indices < 0).all() and any(set(name) & set(",;\t| ") for name in ids.values[:100]):
+        raise _needs_header(table.label, pair)
+    return _flags(indices, catalogue)
+
+
+def _needs_header(label: str, pair: tuple[str, str]) -> DataError:
+    return DataError(f"{label} should hold one id a row, or the header {','.join(pair)} and then pairs.")
+
+
+def _flags(indices: Ints, catalogue: Ids) -> Flags:
+    flags = np.zeros(len(catalogue), np.bool_)
+    flags[indices[indices >= 0]] = True
+    return flags
+
+
+def _rows(owners: Ints, members: Ints, askers: Ids, catalogue: Ids) -> Rows:
+    known = (owners >= 0) & (members >= 0)
+    ones = np.ones(known.sum(), np.float32)
+    return Rows.merge(owners[known], members[known], ones, (len(askers), len(catalogue)), add=False)

@@ -1,0 +1,166 @@
+"""The rows of a ratings or clicks table, with ids replaced by dense indices."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from penchant.compute.jit import Flags, Floats, Ints
+from penchant.compute.rows import Rows
+from penchant.data.frames import FrameKind, make_frame
+from penchant.data.ids import Ids
+from penchant.data.times import Times, as_time
+from penchant.data.values import Scale
+from penchant.errors import DataError, SettingError, check_count
+
+
+@dataclass(frozen=True)
+class Origin:
+    """How the source was understood."""
+
+    columns: dict[str, str] = field(default_factory=dict)
+    unused: tuple[str, ...] = ()
+    dropped: int = 0
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Interactions:
+    """Rows in their original order, repeats included. `penchant.read` makes one."""
+
+    users: Ids
+    items: Ids
+    user_index: Ints
+    item_index: Ints
+    values: Floats | None
+    times: Times | None
+    scale: Scale
+    origin: Origin = field(default_factory=Origin)
+    protocol: str | None = None
+    """For a part of a split, how it was made."""
+
+    def __len__(self) -> int:
+        return len(self.user_index)
+
+    @property
+    def n_users(self) -> int:
+        return len(self.users)
+
+    @property
+    def n_items(self) -> int:
+        return len(self.items)
+
+    @property
+    def n_repeats(self) -> int:
+        """The rows that repeat an earlier row's user and item."""
+        return len(self) - self.histories().size
+
+    def histories(self) -> Rows:
+        """A row for each user with each item once: counts add up, and of ratings the latest wins."""
+        values = np.ones(len(self), np.float32) if self.values is None else self.values
+
+        def merged(order: Any) -> Rows:
+            entries = self.user_index[order], self.item_index[order], values[order]
+            return Rows.merge(*entries, (self.n_users, self.n_items), self.scale.kind == "counts")
+
+        rows = merged(slice(None))
+        if rows.size < len(self) and self.scale.kind == "ratings" and self.times is not None:
+            return merged(np.argsort(self.times, kind="stable"))
+        return rows
+
+    def to_frame(self, frame: FrameKind = "pandas") -> Any:
+        """Columns user and item, and value and time where the data has them."""
+        optional = {"value": self.values, "time": self.times}
+        columns = {"user": self.users.take(self.user_index), "item": self.items.take(self.item_index)}
+        return make_frame(
+            columns | {name: cells.copy() for name, cells in optional.items() if cells is not None}, frame
+        )
+
+    def take(self, keep: Flags) -> Self:
+        """The marked rows, on the same scale. Ids without a row are gone."""
+        users, user_index = _compacted(self.users, self.user_index[keep])
+        items, item_index = _compacted(self.items, self.item_index[keep])
+        values, times = (None if cells is None else cells[keep] for cells in (self.values, self.times))
+        return replace(
+            self,
+            users=users,
+            items=items,
+            user_index=user_index,
+            item_index=item_index,
+            values=values,
+            times=times,
+        )
+
+    def filter(
+        self,
+        *,
+        min_value: float | None = None,
+        max_value: float | None = None,
+        since: object = None,
+        before: object = None,
+        min_per_user: int = 1,
+        min_per_item: int = 1,
+    ) -> Self:
+        """The rows with min_value ≤ value ≤ max_value and since ≤ time < before.
+
+        Users with fewer than `min_per_user` distinct items and items with fewer than `min_per_item`
+        distinct users are then removed, again and again until both limits hold.
+        """
+        keep = np.ones(len(self), np.bool_)
+        for limit, holds in ((min_value, np.greater_equal), (max_value, np.less_equal)):
+            if limit is not None:
+                if self.values is None:
+                    raise DataError("The data has no values to filter by. Name their column with value=.")
+                if not isinstance(limit, int | float | np.number):
+                    raise SettingError(f"A limit on values must be a number, not {limit!r}.")
+                keep &= holds(self.values, np.float32(limit))
+        for moment, holds_then in ((since, np.greater_equal), (before, np.less)):
+            if moment is not None:
+                keep &= holds_then(self.required_times(), as_time(moment, self.required_times()))
+        least = check_count("min_per_user", min_per_user, 0), check_count("min_per_item", min_per_item, 0)
+        if max(least) > 1:
+            keep &= self._in_core(keep, *least)
+        if not keep.any():
+            raise DataError(f"The filter leaves none of the {len(self):,} rows. Loosen it.")
+        return self.take(keep)
+
+    def required_times(self) -> Times:
+        if self.times is None:
+            raise DataError("The data has no times. Name their column with time=.")
+        return self.times
+
+    def _in_core(self, keep: Flags, min_per_user: int, min_per_item: int) -> Flags:
+        users, items = self.user_index[keep], self.item_index[keep]
+        pairs = Rows.merge(
+            users, items, np.ones(len(users), np.float32), (self.n_users, self.n_items), add=False
+        )
+        while True:
+            busy_users, busy_items = pairs.lengths() >= min_per_user, pairs.column_counts() >= min_per_item
+            smaller = pairs.where(busy_users[pairs.owners()] & busy_items[pairs.columns])
+            if smaller.size == pairs.size:
+                return busy_users[self.user_index] & busy_items[self.item_index]
+            pairs = smaller
+
+    def __repr__(self) -> str:
+        scale, origin = self.scale, self.origin
+        values = (
+            "each row counts 1"
+            if self.values is None
+            else f"{scale.kind} from {scale.low:g} to {scale.high:g}"
+        )
+        lines = [f"{len(self):,} rows, {self.n_users:,} users, {self.n_items:,} items; {values}"]
+        if origin.columns:
+            mapping = ", ".join(f"{role} = {name!r}" for role, name in origin.columns.items())
+            unused = f"; unused: {', '.join(map(repr, origin.unused))}" if origin.unused else ""
+            lines.append(f"Columns: {mapping}{unused}")
+        if repeats := self.n_repeats:
+            rule = "the latest rating wins" if scale.kind == "ratings" else "their counts add up"
+            lines.append(f"Repeated pairs: {repeats:,} ({rule})")
+        if origin.dropped:
+            lines.append(f"Invalid rows dropped: {origin.dropped:,}")
+        return "\n".join(lines)
+
+
+def _compacted(ids: Ids, index: Ints) -> tuple[Ids, Ints]:
+    used = np.zeros(len(ids), np.bool_)
+    used[index] = True
+    return Ids(ids.values[used]), (used.cumsum(dtype=np.int32) - 1).take(index)

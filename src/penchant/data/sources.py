@@ -1,0 +1,188 @@
+"""Files, frames and sparse matrices behind one face: column names, and columns on request."""
+
+import glob
+import os
+import sys
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from penchant.data import roles
+from penchant.data.cells import Column
+from penchant.data.ids import to_cells
+from penchant.data.text_files import TextFile, TextOptions
+from penchant.errors import DataError, PenchantError
+
+
+class _Table(Protocol):
+    label: str
+    names: list[str]
+    named: bool
+    separator: str | None
+
+    def fetch(self, positions: Sequence[int], varied: Collection[int]) -> list[Any]: ...
+
+
+class _InMemory:
+    separator: str | None = None
+
+    def __init__(self, label: str, names: Sequence[object], columns: Sequence[Any]) -> None:
+        self.label, self.names, self._columns = label, [str(name) for name in names], columns
+        self.named = self.names != [str(at) for at in range(len(names))]
+
+    def fetch(self, positions: Sequence[int], varied: Collection[int]) -> list[Any]:
+        return [to_cells(self._columns[at]) for at in positions]
+
+
+class _ParquetFile:
+    separator: str | None = None
+    named = True
+
+    def __init__(self, path: Path) -> None:
+        import pyarrow.parquet
+
+        self.label, self._file = str(path), pyarrow.parquet.ParquetFile(path)
+        self.names: list[str] = self._file.schema_arrow.names
+
+    def fetch(self, positions: Sequence[int], varied: Collection[int]) -> list[Any]:
+        table = self._file.read([self.names[at] for at in positions])
+        return [table[self.names[at]] for at in positions]
+
+
+class Source:
+    """One table, or several files with the same columns, with the roles of its columns settled."""
+
+    def __init__(self, source: Any, choices: Mapping[str, roles.Choice], options: TextOptions) -> None:
+        chosen = [choice.casefold() for choice in choices.values() if isinstance(choice, str)]
+        self._tables = _open(source, options, [name for name in chosen if not name.isdecimal()])
+        self._positions = [
+            roles.assign(table.names, table.named, choices, table.label) for table in self._tables
+        ]
+        first = self._tables[0]
+        self.label, self.names, self.named = first.label, first.names, first.named
+        self.separator = first.separator
+        self.roles = {role: first.names[at] for role, at in self._positions[0].items()}
+        for table, positions in zip(self._tables, self._positions, strict=True):
+            if set(positions) != set(self.roles):
+                raise DataError(
+                    f"{table.label} has columns for {', '.join(positions) or 'nothing'}, but {first.label} "
+                    f"for {', '.join(self.roles)}. Files that are read together need the same ones."
+                )
+
+    def require(self, *needed: str) -> None:
+        roles.require(self._positions[0], needed, self.names, self.label)
+
+    def columns(self) -> dict[str, Column]:
+        """Each role's column over all the tables, without the rows in which all of them are blank."""
+        parts = []
+        for table, positions in zip(self._tables, self._positions, strict=True):
+            varied = [at for role, at in positions.items() if role in ("time", "title")]
+            with _reading(table.label):
+                parts.append(table.fetch(list(positions.values()), varied))
+        lengths = np.array([len(part[0]) for part in parts])
+        kept: Any = range(lengths.sum())
+
+        def place(row: int) -> str:
+            at = int(lengths.cumsum().searchsorted(kept[row], "right"))
+            return f"row {kept[row] - lengths[:at].sum() + 1:,} of {self._tables[at].label}"
+
+        separator = next((table.separator for table in self._tables if table.separator), None)
+        columns = {
+            role: Column(name, _joined([part[at] for part in parts]), place, separator)
+            for at, (role, name) in enumerate(self.roles.items())
+        }
+        if any(len(column) != len(kept) for column in columns.values()):
+            raise DataError(f"The columns of {self.label} differ in length.")
+        if len(kept) and next(iter(columns.values())).encoded[0].null_count:
+            blanks = [
+                column.encoded[0].is_null(True).to_numpy(False)[column.encoded[1]]
+                for column in columns.values()
+            ]
+            kept = np.flatnonzero(~np.logical_and.reduce(blanks))
+            columns = {role: column.take(kept, place) for role, column in columns.items()}
+        return columns
+
+
+def _joined(parts: list[Any]) -> Any:
+    if len({part.type for part in parts}) > 1:
+        parts = [pc.cast(part, pa.large_string()) for part in parts]
+    return pa.chunked_array([chunk for part in parts for chunk in part.chunks], parts[0].type)
+
+
+@contextmanager
+def _reading(label: object) -> Iterator[None]:
+    try:
+        yield
+    except PenchantError:
+        raise
+    except UnicodeError:
+        raise DataError(f"{label} is not all in one encoding. Name its encoding with encoding=.") from None
+    except (OSError, pa.ArrowException) as error:
+        raise DataError(f"Cannot read {label}: {str(error).splitlines()[0]}") from None
+
+
+def _open(source: Any, options: TextOptions, chosen_names: Collection[str]) -> Sequence[_Table]:
+    if isinstance(source, str | os.PathLike):
+        source = [source]
+    if (
+        isinstance(source, list | tuple)
+        and source
+        and all(isinstance(part, str | os.PathLike) for part in source)
+    ):
+        return [_open_file(path, options, chosen_names) for pattern in source for path in _expand(pattern)]
+    return [_in_memory(source)]
+
+
+def _expand(pattern: str | os.PathLike[str]) -> list[Path]:
+    path = Path(pattern).expanduser()
+    with _reading(pattern):
+        if path.is_dir():
+            raise DataError(f"{pattern} is a folder. Name a file, or a pattern such as '{path / '*.csv'}'.")
+        if path.exists():
+            return [path]
+    found = sorted(Path(name) for name in glob.glob(str(path), recursive=True))  # noqa: PTH207
+    if not (files := [match for match in found if match.is_file()]):
+        raise DataError(f"There is no file {pattern}.")
+    return files
+
+
+def _open_file(path: Path, options: TextOptions, chosen_names: Collection[str]) -> _Table:
+    with _reading(path):
+        if not path.is_file():
+            raise DataError(
+                f"{path} is a pipe or a device, which cannot be read twice. Save it to a file first."
+            )
+        with path.open("rb") as file:
+            signature = file.read(4)
+        if signature == b"PAR1":
+            return _ParquetFile(path)
+        if signature == b"PK\x03\x04":
+            raise DataError(f"{path} is a workbook or a zip archive. Save the table as CSV or Parquet.")
+        return TextFile(path, options, chosen_names)
+
+
+def _in_memory(source: Any) -> _Table:
+    if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(source) and source.ndim == 2:
+        entries = source.tocoo()
+        return _InMemory("the matrix", ["user", "item", "value"], [entries.row, entries.col, entries.data])
+    if isinstance(source, list | tuple) and all(isinstance(row, list | tuple | dict) for row in source):
+        source = pd.DataFrame(list(source), dtype=object)
+    if isinstance(source, pd.DataFrame):
+        if any(name is not None and name not in source.columns for name in source.index.names):
+            source = source.reset_index(allow_duplicates=True)
+        return _InMemory("the frame", source.columns, [source.iloc[:, at] for at in range(source.shape[1])])
+    if isinstance(source, Mapping):
+        return _InMemory("the columns", list(source), list(source.values()))
+    if hasattr(source, "__arrow_c_stream__") and hasattr(source, "schema"):
+        table = pa.table(source)
+        return _InMemory("the frame", table.column_names, table.columns)
+    raise DataError(
+        f"Cannot read a table from {type(source).__name__}. Give a path or pattern, a pandas, polars or Arrow "
+        "frame, a SciPy sparse matrix, a list of rows or a dict of columns."
+    )

@@ -1,0 +1,77 @@
+"""Holding rows out for testing."""
+
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from penchant.compute.jit import Flags
+from penchant.compute.random import new_stream, scrambled
+from penchant.compute.rows import starts_of
+from penchant.data.interactions import Interactions
+from penchant.data.reader import read
+from penchant.errors import DataError, SettingError, check_choice, check_count
+
+
+def split(
+    data: object,
+    by: Literal["random", "time", "last"] | None = None,
+    test: float | None = None,
+    seed: int = 0,
+) -> tuple[Interactions, Interactions]:
+    """Cut `data` into a training part and a test part.
+
+    Args:
+        by: "time" holds out the latest rows, and is the default where the data has times.
+            "random" holds out random pairs, each with all its repeats. "last" holds out each
+            user's latest rows (by row order without times), and leaves every user one at least.
+        test: a share below 1, or a number of rows (for "last", of rows per user).
+            By default a fifth, or for "last" one row.
+    """
+    data = read(data)
+    check_choice("split", by, (None, "random", "time", "last"))
+    by = by or ("random" if data.times is None else "time")
+    size = (1 if by == "last" else 0.2) if test is None else test
+    is_share = isinstance(size, float | np.floating) and 0 < size < 1
+    if not is_share and (isinstance(size, bool) or not isinstance(size, int | np.integer) or size < 1):
+        raise SettingError(f"test must be a share between 0 and 1 or a whole number of rows, not {test!r}.")
+    amount = f"{size * 100:g}%" if is_share else f"{size:,}"
+    count = max(1, round(size * len(data))) if is_share else int(size)
+    if by == "last":
+        held_out, protocol = _last_of_each_user(data, size), f"the last {amount} of each user's rows"
+    elif by == "time":
+        held_out, protocol = (
+            _highest(data.required_times(), count),
+            f"split by time, the latest {amount} of rows",
+        )
+    else:
+        pairs = data.user_index.astype(np.int64) * data.n_items + data.item_index
+        stream = new_stream(np.random.default_rng(check_count("seed", seed, 0)))
+        held_out, protocol = (
+            _highest(scrambled(pairs, stream), count),
+            f"random split, {amount} of rows, seed {seed}",
+        )
+    if held_out.all() or not held_out.any():
+        raise DataError(
+            f"Holding out {amount} of {len(data):,} rows by={by!r} leaves one side empty. Change test= or by=."
+        )
+    return replace(data.take(~held_out), protocol=protocol), replace(data.take(held_out), protocol=protocol)
+
+
+def _highest(keys: np.ndarray, count: int) -> Flags:
+    """About `count` rows with the highest keys. Equal keys stay together, on the side that fits best."""
+    if count >= len(keys):
+        return np.ones(len(keys), np.bool_)
+    cut = np.partition(keys, -count)[-count]
+    options = keys >= cut, keys > cut
+    return min(options, key=lambda marks: (marks.all() or not marks.any(), abs(int(marks.sum()) - count)))
+
+
+def _last_of_each_user(data: Interactions, size: float) -> Flags:
+    order = np.lexsort((data.user_index,) if data.times is None else (data.times, data.user_index))
+    lengths = np.bincount(data.user_index, minlength=data.n_users)
+    wanted = np.maximum(1, np.round(size * lengths)) if size < 1 else size
+    first_held_out = starts_of(lengths)[1:] - np.minimum(wanted, lengths - 1)
+    held_out = np.empty(len(data), np.bool_)
+    held_out[order] = np.arange(len(data)) >= np.repeat(first_held_out, lengths)
+    return held_out

@@ -1,0 +1,110 @@
+"""Times as people write them. Numbers stay numbers; dates become UTC microseconds."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from penchant.data.cells import Column, is_text, matches
+from penchant.errors import SettingError
+
+Times = NDArray[Any]
+
+_DAY_AND_MONTH = r"^(\d{1,2})([-/.])(\d{1,2})[-/.]\d{2,4}\b"
+_LEAST_EPOCH = 1e8  # 1973; a smaller number is a year, a date's digits or a position
+
+
+def read_times(column: Column, dayfirst: bool | None) -> Times:
+    """The column as integers, floats or datetime64, with NaN or NaT for each cell that is no time."""
+    cells = column.cells
+    if pa.types.is_dictionary(cells.type):
+        cells = cells.cast(cells.type.value_type)
+    if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
+        return cells.to_numpy().copy()
+    if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
+        return cells.to_numpy().astype("datetime64[us]")
+    for kind in (pa.int64(), pa.timestamp("us"), pa.timestamp("us", "UTC"), pa.float64()):
+        try:
+            cells[:1].cast(kind)  # A failing cast goes through every cell before it says so.
+            return cells.cast(kind).to_numpy()
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            continue
+    distinct, codes = column.encoded
+    if not is_text(distinct):
+        raise column.error(0, "is not a date; name another column with time=, or none with time=False")
+    return _from_text(column, distinct, dayfirst).take(codes)
+
+
+def _from_text(column: Column, distinct: Any, dayfirst: bool | None) -> Times:
+    text = distinct.to_pandas()
+    column.refuse(
+        matches(distinct, r"(?i)\d{1,2}:\d\d(?::[\d.]+)? ?(?:[ap]m)?"),
+        "is a time of day without a date; name another column with time=, or none with time=False",
+    )
+    if matches(distinct, r"[+-]?[\d.]+(?:[eE][+-]?\d+)?").mean() > 0.5:
+        numbers = pd.to_numeric(text, errors="coerce")
+        if numbers.notna().mean() > 0.5:
+            return numbers.to_numpy()
+    parts = text.str.extract(_DAY_AND_MONTH)
+    dayfirst = parts[0].notna().any() and _day_comes_first(column, parts, dayfirst)
+    with warnings.catch_warnings(action="ignore"):  # pandas warns when it finds no common format.
+        dates = pd.to_datetime(text, errors="coerce", utc=True, dayfirst=dayfirst).dt.as_unit("us")
+        # Cells spelled unlike the first take the slow way; a year in front is followed by the month.
+        year_first = text.str.match(r"\d{4}", na=False)
+        for chosen, order in (
+            (dates.isna() & ~year_first, dayfirst),
+            (year_first & (dates.isna() | dayfirst), False),
+        ):
+            parsed = pd.to_datetime(text[chosen], errors="coerce", utc=True, dayfirst=order, format="mixed")
+            dates[chosen] = parsed.dt.as_unit("us")
+    return dates.dt.tz_localize(None).to_numpy()
+
+
+def _day_comes_first(column: Column, parts: Any, dayfirst: bool | None) -> bool:
+    first, second = (parts[at].astype(float).to_numpy() for at in (0, 2))
+    if dayfirst is None:
+        dayfirst = bool((first > 12).any() or (parts[1] == ".").any() > (second > 12).any())
+        if not dayfirst and not (second > 12).any():
+            column.refuse(
+                abs(first - second) > 0, "could have the day or the month first; say which with dayfirst="
+            )
+    order = "day" if dayfirst else "month"
+    column.refuse(
+        (second if dayfirst else first) > 12, f"is no date with the {order} first, as the others are read"
+    )
+    return dayfirst
+
+
+def looks_like_times(column: Column) -> bool:
+    """Whether a column without a name holds dates or epoch times rather than ratings or counts."""
+    sample = pa.array([str(cell).strip() for cell in column.cells[:100].to_pylist()])
+    return bool(matches(sample, r"[1-9]\d{8,}(?:\.\d*)?|\w+[-/. ]+\w+[-/., ]+\d\d.*").all())
+
+
+def as_time(moment: object, times: Times) -> Any:
+    """`moment`, a number or anything that names a date, in the terms of `times`."""
+    holds_dates = times.dtype.kind == "M"
+    if isinstance(moment, int | float | np.number):
+        if not holds_dates:
+            return moment
+        moment = pd.Timestamp(moment, unit=_epoch_unit(float(moment)))
+    try:
+        date = pd.to_datetime(moment, utc=True, format="ISO8601").tz_localize(None)
+    except (ValueError, TypeError, AttributeError):
+        raise SettingError(
+            f"{moment!r} is not a time. Give a number, or a date such as '2024-01-31'."
+        ) from None
+    if holds_dates:
+        return date.to_datetime64()
+    return (date - pd.Timestamp(0)) / pd.Timedelta(1, _epoch_unit(float(times.max())))
+
+
+def _epoch_unit(number: float) -> str:
+    if number < _LEAST_EPOCH:
+        raise SettingError(
+            f"{number:g} is no epoch time, so it cannot be compared with a date. Give one like the data's."
+        )
+    return ("s", "ms", "us", "ns")[min(3, int(np.log10(number / _LEAST_EPOCH) // 3))]

@@ -1,0 +1,54 @@
+"""Items' titles, from a table of their own."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from penchant.data.ids import Ids
+from penchant.data.sources import Source
+from penchant.data.spreadsheet import unescaped
+from penchant.data.text_files import TextOptions
+from penchant.errors import DataError
+
+
+def read_titles(source: Any, items: Ids) -> NDArray[np.object_]:
+    """The title of each of `items`, or "" where the table, or the dict from id to title, has none."""
+    if isinstance(source, Mapping) and all(isinstance(title, str) for title in source.values()):
+        source = {"item": list(source), "title": list(source.values())}
+    table, id_role = _open(source)
+    columns = table.columns()
+    ids, rows = Ids.encode(columns[id_role])
+    distinct, codes = columns["title"].encoded
+    distinct = distinct.cast(pa.large_string()).fill_null("")
+    titles = (unescaped(distinct) if columns["title"].separator else distinct).to_numpy(zero_copy_only=False)[
+        codes
+    ]
+    by_id = np.full(len(ids) + 1, "", object)  # The spare one is found by -1.
+    by_id[rows] = titles
+    if (clashes := by_id[rows] != titles).any():
+        raise columns[id_role].error(int(clashes.argmax()), "comes again with another title; keep one")
+    found = ids.find_all(items)
+    if (found < 0).all():
+        example = f", such as {items.values[0]}"
+        raise DataError(
+            f"No id in column {columns[id_role].name!r} of {table.label} is an item of the data{example}."
+        )
+    return by_id[found]
+
+
+def _open(source: Any) -> tuple[Source, str]:
+    """The table, and the role under which its ids were found."""
+    table = Source(source, {"title": None, "id": None}, TextOptions())
+    if not table.named:
+        table = Source(source, {"id": None, "title": None}, TextOptions())
+    elif "id" not in table.roles:
+        table = Source(source, {"title": None, "item": None}, TextOptions())
+    if len(table.roles) < 2:
+        raise DataError(
+            f"{table.label} needs a column of ids, such as 'item' or 'id', and one named 'title' or 'name'. "
+            f"It has {', '.join(map(repr, table.names[:20]))}."
+        )
+    return table, "id" if "id" in table.roles else "item"

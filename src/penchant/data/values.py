@@ -1,0 +1,122 @@
+"""What the numbers in the data mean: ratings or counts, their scale, and which of them are likes."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, Literal, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from penchant.compute.jit import Flags, Floats
+from penchant.compute.rows import Rows
+from penchant.data.cells import Column, is_text, matches
+from penchant.errors import SettingError, check_choice
+
+Kind = Literal["ratings", "counts"]
+
+LARGEST_VALUE = 1e12
+_NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+
+
+@dataclass(frozen=True)
+class Scale:
+    kind: Kind
+    low: float
+    high: float
+    liked: float | None = None
+    """The least value that is a like, where the user has said."""
+    stated: bool = False
+    """Whether the user gave the ends, rather than the data."""
+
+    def __post_init__(self) -> None:
+        check_choice("kind of values", self.kind, ("ratings", "counts"))
+        for number in (self.low, self.high, self.liked or 0):
+            if not isinstance(number, Real) or not abs(float(number)) < 1e30:
+                raise SettingError(f"A limit on values must be a number, not {number!r}.")
+
+    @classmethod
+    def of(cls, values: Floats | None, kind: Kind | None, liked: float | None) -> Self:
+        """The scale of `values`. Without a `kind`, their spread decides it."""
+        liked = float(liked) if isinstance(liked, Real) else liked
+        if values is None:
+            return cls(kind or "counts", 1.0, 1.0, liked)
+        low, high = float(values.min()), float(values.max())
+        if kind is None:
+            # Counts crowd at the bottom of their range; ratings spread over it or crowd near the top.
+            crowded = np.count_nonzero(values <= low + (high - low) / 5) * 2 > len(values)
+            kind = "counts" if crowded or high > 100 else "ratings"
+        return cls(kind, low, high, liked)
+
+    def _rating_at(self, share: float) -> float:
+        # A file of only fours and fives is still on a scale that starts at one.
+        bottom = self.low if self.stated else min(self.low, 1.0)
+        return bottom + share * (self.high - bottom)
+
+    @property
+    def least_like(self) -> float:
+        if self.liked is not None:
+            return self.liked
+        return self._rating_at(0.5) if self.kind == "ratings" else float(np.finfo(np.float32).tiny)
+
+    @property
+    def plain_like(self) -> float:
+        """The value of an item that a history lists without one."""
+        return max(self._rating_at(0.75) if self.kind == "ratings" else 1.0, self.least_like)
+
+    def is_like(self, values: Floats) -> Flags:
+        return values >= np.float32(self.least_like)
+
+    def likes(self, histories: Rows) -> Rows:
+        """The liked entries, each with its count. A liked rating counts once."""
+        liked = histories.where(self.is_like(histories.values))
+        if self.kind == "counts" and self.least_like > 0:
+            return liked
+        return liked.with_values(np.ones_like(liked.values))
+
+
+def read_numbers(column: Column, decimal: str | None) -> Floats:
+    """The column as numbers, with NaN for each cell that is not one."""
+    cells = column.cells
+    if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
+        return _usable(cells)
+    distinct, codes = column.encoded
+    if is_text(distinct):
+        distinct = _from_text(column, distinct, decimal)
+    elif pa.types.is_temporal(distinct.type) or pa.types.is_binary(distinct.type):
+        raise column.error(0, "is not a number")
+    return _usable(distinct.cast(pa.float64())).take(codes)
+
+
+def _usable(numbers: Any) -> Floats:
+    values = numbers.cast(pa.float32(), safe=False).to_numpy(zero_copy_only=False)
+    return np.where(abs(values) <= LARGEST_VALUE, values, np.float32("nan"))
+
+
+def _from_text(column: Column, text: Any, decimal: str | None) -> Any:
+    text = pc.utf8_trim_whitespace(text)
+    decimal = decimal or _decimal_mark(column, text)
+    thousands = "," if decimal == "." else "."
+    grouped = matches(
+        text, rf"[+-]?[1-9]\d{{0,2}}(?:[{thousands} \x{{a0}}\x{{202f}}]\d{{3}})+(?:[{decimal}]\d*)?"
+    )
+    text = pc.if_else(grouped, pc.replace_substring_regex(text, rf"[^\d{decimal}+-]", ""), text)
+    text = pc.replace_substring(text, decimal, ".")
+    for word, number in (("true", "1"), ("false", "0")):
+        text = pc.if_else(pc.equal(pc.utf8_lower(text), word), number, text)
+    return pc.if_else(matches(text, _NUMBER), text, None)
+
+
+def _decimal_mark(column: Column, text: Any) -> str:
+    """The mark that some cell proves; 1,234 alone proves nothing, nor does 1.234 among semicolons."""
+    doubtful = matches(text, r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+    if (matches(text, r"[+-]?[\d,]*\.\d+|[+-]?\d+(?:,\d{3}){2,}") & ~doubtful).any():
+        return "."
+    if (matches(text, r"[+-]?[\d.]*,\d+|[+-]?\d+(?:\.\d{3}){2,}") & ~doubtful).any():
+        return ","
+    if column.separator != ";":
+        doubtful &= matches(text, ".*,.*")
+    column.refuse(
+        doubtful, "could be thousands or a fraction; say which mark is the decimal one with decimal="
+    )
+    return "."
