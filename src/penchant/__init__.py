@@ -1,0 +1,51 @@
+"""Model-based collaborative filtering: ratings or clicks in, recommendations and their reasons out."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from penchant.errors import (
+    DataError,
+    ModelFileError,
+    NotFittedError,
+    PenchantError,
+    SettingError,
+    TrainingError,
+    WriteError,
+)
+
+if TYPE_CHECKING:
+    from penchant.core.model import Model
+    from penchant.data.interactions import Interactions
+    from penchant.data.reader import read
+    from penchant.data.splits import split
+    from penchant.models import MF, MODELS, WMF, Baseline, Popular, load
+    from penchant.selection.evaluation import Evaluation, evaluate
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "MF", "MODELS", "WMF", "Baseline", "DataError", "Evaluation", "Interactions", "Model", "ModelFileError",
+    "NotFittedError", "PenchantError", "Popular", "SettingError", "TrainingError", "WriteError",
+    "evaluate", "load", "read", "split",
+]  # fmt: skip
+
+# Names are imported when first used, so that `penchant --help` does not wait for Numba.
+_HOMES = {
+    "Model": "core.model",
+    "Interactions": "data.interactions",
+    "read": "data.reader",
+    "split": "data.splits",
+    "Evaluation": "selection.evaluation",
+    "evaluate": "selection.evaluation",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'penchant' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"penchant.{_HOMES.get(name, 'models')}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,126 @@
+"""A model's named arrays, each checked when it is first asked for."""
+
+import zlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from penchant.compute.rows import Rows
+from penchant.data.ids import Ids
+from penchant.errors import ModelFileError
+
+Named = dict[str, NDArray[Any]]
+
+LARGEST_WEIGHT = 1e15  # so that no sum of products can overflow float32
+
+
+def checksum(array: NDArray[Any]) -> int:
+    return zlib.crc32(array.reshape(-1).view(np.uint8).data)
+
+
+def is_sound(array: NDArray[Any]) -> bool:
+    return (
+        array.dtype.kind != "f"
+        or not array.size
+        or -LARGEST_WEIGHT < array.min() <= array.max() < LARGEST_WEIGHT
+    )
+
+
+def nested(prefix: str, arrays: Named) -> Named:
+    return {f"{prefix}/{name}": array for name, array in arrays.items()}
+
+
+def pack_rows(rows: Rows) -> Named:
+    return {"starts": rows.starts, "columns": rows.columns, "values": rows.values}
+
+
+def pack_text(text: NDArray[np.object_]) -> Named:
+    _, starts, characters = pa.array(text, pa.large_string()).buffers()
+    offsets = np.frombuffer(starts, np.int64, len(text) + 1)
+    return {"starts": offsets, "utf8": np.frombuffer(characters, np.uint8, offsets[-1])}
+
+
+def pack_ids(ids: Ids) -> Named:
+    return pack_text(ids.values) if ids.is_text else {"numbers": ids.values}
+
+
+class Arrays:
+    """Kernels check no bounds, so nothing from a file reaches one without passing through here.
+
+    Arrays that come with `checksums` are from the file `origin`, and their contents are distrusted.
+    """
+
+    def __init__(
+        self, arrays: Named, checksums: Mapping[str, int] | None = None, origin: str = "The model"
+    ) -> None:
+        self._arrays = {name: np.ascontiguousarray(array).view() for name, array in arrays.items()}
+        for array in self._arrays.values():
+            array.flags.writeable = False
+        self._from_file, self._unchecked, self._origin = checksums is not None, dict(checksums or {}), origin
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._arrays
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._arrays)
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        self.ensure(name in self._arrays, name)
+        array = self._arrays[name]
+        if (expected := self._unchecked.get(name)) is not None:
+            self.ensure(checksum(array) == expected and is_sound(array), name)
+            self._unchecked.pop(name, None)
+        return array
+
+    def check_all(self) -> None:
+        for name in self:
+            self[name]
+
+    def get(self, name: str, *shape: int | None, dtype: type = np.float32) -> NDArray[Any]:
+        """The array, if it has this type and shape; None stands for any length."""
+        array = self[name]
+        fits = array.ndim == len(shape) and all(
+            want in (None, have) for want, have in zip(shape, array.shape, strict=True)
+        )
+        self.ensure(fits and array.dtype == dtype, name)
+        return array
+
+    def rows(self, name: str, height: int, width: int) -> Rows:
+        starts = self.get(f"{name}/starts", height + 1, dtype=np.int64)
+        columns = self.get(f"{name}/columns", int(starts[-1]), dtype=np.int32)
+        if self._from_file:
+            self.ensure(starts[0] == 0 and (starts[1:] >= starts[:-1]).all(), name)
+            self.ensure(not len(columns) or 0 <= columns.min() <= columns.max() < width, name)
+        return Rows(starts, columns, self.get(f"{name}/values", len(columns)), width)
+
+    def text(self, name: str, length: int) -> NDArray[np.object_]:
+        buffers = (
+            self.get(f"{name}/starts", length + 1, dtype=np.int64),
+            self.get(f"{name}/utf8", None, dtype=np.uint8),
+        )
+        try:
+            text = pa.LargeStringArray.from_buffers(length, *map(pa.py_buffer, buffers))
+            text.validate(full=True)
+        except pa.ArrowException:
+            raise self.damaged(name) from None
+        return text.to_numpy(zero_copy_only=False)
+
+    def ids(self, name: str, length: int) -> Ids:
+        if f"{name}/numbers" not in self:
+            return Ids(self.text(name, length))
+        unsigned = self[f"{name}/numbers"].dtype == np.uint64
+        numbers = self.get(f"{name}/numbers", length, dtype=np.uint64 if unsigned else np.int64)
+        self.ensure((numbers[1:] > numbers[:-1]).all(), name)
+        return Ids(numbers)
+
+    def ensure(self, holds: object, name: str) -> None:
+        if not holds:
+            raise self.damaged(name)
+
+    def damaged(self, name: str) -> ModelFileError:
+        return ModelFileError(
+            f"{self._origin} is damaged, in {name!r}. Restore it from a copy, or train again."
+        )

@@ -1,0 +1,67 @@
+"""Which of a person's items lead to a score, and by how much."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from penchant.compute.jit import Doubles
+from penchant.compute.pool import spans
+from penchant.core.fitted import Fitted
+from penchant.core.predictions import fallback_scores
+from penchant.core.visitor import Person, identify
+from penchant.data.frames import Columns
+
+_ENTRIES_PER_BATCH = 1 << 20
+_ROUNDING = 1e-4
+
+
+def explanation(fitted: Fitted, user: object, item: object, history: Any) -> Columns:
+    state, person = fitted.state, identify(fitted, user, history)
+    index = state.items.find(item)
+    users, items = np.array([person.user], np.int32), np.array([index], np.int32)
+    fallback = person.fallback or index < 0
+    if fallback:
+        score, shares, exact = fallback_scores(state, users, items)[0], np.empty(0), True
+    else:
+        score = person.scorer.pairs(person.query, np.zeros(1, np.int32), items)[0]
+        terms = person.scorer.shares(person.history, person.user, index)
+        shares, exact = (_left_out(person, index), False) if terms is None else (terms, True)
+
+    order = np.argsort(-shares, kind="stable")
+    columns = {
+        **state.item_columns(person.history.columns[order]),
+        "value": person.history.values[order],
+        "contribution": shares[order],
+    }
+    base = score - shares.sum()
+    if exact and (not len(shares) or abs(base) > _ROUNDING * abs(shares).sum()):
+        columns = {name: _with_blank(cells) for name, cells in columns.items()}
+        columns["contribution"][-1] = base
+    rows = len(columns["contribution"])
+    return {
+        "source": np.where(np.arange(rows) < len(shares), "history", "base"),
+        **columns,
+        "method": np.full(rows, "exact" if exact else "leave-one-out"),
+        "score": np.full(rows, score),
+        "fallback": np.full(rows, fallback),
+    }
+
+
+def _with_blank(cells: Any) -> Any:
+    if cells.dtype.kind == "f":
+        return np.append(cells, cells.dtype.type("nan"))
+    return pd.array(cells).take([*range(len(cells)), -1], allow_fill=True)
+
+
+def _left_out(person: Person, item: int) -> Doubles:
+    """How far the score falls when the history is taken afresh without each item in turn."""
+    history, length = person.history, person.history.size
+    scores = np.empty(length + 1)  # The last one leaves nothing out.
+    for span in spans(length + 1, max(1, _ENTRIES_PER_BATCH // length)):
+        omitted = np.arange(span.start, span.stop)
+        copies = history.take(np.zeros_like(omitted)).where((np.arange(length) != omitted[:, None]).ravel())
+        queries = person.scorer.visitors(copies, np.full(len(omitted), person.user, np.int32))
+        which = np.arange(len(omitted), dtype=np.int32)
+        scores[span] = person.scorer.pairs(queries, which, np.full_like(which, item))
+    return scores[-1] - scores[:-1]

@@ -1,0 +1,38 @@
+"""A model's state together with what is derived from it on demand."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from penchant.compute.jit import Flags
+from penchant.core.cosine import overlap_cosine, vector_cosine
+from penchant.core.dot_scorer import SameForAll
+from penchant.core.scorer import Ranker, Scorer
+from penchant.core.state import Side, State
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    state: State
+    make_scorer: Callable[[State], Scorer[Any]]
+    record: dict[str, Any] = field(default_factory=dict)
+    """How it was trained: the resolved settings, the learning curve, the rows and the time."""
+    _cosines: dict[Side, tuple[Ranker[Any], Flags]] = field(default_factory=dict)
+
+    @cached_property
+    def scorer(self) -> Scorer[Any]:
+        return self.make_scorer(self.state)
+
+    @cached_property
+    def popular(self) -> SameForAll:
+        return SameForAll(self.state.popularity)
+
+    def cosine(self, side: Side) -> tuple[Ranker[Any], Flags]:
+        if side not in self._cosines:
+            if (vectors := self.scorer.vectors(side)) is not None:
+                self._cosines[side] = vector_cosine(vectors)
+            else:
+                likes = self.state.scale.likes(self.state.histories)
+                self._cosines[side] = overlap_cosine(likes if side == "user" else likes.transposed())
+        return self._cosines[side]

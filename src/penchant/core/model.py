@@ -1,0 +1,298 @@
+"""What every model can do. A model adds its settings, how it trains and how it scores."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from penchant.compute.pool import MAX_THREADS, single_threaded_blas, using_threads
+from penchant.core.arrays import Arrays, Named, nested, pack_ids, pack_text
+from penchant.core.candidates import Candidates
+from penchant.core.explanations import explanation
+from penchant.core.fitted import Fitted
+from penchant.core.lists import Askers, recommendations, similarities
+from penchant.core.model_file import write_model_file
+from penchant.core.predictions import predictions
+from penchant.core.scorer import Scorer
+from penchant.core.settings import Configurable, setting
+from penchant.core.state import Side, State, shared_arrays
+from penchant.core.training import Epoch, Loop
+from penchant.core.training_set import Goal, TrainingSet
+from penchant.core.validation import Validation
+from penchant.core.visitor import Recommendations, recommend_to_one
+from penchant.data.frames import FrameKind, join_frames, make_frame
+from penchant.data.interactions import Interactions
+from penchant.data.reader import read
+from penchant.data.titles import read_titles
+from penchant.data.values import Scale
+from penchant.data.writer import StrPath, write_table
+from penchant.errors import DataError, NotFittedError, SettingError, TrainingError, check_choice, check_count
+
+
+class Model(Configurable, ABC):
+    """The base of all models.
+
+    Wherever lists are made, `allow` and `deny` take ids that hold for everyone, or a dict or a
+    frame of pairs with a list for each asker. Tables come back as pandas frames unless `frame` is
+    "polars" or "arrow".
+    """
+
+    name: ClassVar[str]
+    """On the command line and in model files."""
+    goals: ClassVar[tuple[Goal, ...]]
+
+    liked: float = setting(float, "The least value that counts as a like; by default the middle of the scale")
+    seed: int = setting(int, "The same data and seed give the same model", default=0, least=0)
+    threads: int = setting(
+        int, "How many to use, which never changes a result; by default all", least=1, most=MAX_THREADS
+    )
+
+    # What a model supplies. `_learn` and `_scorer` are called on a copy whose settings are resolved.
+
+    def _defaults(self, data: TrainingSet) -> dict[str, Any]:
+        """Values, from the data, for the settings that may be left out."""
+        return {}
+
+    @abstractmethod
+    def _learn(self, data: TrainingSet, loop: Loop, validation: Validation | None) -> Named:
+        """The arrays that the scorer needs."""
+
+    @abstractmethod
+    def _scorer(self, state: State) -> Scorer[Any]: ...
+
+    def _goal(self, scale: Scale) -> Goal:
+        return self.goals[0]
+
+    def _resolve(self, data: TrainingSet, loop: Loop, validation: Validation | None) -> Self:
+        """A copy with every setting filled in."""
+        given = {name: value for name, value in self.get_params().items() if value is not None}
+        return type(self)(**self._defaults(data) | given)
+
+    def fit(
+        self, data: Any, *, validation: Any = None, titles: Any = None, progress: bool | None = None
+    ) -> Self:
+        """Train on whatever `penchant.read` takes. After an error or Ctrl-C the model is as it was.
+
+        Args:
+            validation: rows to choose what is left out by, instead of a random part of `data`.
+            titles: a table or a dict of items' titles, which results then show.
+            progress: whether to show a bar; by default, on a terminal.
+        """
+        with using_threads(self.threads), single_threaded_blas():
+            rows = read(data)
+            labels = nested("users", pack_ids(rows.users)) | nested("items", pack_ids(rows.items))
+            if titles is not None:
+                labels |= nested("titles", pack_text(read_titles(titles, rows.items)))
+            goal = self._goal(rows.scale)
+            training = self._training_set(rows, goal)
+            judge = None if validation is None else Validation.given(training, rows, read(validation), goal)
+            loop = Loop(type(self).__name__, progress)
+            try:
+                resolved = self._resolve(training, loop, judge)
+                learned = loop.sound(resolved._learn(training, loop, judge))
+            except MemoryError:
+                raise TrainingError(
+                    f"{self!r} ran out of memory. Use a smaller model or fewer rows."
+                ) from None
+            arrays = Arrays(labels | shared_arrays(training, goal) | nested("model", learned))
+        record = {
+            "resolved": resolved._portable_params(),
+            "curve": loop.curve,
+            "rows": len(rows),
+            "repeats": len(rows) - training.histories.size,
+            "protocol": rows.protocol,
+            "trained_at": datetime.now(UTC).isoformat(timespec="seconds"),
+        }
+        self._fitted = Fitted(
+            State(arrays, goal, training.scale, rows.n_users, rows.n_items), resolved._scorer, record
+        )
+        return self
+
+    def _training_set(self, rows: Interactions, goal: Goal) -> TrainingSet:
+        histories = rows.histories()
+        scale = rows.scale if self.liked is None else replace(rows.scale, liked=self.liked)
+        if scale.kind == "counts":  # Repeats add up to more than any one row.
+            scale = replace(scale, high=max(scale.high, float(histories.values.max())))
+        if goal == "rating" and (rows.values is None or rows.scale.low == scale.high):
+            raise DataError(
+                f"{type(self).__name__} predicts ratings, but every row has the value {scale.low:g}. "
+                "For clicks or purchases use a ranking model, such as WMF or Popular."
+            )
+        if goal == "ranking" and not scale.is_like(histories.values).any():
+            raise DataError(
+                f"No value is high enough to be a like (the highest is {scale.high:g}). Set liked= lower."
+            )
+        return TrainingSet(histories, scale)
+
+    @property
+    def fitted(self) -> Fitted:
+        """All that the last fit left. It is replaced whole, so take it once for one answer."""
+        if "_fitted" not in vars(self):
+            raise NotFittedError(f"{self!r} has not been trained. Call fit(data) first.")
+        return self._fitted
+
+    @property
+    def resolved_params(self) -> dict[str, Any]:
+        """The settings that the last fit used, with those that came from the data."""
+        return dict(self.fitted.record["resolved"])
+
+    @property
+    def learning_curve(self) -> Any:
+        """A row for each epoch, of the "search" for when to stop and of the "fit" on all rows."""
+        return pd.DataFrame(self.fitted.record["curve"], columns=Epoch._fields).astype({"validation": float})
+
+    def info(self) -> dict[str, Any]:
+        """What the model is and what it was trained on."""
+        state, record = self.fitted.state, self.fitted.record
+        scale = state.scale
+        return {
+            "model": self.name,
+            "goal": state.goal,
+            "users": state.n_users,
+            "items": state.n_items,
+            **{name: record[name] for name in ("rows", "repeats", "trained_at")},
+            "values": f"{scale.kind} from {scale.low:g} to {scale.high:g}",
+            "titles": "titles/starts" in state.arrays,
+            **{name: value for name, value in record["resolved"].items() if value is not None},
+        }
+
+    def predict(self, pairs: Any, *, clip: bool = True, frame: FrameKind = "pandas") -> Any:
+        """user, item, score and fallback for each row of `pairs`, in order. Ratings are clipped to the scale."""
+        with using_threads(self.threads):
+            return make_frame(predictions(self.fitted, pairs, clip), frame)
+
+    def recommend(
+        self, users: Any = None, n: int = 10, include_seen: bool = False, allow: Any = None, deny: Any = None,
+        *, frame: FrameKind = "pandas",
+    ) -> Any:  # fmt: skip
+        """user, rank, item, score and fallback: the n best items for each of `users`, by default for all."""
+        return join_frames(self.recommend_batches(users, n, include_seen, allow, deny, frame=frame), frame)
+
+    def recommend_batches(
+        self, users: Any = None, n: int = 10, include_seen: bool = False, allow: Any = None, deny: Any = None,
+        *, frame: FrameKind = "pandas",
+    ) -> Iterator[Any]:  # fmt: skip
+        """`recommend`, a frame of bounded size at a time."""
+        fitted = self.fitted
+        askers = Askers.of(users, fitted.state.users, "users")
+        candidates = Candidates.of(allow, deny, askers.distinct, fitted.state.items)
+        return self._framed(
+            recommendations(fitted, askers, check_count("n", n), include_seen, candidates), frame
+        )
+
+    def recommend_to(
+        self, path: StrPath, users: Any = None, n: int = 10, include_seen: bool = False,
+        allow: Any = None, deny: Any = None,
+    ) -> int:  # fmt: skip
+        """`recommend`, streamed to a CSV, TSV or Parquet file. Returns the number of rows."""
+        return write_table(self.recommend_batches(users, n, include_seen, allow, deny, frame="arrow"), path)
+
+    def recommend_one(
+        self, user: object = None, n: int = 10, include_seen: bool = False, allow: Any = None, deny: Any = None,
+        *, history: Any = None,
+    ) -> Recommendations:  # fmt: skip
+        """A list of (item, score) for one user, or for a visitor's `history`: items, or {item: value}.
+
+        With both, the history is added to the user's own for this call.
+        """
+        return recommend_to_one(self.fitted, user, history, check_count("n", n), include_seen, allow, deny)
+
+    def similar_items(
+        self,
+        items: Any = None,
+        n: int = 10,
+        allow: Any = None,
+        deny: Any = None,
+        *,
+        frame: FrameKind = "pandas",
+    ) -> Any:
+        """item, rank, similar, score (a cosine) and fallback, for each of `items`, by default for all."""
+        return self._similar("item", items, n, allow, deny, frame)
+
+    def similar_users(
+        self,
+        users: Any = None,
+        n: int = 10,
+        allow: Any = None,
+        deny: Any = None,
+        *,
+        frame: FrameKind = "pandas",
+    ) -> Any:
+        """user, rank, similar, score (a cosine) and fallback, for each of `users`, by default for all."""
+        return self._similar("user", users, n, allow, deny, frame)
+
+    def _similar(self, side: Side, names: Any, n: int, allow: Any, deny: Any, frame: FrameKind) -> Any:
+        fitted = self.fitted
+        askers = Askers.of(names, fitted.state.ids(side), f"{side}s")
+        candidates = Candidates.of(allow, deny, askers.distinct, fitted.state.ids(side), (side, "similar"))
+        batches = similarities(fitted, side, askers, check_count("n", n), candidates)
+        return join_frames(self._framed(batches, frame), frame)
+
+    def _framed(self, batches: Iterator[Any], frame: FrameKind) -> Iterator[Any]:
+        while True:
+            with using_threads(self.threads):  # Not held across a yield, where the caller's code runs.
+                columns = next(batches, None)
+            if columns is None:
+                return
+            yield make_frame(columns, frame)
+
+    def explain(
+        self, user: object = None, item: object = None, *, history: Any = None, frame: FrameKind = "pandas"
+    ) -> Any:
+        """What each item of a user's or a visitor's history contributes to the score of `item`, most first.
+
+        Where `method` is "exact" the contributions add up to `score`; a last row whose `source` is
+        "base" holds any part that no item brings. Where it is "leave-one-out", a contribution is
+        how far the score falls without that item, and they need not add up.
+        """
+        if item is None:
+            raise SettingError("Name the item to explain: explain(user, item).")
+        with using_threads(self.threads):
+            return make_frame(explanation(self.fitted, user, item, history), frame)
+
+    def embeddings(self, side: Side = "item", *, frame: FrameKind = "pandas") -> Any:
+        """Each item's or user's vector, as columns f0, f1, ... In pandas the ids are the index."""
+        check_choice("side", side, ("item", "user"))
+        fitted = self.fitted
+        vectors = fitted.scorer.vectors(side)
+        if vectors is None:
+            raise SettingError(
+                f"{self!r} has no {side} vectors. Use a model with factors, such as WMF or MF."
+            )
+        columns = {f"f{at}": column for at, column in enumerate(vectors.T.copy())}
+        result = make_frame({side: fitted.state.ids(side).take(np.arange(len(vectors)))} | columns, frame)
+        return result.set_index(side) if frame == "pandas" else result
+
+    def save(self, path: StrPath) -> None:
+        """Write one file that `penchant.load` opens. If that fails, an older file is left whole."""
+        write_model_file(path, self._description(), self.fitted.state.arrays)
+
+    def _portable_params(self) -> dict[str, Any]:
+        """The settings, less those that belong to the machine."""
+        return {name: value for name, value in self.get_params().items() if name != "threads"}
+
+    def _description(self) -> dict[str, Any]:
+        state = self.fitted.state
+        shape = {
+            "goal": state.goal,
+            "scale": asdict(state.scale),
+            "users": state.n_users,
+            "items": state.n_items,
+        }
+        return {"model": self.name, "params": self._portable_params(), **shape, **self.fitted.record}
+
+    def _restore(self, description: dict[str, Any], arrays: Arrays) -> Self:
+        """The reverse of `_description`, which may have been tampered with."""
+        record = {
+            name: description[name] for name in ("resolved", "rows", "repeats", "protocol", "trained_at")
+        }
+        record["curve"] = [Epoch(*epoch) for epoch in description["curve"]]
+        check_choice("goal", description["goal"], self.goals)
+        shape = (check_count(side, description[side]) for side in ("users", "items"))
+        state = State(arrays, description["goal"], Scale(**description["scale"]), *shape)
+        self._fitted = Fitted(state, type(self)(**record["resolved"])._scorer, record)
+        return self

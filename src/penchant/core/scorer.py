@@ -1,0 +1,73 @@
+"""How a fitted model scores. Every verb is written once, on top of this."""
+
+from abc import ABC, abstractmethod
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from penchant.compute.jit import Doubles, Flags, Floats, Ints, Matrix, OutMatrix
+from penchant.compute.pool import run, spans
+from penchant.compute.rows import Rows
+from penchant.compute.topk import Best, best_of_matrix
+from penchant.core.state import Side
+
+Queries = TypeVar("Queries")
+"""A batch of users in whatever form the scorer likes. It can be sliced with `part`."""
+
+CELLS_PER_BLOCK = 1 << 21
+
+
+class Ranker(ABC, Generic[Queries]):
+    """Scores a catalogue of `width` members. A score must not depend on the batch it is asked in."""
+
+    width: int
+
+    @abstractmethod
+    def stored(self, indices: Ints) -> Queries:
+        """Queries for those whom the model was trained on."""
+
+    @abstractmethod
+    def part(self, queries: Queries, span: slice) -> Queries:
+        """Some of a batch."""
+
+    @abstractmethod
+    def pairs(self, queries: Queries, which: Ints, members: Ints) -> Floats:
+        """The score of each member for its query `which`. Equal queries come together."""
+
+    def block(self, queries: Queries, count: int) -> OutMatrix:
+        """Every score for `count` queries."""
+        which, members = np.indices((count, self.width), np.int32).reshape(2, -1)
+        return self.pairs(queries, which, members).reshape(count, self.width)
+
+    def best(self, queries: Queries, n: int, barred: Rows, allowed: Flags | None) -> Best:
+        """Each query's n best members, of those `allowed` to all and not `barred` to it."""
+
+        def work(span: slice) -> Best:
+            scores = self.block(self.part(queries, span), span.stop - span.start)
+            return best_of_matrix(masked(scores, barred.part(span), allowed), n)
+
+        parts = run(work, spans(len(barred), max(1, CELLS_PER_BLOCK // 8 // self.width)))
+        return Best(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+class Scorer(Ranker[Queries]):
+    """A ranker of items for users. Only `visitors` must be added; the rest are optional hooks."""
+
+    @abstractmethod
+    def visitors(self, histories: Rows, users: Ints) -> Queries:
+        """Queries for these histories of ratings or counts; `users` has their indices, or -1."""
+
+    def shares(self, history: Rows, user: int, item: int) -> Doubles | None:
+        """Where the score is a sum over the history, each entry's term. The rest of it is the base."""
+        return None
+
+    def vectors(self, side: Side) -> Matrix | None:
+        """A vector for each user or item, where the model has them."""
+        return None
+
+
+def masked(scores: OutMatrix, barred: Rows, allowed: Flags | None) -> OutMatrix:
+    scores[barred.owners(), barred.columns] = -np.inf
+    if allowed is not None:
+        scores[:, ~allowed] = -np.inf
+    return scores

@@ -1,0 +1,97 @@
+"""Judging a model between epochs, on rows that it does not train on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from penchant.compute.rows import Rows
+from penchant.core.arrays import Arrays, Named, nested
+from penchant.core.candidates import Candidates
+from penchant.core.fitted import Fitted
+from penchant.core.lists import best_items
+from penchant.core.predictions import score_pairs
+from penchant.core.scorer import Scorer
+from penchant.core.state import State, shared_arrays
+from penchant.core.training_set import Goal, TrainingSet
+from penchant.data.interactions import Interactions
+from penchant.errors import DataError
+from penchant.metrics.ranking import find_hits, ndcg
+from penchant.metrics.rating import rmse
+
+_SHARE = 0.1
+_FEWEST_HELD_OUT, _MOST_HELD_OUT = 100, 200_000
+_MOST_RANKED_USERS = 4000
+_LIST_LENGTH = 50  # Longer than the lists that are served, since more hits make a steadier signal.
+
+
+@dataclass(frozen=True, eq=False)
+class Validation:
+    training: TrainingSet
+    held_out: Rows
+    goal: Goal
+
+    @classmethod
+    def drawn(cls, data: TrainingSet, goal: Goal, generator: np.random.Generator) -> Self | None:
+        """A random part of `data` against the rest, or None where that part would be too small to trust."""
+        histories = data.histories
+        if goal == "rating":
+            held = generator.random(histories.size, np.float32) < min(_SHARE, _MOST_HELD_OUT / histories.size)
+        else:
+            judged = generator.permutation(data.n_users) < _MOST_RANKED_USERS
+            held = generator.random(histories.size, np.float32) < _SHARE
+            held &= np.repeat(judged, histories.lengths()) & data.scale.is_like(histories.values)
+        if np.count_nonzero(held) < _FEWEST_HELD_OUT:
+            return None
+        return cls(replace(data, histories=histories.where(~held)), histories.where(held), goal)
+
+    @classmethod
+    def given(cls, data: TrainingSet, trained: Interactions, rows: Interactions, goal: Goal) -> Self:
+        """The user's own rows, as far as their users and items are in the training data."""
+        if rows.values is None and goal == "rating":
+            raise DataError("The validation data has no ratings. Name their column with read(value=).")
+        scale = data.scale if rows.values is not None else rows.scale
+        theirs = replace(rows, scale=scale).histories()
+        theirs = scale.likes(theirs) if goal == "ranking" else theirs
+        users = trained.users.find_all(rows.users)[theirs.owners()]
+        items = trained.items.find_all(rows.items)[theirs.columns]
+        known = (users >= 0) & (items >= 0)
+        if not known.any():
+            raise DataError(
+                "No validation row has both a user and an item of the training data. Split it another way."
+            )
+        return cls(
+            data,
+            Rows.merge(users[known], items[known], theirs.values[known], data.histories.shape, False),
+            goal,
+        )
+
+    @property
+    def metric(self) -> str:
+        return "rmse" if self.goal == "rating" else f"ndcg@{_LIST_LENGTH}"
+
+    def gain(self, score: float, earlier: float) -> float:
+        """By what share `score` is better than `earlier`."""
+        return (earlier - score if self.goal == "rating" else score - earlier) / (abs(earlier) or 1)
+
+    def judge(self, learned: Named, make_scorer: Callable[[State], Scorer[Any]]) -> float:
+        data, held_out = self.training, self.held_out
+        arrays = Arrays(self._shared | nested("model", learned))
+        fitted = Fitted(State(arrays, self.goal, data.scale, data.n_users, data.n_items), make_scorer)
+        if self.goal == "rating":
+            return rmse(
+                score_pairs(fitted, held_out.owners(), held_out.columns, clip=True)[0] - held_out.values
+            )
+        users = np.flatnonzero(held_out.lengths()).astype(np.int32)
+        users = users[:: -(-len(users) // _MOST_RANKED_USERS)].copy()
+        relevant, lists = (
+            held_out.take(users),
+            best_items(fitted, users, _LIST_LENGTH, False, Candidates()).indices,
+        )
+        return float(ndcg(find_hits(lists, relevant), relevant.lengths(), _LIST_LENGTH).mean())
+
+    @cached_property
+    def _shared(self) -> Named:
+        return shared_arrays(self.training, self.goal)

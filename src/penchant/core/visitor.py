@@ -1,0 +1,91 @@
+"""One person at a time: a stored user, a visitor with a history, or both. This is the low-latency path."""
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from penchant.compute.rows import Rows
+from penchant.core.candidates import Candidates
+from penchant.core.fitted import Fitted
+from penchant.core.scorer import Scorer
+from penchant.core.state import State
+from penchant.data.ids import Id, Ids
+from penchant.data.values import LARGEST_VALUE
+from penchant.errors import DataError, SettingError
+
+
+class Recommendations(list[tuple[Id, float]]):
+    """(item, score) pairs, best first."""
+
+    fallback: bool = False
+    """True if nothing was known of the person, so that these are the popular items."""
+    titles: list[str] | None = None
+
+
+class Person(NamedTuple):
+    user: int
+    history: Rows
+    fallback: bool
+    scorer: Scorer[Any]
+    query: Any
+
+
+def identify(fitted: Fitted, user: object, history: Any) -> Person:
+    if user is None and history is None:
+        raise SettingError("Give a user, a history or both.")
+    state = fitted.state
+    index = -1 if user is None else state.users.find(user)
+    row = state.histories.row(index) if index >= 0 else Rows.empty(1, state.n_items)
+    extended = row if history is None else _extended(state, row, history)
+    informed = bool(state.informative[index]) if extended is row else state.informs(extended.values)
+    scorer = fitted.scorer if informed else fitted.popular
+    users = np.array([index], np.int32)
+    query = scorer.stored(users) if extended is row else scorer.visitors(extended, users)
+    return Person(index, extended, not informed, scorer, query)
+
+
+def _extended(state: State, stored: Rows, history: Any) -> Rows:
+    """`stored` and then `history`, merged as repeated pairs always are; itself if nothing is added."""
+    if isinstance(history, Mapping):
+        items = state.items.find_each(list(history), "history")
+        values = [_checked(item, value) for item, value in history.items()]
+        values = np.array(
+            [state.scale.plain_like if value is None else value for value in values], np.float32
+        )
+    else:
+        if hasattr(history, "columns"):
+            raise SettingError("A history is a list of items, or a dict from item to value, not a frame.")
+        items = state.items.find_each(history, "history")
+        values = np.full(len(items), state.scale.plain_like, np.float32)
+    known = items >= 0
+    if not known.any():
+        return stored
+    return stored.union(
+        Rows.single(items[known], values[known], state.n_items), add=state.scale.kind == "counts"
+    )
+
+
+def _checked(item: object, value: Any) -> Any:
+    if value is not None and not (isinstance(value, Real | np.bool_) and abs(float(value)) <= LARGEST_VALUE):
+        raise DataError(f"The history's value for {item!r} is {value!r}, which is not a usable number.")
+    return value
+
+
+def recommend_to_one(
+    fitted: Fitted, user: object, history: Any, n: int, include_seen: bool, allow: Any, deny: Any
+) -> Recommendations:
+    state, person = fitted.state, identify(fitted, user, history)
+    candidates = Candidates()
+    if allow is not None or deny is not None:
+        candidates = Candidates.of(allow, deny, Ids(np.array([str(user)], object)), state.items)
+    if not include_seen:
+        candidates = candidates.barring(person.history)
+    items, scores = candidates.best(person.scorer, person.query, 1, min(n, state.n_items))
+    chosen = items[items >= 0]
+    result = Recommendations(zip(state.items.values[chosen].tolist(), scores[0].tolist(), strict=False))
+    result.fallback = person.fallback
+    if state.titles is not None:
+        result.titles = state.titles.values[chosen].tolist()
+    return result

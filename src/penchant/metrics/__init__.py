@@ -1,0 +1,1 @@
+"""Accuracy measures as functions of arrays."""

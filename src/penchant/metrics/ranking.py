@@ -1,0 +1,102 @@
+"""How good ranked lists are.
+
+`hits[u, r]` says whether place r of user u's list is relevant, and `relevant[u]`, at least 1, how
+many items are. `hits` has n columns, or fewer if the catalogue is smaller than n.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from penchant.compute.jit import Doubles, Flags, Floats, Longs, Matrix, OutDoubles, kernel
+from penchant.compute.rows import Rows
+
+
+def find_hits(lists: NDArray[np.int32], relevant: Rows) -> Flags:
+    owners = np.repeat(np.arange(len(lists), dtype=np.int32), lists.shape[1])
+    return relevant.holds(owners, lists.ravel()).reshape(lists.shape)
+
+
+def precision(hits: Flags, relevant: Longs, n: int) -> Doubles:
+    return hits.sum(axis=1) / n
+
+
+def recall(hits: Flags, relevant: Longs, n: int) -> Doubles:
+    return hits.sum(axis=1) / relevant
+
+
+def hit_rate(hits: Flags, relevant: Longs, n: int) -> Doubles:
+    return hits.any(axis=1).astype(np.float64)
+
+
+def ndcg(hits: Flags, relevant: Longs, n: int) -> Doubles:
+    ideal_length = np.minimum(relevant, n)
+    gains = 1 / np.log2(np.arange(max(hits.shape[1], ideal_length.max(initial=0))) + 2)
+    return (hits * gains[: hits.shape[1]]).sum(axis=1) / gains.cumsum()[ideal_length - 1]
+
+
+def average_precision(hits: Flags, relevant: Longs, n: int) -> Doubles:
+    precisions = hits.cumsum(axis=1) / np.arange(1, hits.shape[1] + 1)
+    return (precisions * hits).sum(axis=1) / np.minimum(relevant, n)
+
+
+def reciprocal_rank(hits: Flags, relevant: Longs, n: int) -> Doubles:
+    return hits.any(axis=1) / (hits.argmax(axis=1) + 1)
+
+
+HIT_METRICS: dict[str, Callable[[Flags, Longs, int], Doubles]] = {
+    "precision": precision,
+    "recall": recall,
+    "ndcg": ndcg,
+    "map": average_precision,
+    "mrr": reciprocal_rank,
+    "hit_rate": hit_rate,
+}
+
+
+def coverage(lists: NDArray[np.int32], audience: Doubles) -> float:
+    """The share of the catalogue that is in some list."""
+    return len(np.unique(lists[lists >= 0])) / len(audience)
+
+
+def novelty(lists: NDArray[np.int32], audience: Doubles) -> float:
+    """The mean of −log₂ `audience`, the share of users who have an item, over all that is listed."""
+    listed = lists[lists >= 0]
+    return float(-np.log2(audience[listed]).mean()) if len(listed) else 0.0
+
+
+CATALOGUE_METRICS: dict[str, Callable[[NDArray[np.int32], Doubles], float]] = {
+    "coverage": coverage,
+    "novelty": novelty,
+}
+
+
+def auc(scores: Matrix, relevant: Rows) -> Doubles:
+    """For each user, the chance that a relevant item outscores another; ties count half.
+
+    Items that score −inf are no candidates. NaN for a user without candidates of both kinds.
+    `scores` is used up.
+    """
+    owners = relevant.owners()
+    positives = relevant.with_values(scores[owners, relevant.columns])
+    scores[owners, relevant.columns] = -np.inf
+    scores.sort(axis=1)
+    result = np.empty(len(scores))
+    _auc(scores, positives.starts, positives.values, result)
+    return result
+
+
+@kernel
+def _auc(sorted_others: Matrix, starts: Longs, positives: Floats, result: OutDoubles) -> None:
+    for user in range(len(result)):
+        others = sorted_others[user]
+        barred = np.searchsorted(others, -np.inf, "right")
+        wins = pairs = 0.0
+        for score in positives[starts[user] : starts[user + 1]]:
+            if score > -np.inf:
+                wins += (
+                    np.searchsorted(others, score, "left") + np.searchsorted(others, score, "right")
+                ) / 2 - barred
+                pairs += len(others) - barred
+        result[user] = wins / pairs

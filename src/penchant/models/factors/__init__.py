@@ -1,0 +1,1 @@
+"""Models that give every user and item a vector."""

@@ -1,0 +1,39 @@
+"""What the factor models share: their size, and their starting values."""
+
+from typing import Any
+
+import numpy as np
+
+from penchant.compute.jit import OutMatrix
+from penchant.compute.lanes import padded_zeros
+from penchant.compute.memory import require_memory
+from penchant.core.settings import setting
+from penchant.core.training_set import TrainingSet
+
+MOST_FACTORS = 4096
+
+
+def factors_setting() -> Any:
+    return setting(
+        int, "The length of each user's and item's vector", least=1, most=MOST_FACTORS, search=(8, 256)
+    )
+
+
+def require_room(data: TrainingSet, factors: int, tables: int = 1) -> None:
+    """Each of `tables` has a row for every user and item, and is copied once as the fit ends."""
+    rows = data.n_users + data.n_items
+    require_memory(
+        8 * tables * rows * factors, f"A model of {rows:,} vectors of {factors} factors", "Use fewer factors."
+    )
+
+
+def random_table(
+    rows: int, factors: int, deviation: float, generator: np.random.Generator, spare: int = 0
+) -> OutMatrix:
+    """Uniform noise in the first `factors` columns, then at least `spare` columns of zeros."""
+    table = padded_zeros(rows, factors + spare)
+    generator.random(dtype=np.float32, out=table)
+    table -= np.float32(0.5)
+    table *= np.float32(deviation * np.sqrt(12))
+    table[:, factors:] = 0
+    return table

@@ -1,0 +1,264 @@
+"""`evaluate`: a fitted model's accuracy on held-out rows."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from penchant.compute.jit import Doubles, Flags, Ints
+from penchant.compute.pool import run, single_threaded_blas, spans, using_threads
+from penchant.compute.rows import Rows
+from penchant.core.candidates import Candidates
+from penchant.core.fitted import Fitted
+from penchant.core.lists import Askers, best_items
+from penchant.core.model import Model
+from penchant.core.predictions import score_pairs
+from penchant.core.scorer import CELLS_PER_BLOCK
+from penchant.data.interactions import Interactions
+from penchant.data.reader import read
+from penchant.errors import DataError, SettingError, unknown_choice
+from penchant.metrics.ranking import CATALOGUE_METRICS, HIT_METRICS, auc, find_hits
+from penchant.metrics.rating import RATING_METRICS
+
+DEFAULT_METRICS = {
+    "rating": ("rmse", "mae"),
+    "ranking": ("ndcg@10", "recall@10", "precision@10", "coverage@10"),
+}
+_OTHER_NAMES = {"hr": "hit_rate", "hit": "hit_rate", "hitrate": "hit_rate"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Evaluation(Mapping[str, float]):
+    """Each metric over all test users, and apart for those who are `known` to the model and `new`."""
+
+    overall: dict[str, float]
+    known: dict[str, float]
+    new: dict[str, float]
+    """Like `known`, it lacks a metric for which there is nobody to measure."""
+    counts: dict[str, int]
+    protocol: str
+
+    def __getitem__(self, metric: str) -> float:
+        return self.overall[metric]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.overall)
+
+    def __len__(self) -> int:
+        return len(self.overall)
+
+    def to_frame(self) -> Any:
+        groups = {"all": self.overall, "known_users": self.known, "new_users": self.new}
+        return pd.DataFrame(groups, index=list(self), dtype=float).rename_axis("metric").reset_index()
+
+    def summary(self) -> str:
+        counts = self.counts
+        return (
+            f"Protocol: {self.protocol}.\n{counts['rows']:,} test pairs of {counts['users']:,} users: "
+            f"{counts['new_user_rows']:,} of {counts['new_users']:,} new users, {counts['new_item_rows']:,} of new "
+            f"items, {counts['overlap_rows']:,} also in the training data."
+        )
+
+    def __repr__(self) -> str:
+        table = self.to_frame().to_string(index=False, na_rep="", float_format="{:.4f}".format)
+        return f"{table}\n{self.summary()}"
+
+
+class _Metric(NamedTuple):
+    label: str
+    name: str
+    n: int
+
+
+def evaluate(
+    model: Model,
+    test: Any,
+    metrics: Iterable[str] | str | None = None,
+    *,
+    liked: float | None = None,
+    include_seen: bool = False,
+    allow: Any = None,
+    deny: Any = None,
+) -> Evaluation:
+    """Measure `model` on `test`, which is whatever `penchant.read` takes.
+
+    Args:
+        metrics: rmse, mae, auc, and with a list length such as "@10": precision, recall, ndcg, map,
+            mrr, hit_rate, coverage and novelty. By default, the usual ones for the model's goal.
+        liked: the least test value that is relevant; by default, as in the model's training data.
+        include_seen, allow, deny: the candidates to rank, as for `recommend`.
+    """
+    fitted = model.fitted
+    wanted = parse_metrics(DEFAULT_METRICS[fitted.state.goal] if metrics is None else metrics)
+    with using_threads(model.threads), single_threaded_blas():
+        trial = _Trial(
+            fitted, read(test), liked, include_seen, allow, deny, max(metric.n for metric in wanted)
+        )
+        results = {metric.label: trial.measure(metric) for metric in wanted}
+    groups = (
+        {label: found[at] for label, found in results.items() if not np.isnan(found[at])} for at in range(3)
+    )
+    overall, known, new = groups
+    if missing := set(results) - set(overall):
+        raise DataError(
+            f"{missing.pop()} needs a user with both a relevant and an irrelevant candidate, and none has."
+        )
+    protocol = trial.rows.protocol or "the given test rows"
+    if any(metric.name not in RATING_METRICS for metric in wanted):
+        which = "the allowed" if allow is not None or deny is not None else "all"
+        protocol += f"; ranking {which} {'' if include_seen else 'unseen '}items"
+        trial.counts["ranked_users"] = len(trial.ranked)
+    return Evaluation(overall, known, new, trial.counts, protocol)
+
+
+def parse_metrics(labels: Iterable[str] | str) -> list[_Metric]:
+    metrics = []
+    for label in [labels] if isinstance(labels, str) else labels:
+        name, at, length = str(label).strip().lower().partition("@")
+        name = _OTHER_NAMES.get(name, name)
+        has_length = name in HIT_METRICS or name in CATALOGUE_METRICS
+        if not has_length and name not in RATING_METRICS and name != "auc":
+            raise unknown_choice("metric", name, [*RATING_METRICS, *HIT_METRICS, "auc", *CATALOGUE_METRICS])
+        if at and not (has_length and re.fullmatch(r"[1-9]\d{0,8}", length)):
+            example = f"{name}@10" if has_length else name
+            raise SettingError(f"{label!r} is not a metric. Write it like {example!r}.")
+        metrics.append(_Metric(label, name, int(length or 10) if has_length else 1))
+    if not metrics:
+        raise SettingError("Name at least one metric, such as 'rmse' or 'ndcg@10'.")
+    return metrics
+
+
+class _Trial:
+    """The test rows in the model's terms. Each measure is (all users, known ones, new ones), NaN for nobody."""
+
+    def __init__(
+        self,
+        fitted: Fitted,
+        rows: Interactions,
+        liked: float | None,
+        include_seen: bool,
+        allow: Any,
+        deny: Any,
+        longest: int,
+    ) -> None:
+        state = fitted.state
+        self.fitted, self.rows, self._include_seen, self._longest = fitted, rows, include_seen, longest
+        # A few test rows say little about the scale; but clicks can test a model of ratings, and the reverse.
+        comparable = rows.values is not None and (
+            state.scale.low < state.scale.high or rows.scale.kind == "counts"
+        )
+        scale = state.scale if comparable else rows.scale
+        self._scale = replace(
+            scale, liked=next((x for x in (liked, rows.scale.liked, scale.liked) if x is not None), None)
+        )
+        self._pairs = replace(rows, scale=self._scale).histories()
+        self._users = state.users.find_all(rows.users)
+        self._pair_users = self._users[self._pairs.owners()]
+        self._pair_items = state.items.find_all(rows.items)[self._pairs.columns]
+        self._overlap = state.histories.holds(self._pair_users, self._pair_items)
+        self._candidates = Candidates.of(allow, deny, rows.users, state.items)
+        self.counts = {
+            "rows": self._pairs.size,
+            "users": rows.n_users,
+            "new_users": int((self._users < 0).sum()),
+            "new_user_rows": int((self._pair_users < 0).sum()),
+            "new_item_rows": int((self._pair_items < 0).sum()),
+            "overlap_rows": int(self._overlap.sum()),
+        }
+
+    def measure(self, metric: _Metric) -> list[float]:
+        if metric.name in RATING_METRICS:
+            return _by_group(RATING_METRICS[metric.name], self._errors, self._pair_users)
+        users = self._users[self.ranked]
+        if metric.name == "auc":
+            values = self._auc()
+            return _by_group(np.mean, values[~np.isnan(values)], users[~np.isnan(values)])
+        if metric.name in HIT_METRICS:
+            values = HIT_METRICS[metric.name](
+                self._hits[:, : metric.n], self._relevant_counts[self.ranked], metric.n
+            )
+            return _by_group(np.mean, values, users)
+        state = self.fitted.state
+        audience = np.maximum(state.histories.column_counts(), 1) / state.n_users
+        return _by_group(
+            lambda lists: CATALOGUE_METRICS[metric.name](lists, audience), self._lists[:, : metric.n], users
+        )
+
+    @cached_property
+    def _errors(self) -> Any:
+        if self.fitted.state.goal != "rating":
+            raise SettingError(
+                "A ranking model's scores are not ratings, so rmse and mae do not apply. Try 'ndcg@10'."
+            )
+        if self.rows.values is None:
+            raise DataError("The test data has no ratings. Name their column with read(value=).")
+        return score_pairs(self.fitted, self._pair_users, self._pair_items, clip=True)[0] - self._pairs.values
+
+    @cached_property
+    def _is_relevant(self) -> Flags:
+        """A pair from the training data cannot be listed, so it is not asked for either."""
+        return self._scale.is_like(self._pairs.values) & (self._include_seen | ~self._overlap)
+
+    @cached_property
+    def _relevant_counts(self) -> Any:
+        return self._pairs.where(self._is_relevant).lengths()
+
+    @cached_property
+    def ranked(self) -> Ints:
+        """The test users who have a relevant item."""
+        if not self._is_relevant.any():
+            raise DataError(
+                "No test row is both a like and absent from the training data, so there is nothing to rank. "
+                "Test on held-out rows, or lower liked=."
+            )
+        return np.flatnonzero(self._relevant_counts).astype(np.int32)
+
+    @cached_property
+    def _relevant(self) -> Rows:
+        """For each ranked user, the relevant items that the model has."""
+        listable = self._is_relevant & (self._pair_items >= 0)
+        entries = self._pairs.owners()[listable], self._pair_items[listable], self._pairs.values[listable]
+        return Rows.merge(*entries, (self.rows.n_users, self.fitted.state.n_items), add=False).take(
+            self.ranked
+        )
+
+    @cached_property
+    def _lists(self) -> Any:
+        askers = Askers(self.rows.users, self.ranked, self._users, self.rows.users)
+        return np.concatenate([
+            best_items(self.fitted, self._users[codes], self._longest, self._include_seen, self._candidates.take(codes)).indices
+            for codes in askers.batches(min(self._longest, self.fitted.state.n_items))
+        ])  # fmt: skip
+
+    @cached_property
+    def _hits(self) -> Flags:
+        return find_hits(self._lists, self._relevant)
+
+    def _auc(self) -> Doubles:
+        fitted, relevant, result = self.fitted, self._relevant, np.empty(len(self.ranked))
+
+        def work(task: tuple[Any, Any]) -> None:
+            scorer, places = task
+            users, candidates = self._users[self.ranked[places]], self._candidates.take(self.ranked[places])
+            if not self._include_seen:
+                candidates = candidates.barring(fitted.state.histories.take(users))
+            result[places] = auc(
+                candidates.scores(scorer, scorer.stored(users), len(users)), relevant.take(places)
+            )
+
+        known = fitted.state.informative[self._users[self.ranked]]
+        groups = (fitted.scorer, np.flatnonzero(known)), (fitted.popular, np.flatnonzero(~known))
+        size = max(1, CELLS_PER_BLOCK // fitted.state.n_items)
+        run(work, [(scorer, places[span]) for scorer, places in groups for span in spans(len(places), size)])
+        return result
+
+
+def _by_group(measure: Any, values: Any, users: Ints) -> list[float]:
+    return [
+        float(measure(part)) if len(part) else np.nan
+        for part in (values, values[users >= 0], values[users < 0])
+    ]
