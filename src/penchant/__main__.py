@@ -1,0 +1,3 @@
+from penchant.cli import main
+
+raise SystemExit(main())

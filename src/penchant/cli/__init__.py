@@ -1,0 +1,44 @@
+"""The `penchant` command. Results go to standard output, and everything else to standard error."""
+
+import os
+import re
+import sys
+from collections.abc import Sequence
+
+from penchant.cli.arguments import parse
+from penchant.errors import PenchantError
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    try:
+        arguments = parse(sys.argv[1:] if words is None else list(words))
+        from penchant.cli import commands  # Only now, so that --help and typing slips are answered at once.
+
+        getattr(commands, arguments.command)(arguments)
+        sys.stdout.flush()
+    except PenchantError as error:
+        print(f"penchant: {_with_flags(str(error))}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("penchant: interrupted.", file=sys.stderr)
+        return 130
+    except OSError as error:
+        # Python flushes standard output once more as it exits, and would fail again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            return 141
+        print(f"penchant: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _with_flags(message: str) -> str:
+    """The message on one line, with Python's keywords spelled as the flags that stand for them."""
+
+    def flag(found: re.Match[str]) -> str:
+        column = "-column" if found[1] in ("user", "item", "value", "time") else ""
+        value = (found[2] or "").strip("'").replace("False", "none")
+        return f"--{found[1].replace('_', '-')}{column} {value}".strip()
+
+    keyword = r"(?<= )([a-z_]+)=(False|'\w+')?(?=[ .,]|$)"
+    return re.sub(keyword, flag, " ".join(re.sub(r"read\((\w+=)\)", r"\1", message).splitlines()))

@@ -1,0 +1,85 @@
+"""From parsed flags to the objects that the library takes."""
+
+import inspect
+from argparse import Namespace
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from penchant.cli.arguments import DEFAULT_MODEL
+from penchant.core.model import Model
+from penchant.data.ids import Ids
+from penchant.data.interactions import Interactions
+from penchant.data.reader import read
+from penchant.errors import DataError, SettingError
+from penchant.models import model_named
+
+_FILE_ENDINGS = (".csv", ".tsv", ".txt", ".gz", ".parquet")
+
+
+def _given(arguments: Namespace, function: Any) -> dict[str, Any]:
+    """The flags that were given among `function`'s keywords."""
+    names = inspect.signature(function).parameters
+    return {name: value for name, value in vars(arguments).items() if name in names and value is not None}
+
+
+def rows(source: Any, arguments: Namespace, **fixed: Any) -> Interactions:
+    options = _given(arguments, read)
+    options |= {role: False for role in ("value", "time") if options.get(role, "").lower() == "none"}
+    return read(source, **options | fixed)
+
+
+def filtered_rows(source: Any, arguments: Namespace) -> Interactions:
+    data, limits = rows(source, arguments), _given(arguments, Interactions.filter)
+    limits |= {name: number_or_text(limits[name]) for name in ("since", "before") if name in limits}
+    return data.filter(**limits) if limits else data
+
+
+def number_or_text(text: str) -> int | float | str:
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(text)
+    return text
+
+
+def settings(arguments: Namespace) -> dict[str, str]:
+    prefixed = {
+        name.partition("setting."): text for name, text in vars(arguments).items() if text is not None
+    }
+    return {name: text for (_, _, name), text in prefixed.items() if name}
+
+
+def untrained_model(arguments: Namespace) -> Model:
+    model = model_named(arguments.model or DEFAULT_MODEL)
+    return model(
+        **{name: model.declared(name).parsed(name, text) for name, text in settings(arguments).items()}
+    )
+
+
+def id_list(words: list[str] | None, known: Ids) -> list[str] | Path | None:
+    """The ids themselves, or the file that one word names. A mistyped file must not pass for an unknown id."""
+    files = [
+        word
+        for word in words or ()
+        if known.find(word) < 0 and (Path(word).is_file() or word.lower().endswith(_FILE_ENDINGS))
+    ]
+    if files and len(words or ()) > 1:
+        raise SettingError(f"Give ids or one file, not {files[0]} among others.")
+    return Path(files[0]) if files else words
+
+
+def history(words: list[str] | None, known: Ids) -> list[str] | dict[str, float | None] | None:
+    """ITEM=VALUE gives a value, unless the whole word is an item's id."""
+    if words is None or all("=" not in word or known.find(word) >= 0 for word in words):
+        return words
+    values: dict[str, float | None] = {}
+    for word in words:
+        item, equals, text = word.rpartition("=")
+        value = number_or_text(text)
+        if not equals or known.find(word) >= 0 or (isinstance(value, str) and known.find(item) < 0):
+            values[word] = None
+        elif isinstance(value, str):
+            raise DataError(f"In the history, {text!r} is not a number for item {item!r}.")
+        else:
+            values[item] = value
+    return values
