@@ -48,6 +48,8 @@ def check_choice(what: str, given: object, choices: tuple[str | None, ...]) -> N
 
 def check_count(name: str, given: object, least: int = 1) -> int:
     """`given` as an int, if it is a whole number of at least `least`."""
+    if type(given) is int and given >= least:
+        return given
     if isinstance(given, bool) or not isinstance(given, Integral) or int(given) < least:
         raise SettingError(f"{name} must be a whole number of at least {least}, not {given!r}.")
     return int(given)

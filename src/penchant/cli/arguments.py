@@ -8,9 +8,7 @@ from penchant import __version__
 
 DEFAULT_MODEL = "wmf"
 COLUMN_ROLES = ("user", "item", "value", "time")
-_SETTINGS_NOTE = (
-    "Each setting of the model is a flag too, such as --factors 64. `penchant models wmf` lists them."
-)
+_SETTINGS_NOTE = "Each setting of the model is a flag too, such as --factors 64. `penchant models wmf` lists them."
 
 
 class _Parser(argparse.ArgumentParser):
@@ -80,9 +78,7 @@ def _add_reading(command: argparse.ArgumentParser, values: bool = True) -> None:
         group.add_argument(
             f"--{role}-column", f"--{role}", dest=role, metavar="NAME", help=f"a name or position{optional}"
         )
-    group.add_argument(
-        "--separator", type=lambda text: "\t" if text in ("tab", r"\t") else text, metavar="TEXT"
-    )
+    group.add_argument("--separator", type=lambda text: "\t" if text in ("tab", r"\t") else text, metavar="TEXT")
     group.add_argument("--header", type=_yes_or_no, metavar="yes|no")
     group.add_argument("--encoding", metavar="NAME")
     if values:
@@ -148,9 +144,7 @@ def _recommend(command: argparse.ArgumentParser) -> None:
     _add_ids(command, "--user", "USER", "whom for (default: everyone)")
     _add_history(command)
     _add_lists(command)
-    command.add_argument(
-        "--include-seen", action="store_true", help="also list items that the user has already"
-    )
+    command.add_argument("--include-seen", action="store_true", help="also list items that the user has already")
     command.add_argument("--reasons", action="store_true", help="name the items that lead to each one")
 
 
@@ -182,19 +176,11 @@ def _explain(command: argparse.ArgumentParser) -> None:
 
 def _evaluate(command: argparse.ArgumentParser) -> None:
     """measure accuracy, beside the trivial baseline"""
-    command.usage = (
-        "penchant evaluate MODEL TEST [flags]\n       penchant evaluate DATA [--model NAME] [flags]"
-    )
-    command.add_argument(
-        "files", nargs="+", metavar="FILE", help="a saved model and test rows, or data to split"
-    )
+    command.usage = "penchant evaluate MODEL TEST [flags]\n       penchant evaluate DATA [--model NAME] [flags]"
+    command.add_argument("files", nargs="+", metavar="FILE", help="a saved model and test rows, or data to split")
     _add_ids(command, "--metrics", "METRIC", "such as rmse, ndcg@10, recall@20 or auc")
-    command.add_argument(
-        "--by", choices=("random", "time", "last"), help="how to split (default: time, given times)"
-    )
-    command.add_argument(
-        "--test", metavar="SIZE|FILE", help="the share or rows to hold out (default: 0.2), or a file"
-    )
+    command.add_argument("--by", choices=("random", "time", "last"), help="how to split (default: time, given times)")
+    command.add_argument("--test", metavar="SIZE|FILE", help="the share or rows to hold out (default: 0.2), or a file")
     _add_output(command)
     _add_training(command)
 

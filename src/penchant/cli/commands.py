@@ -18,6 +18,7 @@ from penchant.data.frames import make_frame
 from penchant.data.splits import split
 from penchant.data.writer import check_writable
 from penchant.errors import SettingError, check_count
+from penchant.metrics.rating import RATING_METRICS
 from penchant.models import MODELS, Baseline, Popular, load, model_named
 from penchant.selection import evaluation
 
@@ -30,9 +31,7 @@ def train(arguments: Namespace) -> None:
     check_writable(output)
     for source in (*arguments.data, arguments.items, arguments.validation):
         if source and output.exists() and Path(source).exists() and output.samefile(source):
-            raise SettingError(
-                f"{output} is an input, and the model would replace it. Choose another name for -o."
-            )
+            raise SettingError(f"{output} is an input, and the model would replace it. Choose another name for -o.")
     data = inputs.filtered_rows(arguments.data, arguments)
     note(data)
     validation = arguments.validation and inputs.rows(arguments.validation, arguments)
@@ -146,11 +145,7 @@ def evaluate(arguments: Namespace) -> None:
         else:
             training, test = split(training, arguments.by, test_size, model.seed)
         model.fit(training)
-    rates = (
-        any(name in evaluation.RATING_METRICS for name in names)
-        if names
-        else model.fitted.state.goal == "rating"
-    )
+    rates = any(name in RATING_METRICS for name in names) if names else model.fitted.state.goal == "rating"
     results = {model.name: evaluation.evaluate(model, test, metrics)}
     if (trivial := Baseline() if rates else Popular()).name != model.name:
         results[trivial.name] = evaluation.evaluate(trivial.fit(training), test, list(results[model.name]))

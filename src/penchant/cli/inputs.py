@@ -43,17 +43,13 @@ def number_or_text(text: str) -> int | float | str:
 
 
 def settings(arguments: Namespace) -> dict[str, str]:
-    prefixed = {
-        name.partition("setting."): text for name, text in vars(arguments).items() if text is not None
-    }
+    prefixed = {name.partition("setting."): text for name, text in vars(arguments).items() if text is not None}
     return {name: text for (_, _, name), text in prefixed.items() if name}
 
 
 def untrained_model(arguments: Namespace) -> Model:
     model = model_named(arguments.model or DEFAULT_MODEL)
-    return model(
-        **{name: model.declared(name).parsed(name, text) for name, text in settings(arguments).items()}
-    )
+    return model(**{name: model.declared(name).parsed(name, text) for name, text in settings(arguments).items()})
 
 
 def id_list(words: list[str] | None, known: Ids) -> list[str] | Path | None:

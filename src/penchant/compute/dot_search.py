@@ -5,6 +5,7 @@ list never depends on its batch. Rows are visited by falling norm, and a query s
 |query·row| ≤ |query||row| shows that no later row can make its list.
 """
 
+import threading
 from functools import cached_property
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from penchant.compute.jit import (
     Longs,
     Matrix,
     OutFloats,
+    OutIntMatrix,
     OutInts,
     OutLongMatrix,
     OutMatrix,
@@ -26,7 +28,7 @@ from penchant.compute.jit import (
 from penchant.compute.lanes import LANES, Lanes, at_least, fma, load, lowest_bit, padded_zeros, splat, store
 from penchant.compute.pool import run, spans
 from penchant.compute.rows import Rows
-from penchant.compute.topk import Best, empty_heaps, offer, sort_heaps, worst_kept
+from penchant.compute.topk import Best, blank_lists, clear, offer, unload, worst_kept
 
 _PANEL = 2 * LANES  # rows scored at once; with four queries that is eight accumulators
 _BLOCK = 64  # queries that share a panel while it is in the first-level cache
@@ -51,7 +53,7 @@ class _Panels(NamedTuple):
 
 class DotSearch:
     def __init__(self, table: Matrix, biases: Floats) -> None:
-        self.table, self.biases = table, biases
+        self.table, self.biases, self._per_thread = table, biases, threading.local()
 
     def pairs(self, probes: Probes, which: Ints, rows: Ints) -> Floats:
         """The score of each probe `which[k]` with table row `rows[k]`."""
@@ -67,19 +69,34 @@ class DotSearch:
         """Each probe's n best rows, among those `allowed` to all and not `barred` to it."""
         panels, count = self._panels, len(probes.vectors)
         open_to_all = self._all_open if allowed is None else self._bits(allowed[panels.row_at])
-        heaps = empty_heaps(count, n)
+        best, block = blank_lists(count, n), min(_BLOCK, count)
 
         def work(span: slice) -> None:
-            block = min(_BLOCK, span.stop - span.start)
             _search(
-                probes.vectors[span], probes.offsets[span], *panels, open_to_all,
-                barred.starts[span.start : span.stop + 1], barred.columns, heaps[span],
-                np.zeros((block, len(open_to_all)), np.int64), np.empty(block, np.int32),
-                np.empty((3, max(block, _PANEL)), np.float32),
+                probes.vectors[span], probes.offsets[span], barred.starts[span.start : span.stop + 1],
+                barred.columns, *panels, open_to_all, *self._scratch(block, n),
+                best.indices[span], best.scores[span],
             )  # fmt: skip
 
         run(work, spans(count, 4 * _BLOCK))
-        return sort_heaps(heaps)
+        return best
+
+    def best_for(self, probes: Probes, row: int, n: int, barred: Rows) -> Best:
+        """`best` for one row of `probes` and of `barred`, valid until this thread calls again.
+
+        The search takes a few microseconds, which allocating its arrays would double.
+        """
+        kept = vars(self._per_thread)
+        if kept.get("n") != n:
+            best = blank_lists(1, n)
+            kept.update(best=best, arguments=(*self._panels, self._all_open, *self._scratch(1, n), *best), n=n)
+        one = slice(row, row + 1)
+        _search(probes.vectors[one], probes.offsets[one], barred.starts[row:], barred.columns, *kept["arguments"])
+        return kept["best"]
+
+    def _scratch(self, block: int, n: int) -> tuple[OutLongMatrix, OutLongMatrix, OutInts, OutMatrix]:
+        heaps, closed = np.empty((block, n), np.int64), np.zeros((block, len(self._all_open)), np.int64)
+        return heaps, closed, np.empty(block, np.int32), np.empty((3, _BLOCK), np.float32)
 
     @cached_property
     def _panels(self) -> _Panels:
@@ -147,7 +164,7 @@ _LIMITS, _NORMS, _SCORES = range(3)
 
 @helper
 def _keep(
-    low: Lanes, high: Lanes, open_bits: int, slot: int, heap: int, first_place: int,
+    low: Lanes, high: Lanes, open_bits: int, slot: int, first_place: int,
     row_at: Ints, heaps: OutLongMatrix, scratch: OutMatrix,
 ) -> None:  # fmt: skip
     """Offer a probe's heap those of a panel's scores that are open to it and high enough."""
@@ -159,15 +176,16 @@ def _keep(
         while hits:
             lane = lowest_bit(hits)
             hits &= hits - 1
-            offer(heaps, heap, scratch[_SCORES, lane], row_at[first_place + lane])
-        scratch[_LIMITS, slot] = worst_kept(heaps, heap)
+            offer(heaps, slot, scratch[_SCORES, lane], row_at[first_place + lane])
+        scratch[_LIMITS, slot] = worst_kept(heaps, slot)
 
 
 @kernel
 def _search(
-    vectors: Matrix, offsets: Floats, factors: Matrix, biases: Matrix, norm_ahead: Floats, bias_ahead: Floats,
-    row_at: Ints, place_of: Ints, open_to_all: Longs, barred_starts: Longs, barred: Ints,
-    heaps: OutLongMatrix, closed: OutLongMatrix, active: OutInts, scratch: OutMatrix,
+    vectors: Matrix, offsets: Floats, barred_starts: Longs, barred: Ints,
+    factors: Matrix, biases: Matrix, norm_ahead: Floats, bias_ahead: Floats, row_at: Ints, place_of: Ints,
+    open_to_all: Longs, heaps: OutLongMatrix, closed: OutLongMatrix, active: OutInts, scratch: OutMatrix,
+    indices: OutIntMatrix, scores: OutMatrix,
 ) -> None:  # fmt: skip
     width = vectors.shape[1]
     rounding = (width + 4) * 2.4e-7  # Twice the most that a chain of float32 steps can be off by.
@@ -175,6 +193,7 @@ def _search(
         block = searching = min(_BLOCK, len(vectors) - first)
         for slot in range(block):
             active[slot] = slot
+            clear(heaps, slot)
             squares = 0.0
             for f in range(width):
                 squares += np.float64(vectors[first + slot, f]) * vectors[first + slot, f]
@@ -215,7 +234,8 @@ def _search(
                 for member in range(min(4, searching - at)):
                     slot, low, high = tile[member]
                     open_bits = open_to_all[panel] & ~closed[slot, panel]
-                    _keep(low, high, open_bits, slot, first + slot, panel * _PANEL, row_at, heaps, scratch)
+                    _keep(low, high, open_bits, slot, panel * _PANEL, row_at, heaps, scratch)
         for slot in range(block):
+            unload(heaps, slot, indices, scores, first + slot)
             for entry in range(barred_starts[first + slot], barred_starts[first + slot + 1]):
                 closed[slot, place_of[barred[entry]] // _PANEL] = 0

@@ -42,11 +42,14 @@ class LeastSquares:
     """A typical entry's fixed[j]², column by column: the preconditioner."""
     offsets: Floats = field(default_factory=lambda: np.empty(0, np.float32))
 
-    def improve(self, rows: Rows, span: slice, solutions: OutMatrix, steps: int | None) -> float:
-        """Move `solutions`, one for each row in `span`, by `steps` or else to their optima. Returns their loss."""
+    def improve(self, rows: Rows, span: slice, solutions: OutMatrix, steps: int | None, stride: float = 1) -> float:
+        """Move `solutions`, one for each row in `span`, by `steps` or else to their optima. Returns their loss.
+
+        The whole move is multiplied by `stride`. Anything under 2 still lowers the loss.
+        """
         return _improve(
             rows.starts[span.start : span.stop + 1], rows.columns, rows.values, self.fixed, self.offsets,
-            self._by_column, solutions, steps or _MOST_STEPS, _CONVERGED, padded_zeros(6, self.fixed.shape[1]),
+            self._by_column, solutions, steps or _MOST_STEPS, _CONVERGED, stride, padded_zeros(6, self.fixed.shape[1]),
         )  # fmt: skip
 
     def improve_all(self, rows: Rows, solutions: OutMatrix, steps: int | None = None) -> float:
@@ -140,9 +143,7 @@ def _visit(
             pull_a = pull_b = pull_c = pull_d = _ZERO
         gap_a, gap_b = fma(-weight_a, s_a, pull_a), fma(-weight_b, s_b, pull_b)
         gap_c, gap_d = fma(-weight_c, s_c, pull_c), fma(-weight_d, s_d, pull_d)
-        loss -= fma(s_a, gap_a + pull_a, s_b * (gap_b + pull_b)) + fma(
-            s_c, gap_c + pull_c, s_d * (gap_d + pull_d)
-        )
+        loss -= fma(s_a, gap_a + pull_a, s_b * (gap_b + pull_b)) + fma(s_c, gap_c + pull_c, s_d * (gap_d + pull_d))
         if spill:
             for f in range(0, width, LANES):
                 added = fma(splat(gap_a), load(fixed, column_a, f), splat(gap_b) * load(fixed, column_b, f))
@@ -167,16 +168,14 @@ def _apply_ridge(work: OutMatrix, source: int, sink: int) -> np.float32:
 @kernel
 def _improve(
     starts: Longs, columns: Ints, values: Floats, fixed: Matrix, offsets: Floats, by_column: Matrix,
-    solutions: OutMatrix, steps: int, tolerance: Single, work: OutMatrix,
+    solutions: OutMatrix, steps: int, tolerance: Single, stride: Single, work: OutMatrix,
 ) -> float:  # fmt: skip
     width = fixed.shape[1]
     total_loss = 0.0
     for row in range(len(starts) - 1):
         first, stop = starts[row], starts[row + 1]
         for f in range(0, width, LANES):
-            diagonal = fma(
-                splat(stop - first), load(by_column, _RIDGE_PER_ENTRY, f), load(by_column, _RIDGE, f)
-            )
+            diagonal = fma(splat(stop - first), load(by_column, _RIDGE_PER_ENTRY, f), load(by_column, _RIDGE, f))
             store(work, _DIAGONAL, f, diagonal)
             store(work, _SOLUTION, f, load(solutions, row, f) if stop > first else splat(0))
         penalty = _apply_ridge(work, _SOLUTION, _RESIDUAL)
@@ -198,13 +197,11 @@ def _improve(
                 break
             more = step + 1 < steps  # The last step needs no new residual, which halves its cost.
             bend = _apply_ridge(work, _DIRECTION, _PRODUCT)
-            bend += _visit(
-                first, stop, columns, values, fixed, offsets, work, _DIRECTION, _PRODUCT, False, more
-            )[0]
+            bend += _visit(first, stop, columns, values, fixed, offsets, work, _DIRECTION, _PRODUCT, False, more)[0]
             if not bend > _TINY:
                 break
             length = remaining / bend
-            total_loss -= length * remaining
+            total_loss -= stride * (2 - stride) * length * remaining
             squares = splat(0)
             for f in range(0, width, LANES):
                 store(
@@ -219,9 +216,9 @@ def _improve(
             before, remaining = remaining, total(squares)
             for f in range(0, width if more else 0, LANES):
                 downhill = load(work, _RESIDUAL, f) * load(work, _SCALING, f)
-                store(
-                    work, _DIRECTION, f, fma(splat(remaining / before), load(work, _DIRECTION, f), downhill)
-                )
+                store(work, _DIRECTION, f, fma(splat(remaining / before), load(work, _DIRECTION, f), downhill))
         for f in range(0, width, LANES):
-            store(solutions, row, f, load(work, _SOLUTION, f))
+            reached = load(work, _SOLUTION, f)
+            beyond = splat(stride - 1 if stop > first else 0)
+            store(solutions, row, f, fma(beyond, reached - load(solutions, row, f), reached))
     return total_loss

@@ -23,7 +23,7 @@ from penchant.compute.pool import run, spans, thread_count
 _ENTRIES_PER_THREAD = 200_000
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)  # Never changed; but `frozen` would triple the cost of making one.
 class Rows:
     """Row r holds `columns[starts[r] : starts[r + 1]]` and their `values`."""
 
@@ -74,7 +74,7 @@ class Rows:
 
     @classmethod
     def single(cls, columns: Ints, values: Floats, width: int) -> Self:
-        return cls(np.array([0, len(columns)], np.int64), columns, values, width)
+        return cls(np.array((0, len(columns))), columns, values, width)
 
     def __len__(self) -> int:
         return len(self.starts) - 1
@@ -106,7 +106,8 @@ class Rows:
         return np.repeat(np.arange(len(self), dtype=np.int32), self.lengths())
 
     def row(self, index: int) -> Self:
-        return self.part(slice(index, index + 1))
+        entries = slice(self.starts[index], self.starts[index + 1])
+        return self.single(self.columns[entries], self.values[entries], self.width)
 
     def part(self, span: slice) -> Self:
         starts = self.starts[span.start : span.stop + 1]
@@ -132,9 +133,7 @@ class Rows:
         return type(self)(starts, self.columns.take(entries), self.values.take(entries), self.width)
 
     def _blank(self, starts: Longs) -> Self:
-        return type(self)(
-            starts, np.empty(starts[-1], np.int32), np.empty(starts[-1], np.float32), self.width
-        )
+        return type(self)(starts, np.empty(starts[-1], np.int32), np.empty(starts[-1], np.float32), self.width)
 
     def with_values(self, values: NDArray[Any]) -> Self:
         return type(self)(self.starts, self.columns, values.astype(np.float32, copy=False), self.width)
@@ -160,7 +159,7 @@ class Rows:
         return csr_array((self.values, self.columns, self.starts), shape=self.shape)
 
 
-def starts_of(lengths: NDArray[np.integer]) -> Longs:
+def starts_of(lengths: NDArray[np.integer | np.bool_]) -> Longs:
     starts = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=starts[1:])
     return starts

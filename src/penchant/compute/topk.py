@@ -1,15 +1,25 @@
 """The n best of many scores, with ties going to the lower index.
 
-A score and its index are packed into one int64 key that sorts in that order, and each row keeps
-a min-heap of keys.
+A score and its index are packed into one int64 key that sorts in that order, and the best so
+far are a min-heap of keys.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from penchant.compute.jit import Floats, Ints, Longs, Matrix, OutLongMatrix, helper, kernel
+from penchant.compute.jit import (
+    Floats,
+    Ints,
+    Longs,
+    Matrix,
+    OutIntMatrix,
+    OutLongMatrix,
+    OutMatrix,
+    helper,
+    kernel,
+)
 from penchant.compute.rows import Rows
 
 _MAGNITUDE = 0x7FFFFFFF
@@ -23,67 +33,89 @@ class Best(NamedTuple):
     scores: NDArray[np.float32]
 
 
-def empty_heaps(rows: int, n: int) -> OutLongMatrix:
-    return np.full((rows, n), _VACANT, np.int64)
-
-
-def sort_heaps(heaps: OutLongMatrix) -> Best:
-    heaps.sort(axis=1)
-    keys = heaps[:, ::-1]
-    order = (keys >> 32).astype(np.int32)
-    scores = (order ^ (order >> 31 & _MAGNITUDE)).view(np.float32)
-    return Best(_MAGNITUDE - keys.astype(np.int32), scores)
+def blank_lists(rows: int, n: int) -> Best:
+    return Best(np.empty((rows, n), np.int32), np.empty((rows, n), np.float32))
 
 
 def best_of_rows(scored: Rows, n: int) -> Best:
     """The best entries of each sparse row."""
-    heaps = empty_heaps(len(scored), n)
-    _offer_entries(scored.starts, scored.columns, scored.values, heaps)
-    return sort_heaps(heaps)
+    best = blank_lists(len(scored), n)
+    _choose_entries(scored.starts, scored.columns, scored.values, np.empty((1, n), np.int64), *best)
+    return best
 
 
 def best_of_matrix(scores: Matrix, n: int) -> Best:
     """The best columns of each row. A score of −inf is never chosen."""
-    heaps = empty_heaps(len(scores), n)
-    _offer_columns(scores, heaps)
-    return sort_heaps(heaps)
+    best = blank_lists(len(scores), n)
+    _choose_columns(scores, np.empty((1, n), np.int64), *best)
+    return best
 
 
 @helper
-def worst_kept(heaps: OutLongMatrix, row: int) -> np.float32:
-    """The score to reach for a place in the row's heap."""
-    order = heaps[row, 0] >> 32
+def clear(heaps: OutLongMatrix, heap: int) -> None:
+    for place in range(heaps.shape[1]):
+        heaps[heap, place] = _VACANT
+
+
+@helper
+def worst_kept(heaps: OutLongMatrix, heap: int) -> np.float32:
+    """The score to reach for a place in the heap."""
+    order = heaps[heap, 0] >> 32
     return np.int32(order ^ (order >> 31 & _MAGNITUDE)).view(np.float32)
 
 
 @helper
-def offer(heaps: OutLongMatrix, row: int, score: np.float32, index: int) -> None:
+def offer(heaps: OutLongMatrix, heap: int, score: np.float32, index: int) -> None:
     bits = np.int64(np.float32(score + np.float32(0)).view(np.int32))  # Adding zero makes −0 equal +0.
     key = (bits ^ (bits >> 31 & _MAGNITUDE)) << 32 | _MAGNITUDE - index
-    if key <= heaps[row, 0]:
-        return
-    size, place, child = heaps.shape[1], 0, 1
+    if key > heaps[heap, 0]:
+        _replace_worst(heaps, heap, key, heaps.shape[1])
+
+
+@helper
+def unload(heaps: OutLongMatrix, heap: int, indices: OutIntMatrix, scores: OutMatrix, row: int) -> None:
+    """Empty the heap into a row of the lists, best first."""
+    for last in range(heaps.shape[1] - 1, -1, -1):
+        indices[row, last] = _MAGNITUDE - (heaps[heap, 0] & 0xFFFFFFFF)
+        scores[row, last] = worst_kept(heaps, heap)
+        _replace_worst(heaps, heap, heaps[heap, last], last)
+
+
+@helper
+def _replace_worst(heaps: OutLongMatrix, heap: int, key: Any, size: int) -> None:
+    place, child = 0, 1
     while child < size:
-        child += heaps[row, min(child + 1, size - 1)] < heaps[row, child]
-        if heaps[row, child] >= key:
+        child += heaps[heap, min(child + 1, size - 1)] < heaps[heap, child]
+        if heaps[heap, child] >= key:
             break
-        heaps[row, place] = heaps[row, child]
+        heaps[heap, place] = heaps[heap, child]
         place, child = child, 2 * child + 1
-    heaps[row, place] = key
+    heaps[heap, place] = key
 
 
 @kernel
-def _offer_entries(starts: Longs, columns: Ints, scores: Floats, heaps: OutLongMatrix) -> None:
-    for row in range(len(heaps)):
+def _choose_entries(
+    starts: Longs,
+    columns: Ints,
+    values: Floats,
+    heaps: OutLongMatrix,
+    indices: OutIntMatrix,
+    scores: OutMatrix,
+) -> None:
+    for row in range(len(indices)):
+        clear(heaps, 0)
         for entry in range(starts[row], starts[row + 1]):
-            offer(heaps, row, scores[entry], columns[entry])
+            offer(heaps, 0, values[entry], columns[entry])
+        unload(heaps, 0, indices, scores, row)
 
 
 @kernel
-def _offer_columns(scores: Matrix, heaps: OutLongMatrix) -> None:
-    for row in range(len(heaps)):
-        limit = worst_kept(heaps, row)
-        for column in range(scores.shape[1]):
-            if scores[row, column] > limit:
-                offer(heaps, row, scores[row, column], column)
-                limit = worst_kept(heaps, row)
+def _choose_columns(values: Matrix, heaps: OutLongMatrix, indices: OutIntMatrix, scores: OutMatrix) -> None:
+    for row in range(len(indices)):
+        clear(heaps, 0)
+        limit = worst_kept(heaps, 0)
+        for column in range(values.shape[1]):
+            if values[row, column] > limit:
+                offer(heaps, 0, values[row, column], column)
+                limit = worst_kept(heaps, 0)
+        unload(heaps, 0, indices, scores, row)

@@ -9,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from penchant.compute.rows import Rows
+from penchant.data.cells import text_buffers
 from penchant.data.ids import Ids
 from penchant.errors import ModelFileError
 
@@ -22,11 +23,7 @@ def checksum(array: NDArray[Any]) -> int:
 
 
 def is_sound(array: NDArray[Any]) -> bool:
-    return (
-        array.dtype.kind != "f"
-        or not array.size
-        or -LARGEST_WEIGHT < array.min() <= array.max() < LARGEST_WEIGHT
-    )
+    return array.dtype.kind != "f" or not array.size or -LARGEST_WEIGHT < array.min() <= array.max() < LARGEST_WEIGHT
 
 
 def nested(prefix: str, arrays: Named) -> Named:
@@ -38,9 +35,8 @@ def pack_rows(rows: Rows) -> Named:
 
 
 def pack_text(text: NDArray[np.object_]) -> Named:
-    _, starts, characters = pa.array(text, pa.large_string()).buffers()
-    offsets = np.frombuffer(starts, np.int64, len(text) + 1)
-    return {"starts": offsets, "utf8": np.frombuffer(characters, np.uint8, offsets[-1])}
+    starts, characters = text_buffers(pa.array(text, pa.large_string()))
+    return {"starts": starts, "utf8": characters}
 
 
 def pack_ids(ids: Ids) -> Named:
@@ -53,9 +49,7 @@ class Arrays:
     Arrays that come with `checksums` are from the file `origin`, and their contents are distrusted.
     """
 
-    def __init__(
-        self, arrays: Named, checksums: Mapping[str, int] | None = None, origin: str = "The model"
-    ) -> None:
+    def __init__(self, arrays: Named, checksums: Mapping[str, int] | None = None, origin: str = "The model") -> None:
         self._arrays = {name: np.ascontiguousarray(array).view() for name, array in arrays.items()}
         for array in self._arrays.values():
             array.flags.writeable = False
@@ -121,6 +115,4 @@ class Arrays:
             raise self.damaged(name)
 
     def damaged(self, name: str) -> ModelFileError:
-        return ModelFileError(
-            f"{self._origin} is damaged, in {name!r}. Restore it from a copy, or train again."
-        )
+        return ModelFileError(f"{self._origin} is damaged, in {name!r}. Restore it from a copy, or train again.")

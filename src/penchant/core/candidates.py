@@ -1,13 +1,13 @@
 """What may be listed for whom, and choosing the best of it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from penchant.compute.jit import Flags, Ints, OutMatrix
 from penchant.compute.rows import Rows
-from penchant.compute.topk import Best, best_of_rows
+from penchant.compute.topk import Best, best_of_rows, blank_lists
 from penchant.core.scorer import Ranker, masked
 from penchant.data.id_lists import read_id_list
 from penchant.data.ids import Ids
@@ -22,9 +22,7 @@ class Candidates:
     barred_each: Rows | None = None
 
     @classmethod
-    def of(
-        cls, allow: Any, deny: Any, askers: Ids, catalogue: Ids, pair: tuple[str, str] = ("user", "item")
-    ) -> Self:
+    def of(cls, allow: Any, deny: Any, askers: Ids, catalogue: Ids, pair: tuple[str, str] = ("user", "item")) -> Self:
         allowed = None if allow is None else read_id_list(allow, askers, catalogue, "allow", pair)
         denied = None if deny is None else read_id_list(deny, askers, catalogue, "deny", pair)
         for_all = allowed if isinstance(allowed, np.ndarray) else None
@@ -37,7 +35,8 @@ class Candidates:
         return type(self)(self.allowed, *each)
 
     def barring(self, rows: Rows) -> Self:
-        return replace(self, barred_each=rows if self.barred_each is None else self.barred_each.union(rows))
+        barred = rows if self.barred_each is None else self.barred_each.union(rows)
+        return type(self)(self.allowed, self.allowed_each, barred)
 
     def best(self, ranker: Ranker[Any], queries: Any, count: int, n: int) -> Best:
         if self.allowed_each is None:
@@ -69,11 +68,9 @@ def best_or_fallback(
 ) -> Best:
     """Lists from `ranker` for the `known` askers, and from `fallback` for the others."""
     n = min(n, ranker.width)
-    best = Best(np.empty((len(indices), n), np.int32), np.empty((len(indices), n), np.float32))
+    best = blank_lists(len(indices), n)
     for chosen, marks in ((ranker, known), (fallback, ~known)):
         if len(group := np.flatnonzero(marks)):
             theirs = candidates if len(group) == len(indices) else candidates.take(group)
-            best.indices[group], best.scores[group] = theirs.best(
-                chosen, chosen.stored(indices[group]), len(group), n
-            )
+            best.indices[group], best.scores[group] = theirs.best(chosen, chosen.stored(indices[group]), len(group), n)
     return best

@@ -17,7 +17,7 @@ class DotRanker(Ranker[Probes]):
         self.askers, self.members, self.width = askers, members, len(members)
         self.offsets = np.zeros(len(askers), np.float32) if offsets is None else offsets
         self.biases = np.zeros(len(members), np.float32) if biases is None else biases
-        self._search = DotSearch(members, self.biases)
+        self._search, self._everyone = DotSearch(members, self.biases), Probes(askers, self.offsets)
 
     def stored(self, indices: Ints) -> Probes:
         return Probes(self.askers.take(indices, axis=0), self.offsets.take(indices))
@@ -37,6 +37,9 @@ class DotRanker(Ranker[Probes]):
 
     def best(self, queries: Probes, n: int, barred: Rows, allowed: Flags | None) -> Best:
         return self._search.best(queries, n, barred, allowed)
+
+    def best_for(self, index: int, n: int, barred: Rows) -> Best:
+        return self._search.best_for(self._everyone, index, n, barred)
 
 
 class DotScorer(DotRanker, Scorer[Probes]):
@@ -61,6 +64,9 @@ class SameForAll(DotScorer):
 
     def visitors(self, histories: Rows, users: Ints) -> Probes:
         return self.stored(users)
+
+    def best_for(self, index: int, n: int, barred: Rows) -> Best:
+        return Ranker.best_for(self, index, n, barred)
 
     def shares(self, history: Rows, user: int, item: int) -> np.ndarray:
         return np.zeros(history.size)

@@ -20,6 +20,10 @@ class Fitted:
     """How it was trained: the resolved settings, the learning curve, the rows and the time."""
     _cosines: dict[Side, tuple[Ranker[Any], Flags]] = field(default_factory=dict)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle or a copy leaves out what is derived, some of which belongs to a thread."""
+        return type(self), (self.state, self.make_scorer, self.record)
+
     @cached_property
     def scorer(self) -> Scorer[Any]:
         return self.make_scorer(self.state)

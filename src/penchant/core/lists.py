@@ -48,17 +48,13 @@ class Askers:
 
     def batches(self, n: int) -> list[Ints]:
         """The codes, few enough at a time to bound memory. There is one batch at least."""
-        return [self.codes[span] for span in spans(len(self.codes), max(1, _PLACES_PER_BATCH // n))] or [
-            self.codes
-        ]
+        return [self.codes[span] for span in spans(len(self.codes), max(1, _PLACES_PER_BATCH // n))] or [self.codes]
 
 
 def best_items(fitted: Fitted, users: Ints, n: int, include_seen: bool, candidates: Candidates) -> Best:
     if not include_seen:
         candidates = candidates.barring(fitted.state.histories.take(users))
-    return best_or_fallback(
-        fitted.scorer, fitted.popular, users, fitted.state.informative[users], candidates, n
-    )
+    return best_or_fallback(fitted.scorer, fitted.popular, users, fitted.state.informative[users], candidates, n)
 
 
 def recommendations(
@@ -71,35 +67,25 @@ def recommendations(
         yield _long_form(best, "user", askers.spelled, codes, ~state.informative[users], state.item_columns)
 
 
-def similarities(
-    fitted: Fitted, side: Side, askers: Askers, n: int, candidates: Candidates
-) -> Iterator[Columns]:
+def similarities(fitted: Fitted, side: Side, askers: Askers, n: int, candidates: Candidates) -> Iterator[Columns]:
     state = fitted.state
     cosine, has_direction = fitted.cosine(side)
     comparable, busiest = np.append(has_direction, False), SameForAll(state.likes_of(side))
 
     def member_columns(members: NDArray[np.integer]) -> Columns:
-        return (
-            state.item_columns(members, "similar")
-            if side == "item"
-            else {"similar": state.users.take(members)}
-        )
+        return state.item_columns(members, "similar") if side == "item" else {"similar": state.users.take(members)}
 
     for codes in askers.batches(min(n, cosine.width)):
         indices = askers.indices[codes]
         own = indices[indices >= 0]
         themselves = Rows(starts_of(indices >= 0), own, np.ones(len(own), np.float32), cosine.width)
         known = comparable[indices]
-        best = best_or_fallback(
-            cosine, busiest, indices, known, candidates.take(codes).barring(themselves), n
-        )
+        best = best_or_fallback(cosine, busiest, indices, known, candidates.take(codes).barring(themselves), n)
         best = Best(best.indices, np.where(known[:, None], best.scores.clip(-1, 1), np.float32(0)))
         yield _long_form(best, side, askers.spelled, codes, ~known, member_columns)
 
 
-def _long_form(
-    best: Best, side: Side, askers: Ids, codes: Ints, fallback: Flags, member_columns: Any
-) -> Columns:
+def _long_form(best: Best, side: Side, askers: Ids, codes: Ints, fallback: Flags, member_columns: Any) -> Columns:
     filled = best.indices >= 0
     rows, places = np.nonzero(filled)
     return {

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -45,6 +45,8 @@ class Model(Configurable, ABC):
     """On the command line and in model files."""
     goals: ClassVar[tuple[Goal, ...]]
 
+    _fitted = cast(Fitted | None, None)
+
     liked: float = setting(float, "The least value that counts as a like; by default the middle of the scale")
     seed: int = setting(int, "The same data and seed give the same model", default=0, least=0)
     threads: int = setting(
@@ -72,9 +74,7 @@ class Model(Configurable, ABC):
         given = {name: value for name, value in self.get_params().items() if value is not None}
         return type(self)(**self._defaults(data) | given)
 
-    def fit(
-        self, data: Any, *, validation: Any = None, titles: Any = None, progress: bool | None = None
-    ) -> Self:
+    def fit(self, data: Any, *, validation: Any = None, titles: Any = None, progress: bool | None = None) -> Self:
         """Train on whatever `penchant.read` takes. After an error or Ctrl-C the model is as it was.
 
         Args:
@@ -95,9 +95,7 @@ class Model(Configurable, ABC):
                 resolved = self._resolve(training, loop, judge)
                 learned = loop.sound(resolved._learn(training, loop, judge))
             except MemoryError:
-                raise TrainingError(
-                    f"{self!r} ran out of memory. Use a smaller model or fewer rows."
-                ) from None
+                raise TrainingError(f"{self!r} ran out of memory. Use a smaller model or fewer rows.") from None
             arrays = Arrays(labels | shared_arrays(training, goal) | nested("model", learned))
         record = {
             "resolved": resolved._portable_params(),
@@ -107,9 +105,7 @@ class Model(Configurable, ABC):
             "protocol": rows.protocol,
             "trained_at": datetime.now(UTC).isoformat(timespec="seconds"),
         }
-        self._fitted = Fitted(
-            State(arrays, goal, training.scale, rows.n_users, rows.n_items), resolved._scorer, record
-        )
+        self._fitted = Fitted(State(arrays, goal, training.scale, rows.n_users, rows.n_items), resolved._scorer, record)
         return self
 
     def _training_set(self, rows: Interactions, goal: Goal) -> TrainingSet:
@@ -123,15 +119,13 @@ class Model(Configurable, ABC):
                 "For clicks or purchases use a ranking model, such as WMF or Popular."
             )
         if goal == "ranking" and not scale.is_like(histories.values).any():
-            raise DataError(
-                f"No value is high enough to be a like (the highest is {scale.high:g}). Set liked= lower."
-            )
+            raise DataError(f"No value is high enough to be a like (the highest is {scale.high:g}). Set liked= lower.")
         return TrainingSet(histories, scale)
 
     @property
     def fitted(self) -> Fitted:
         """All that the last fit left. It is replaced whole, so take it once for one answer."""
-        if "_fitted" not in vars(self):
+        if self._fitted is None:
             raise NotFittedError(f"{self!r} has not been trained. Call fit(data) first.")
         return self._fitted
 
@@ -180,9 +174,7 @@ class Model(Configurable, ABC):
         fitted = self.fitted
         askers = Askers.of(users, fitted.state.users, "users")
         candidates = Candidates.of(allow, deny, askers.distinct, fitted.state.items)
-        return self._framed(
-            recommendations(fitted, askers, check_count("n", n), include_seen, candidates), frame
-        )
+        return self._framed(recommendations(fitted, askers, check_count("n", n), include_seen, candidates), frame)
 
     def recommend_to(
         self, path: StrPath, users: Any = None, n: int = 10, include_seen: bool = False,
@@ -260,9 +252,7 @@ class Model(Configurable, ABC):
         fitted = self.fitted
         vectors = fitted.scorer.vectors(side)
         if vectors is None:
-            raise SettingError(
-                f"{self!r} has no {side} vectors. Use a model with factors, such as WMF or MF."
-            )
+            raise SettingError(f"{self!r} has no {side} vectors. Use a model with factors, such as WMF or MF.")
         columns = {f"f{at}": column for at, column in enumerate(vectors.T.copy())}
         result = make_frame({side: fitted.state.ids(side).take(np.arange(len(vectors)))} | columns, frame)
         return result.set_index(side) if frame == "pandas" else result
@@ -287,12 +277,13 @@ class Model(Configurable, ABC):
 
     def _restore(self, description: dict[str, Any], arrays: Arrays) -> Self:
         """The reverse of `_description`, which may have been tampered with."""
-        record = {
-            name: description[name] for name in ("resolved", "rows", "repeats", "protocol", "trained_at")
-        }
+        record = {name: description[name] for name in ("resolved", "rows", "repeats", "protocol", "trained_at")}
         record["curve"] = [Epoch(*epoch) for epoch in description["curve"]]
         check_choice("goal", description["goal"], self.goals)
         shape = (check_count(side, description[side]) for side in ("users", "items"))
         state = State(arrays, description["goal"], Scale(**description["scale"]), *shape)
-        self._fitted = Fitted(state, type(self)(**record["resolved"])._scorer, record)
+        resolved = type(self)(**record["resolved"])
+        left_out = {name for name, value in resolved.get_params().items() if value is None}
+        arrays.ensure(left_out <= set(Model.settings), "description")
+        self._fitted = Fitted(state, resolved._scorer, record)
         return self

@@ -43,9 +43,7 @@ def open_model_file(path: StrPath) -> tuple[dict[str, Any], Arrays]:
     try:
         with file_path.open("rb") as file:
             if not is_model_file(path):
-                raise ModelFileError(
-                    f"{path} is not a Penchant model. `penchant train` or model.save() makes one."
-                )
+                raise ModelFileError(f"{path} is not a Penchant model. `penchant train` or model.save() makes one.")
             memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         with safe_open(file_path, "np"):  # This checks the layout; its own arrays would be copies.
             pass
@@ -53,9 +51,7 @@ def open_model_file(path: StrPath) -> tuple[dict[str, Any], Arrays]:
     except OSError as error:
         raise ModelFileError(f"Cannot open {path}: {error.strerror or error}.") from None
     except (SafetensorError, ValueError, KeyError, TypeError, OverflowError, RecursionError):
-        raise ModelFileError(
-            f"{path} is cut short or damaged. Restore it from a copy, or train again."
-        ) from None
+        raise ModelFileError(f"{path} is cut short or damaged. Restore it from a copy, or train again.") from None
 
 
 def _parse(memory: mmap.mmap, path: str) -> tuple[dict[str, Any], Arrays]:

@@ -50,11 +50,7 @@ def fallback_scores(state: State, users: Ints, items: Ints) -> Floats:
 
     if state.goal == "ranking":
         return known_part(state.popularity, items)
-    return (
-        np.float32(state.biases.mean)
-        + known_part(state.biases.users, users)
-        + known_part(state.biases.items, items)
-    )
+    return np.float32(state.biases.mean) + known_part(state.biases.users, users) + known_part(state.biases.items, items)
 
 
 def _known_scores(scorer: Scorer[Any], users: Ints, items: Ints, n_users: int) -> Floats:

@@ -49,6 +49,10 @@ class Ranker(ABC, Generic[Queries]):
         parts = run(work, spans(len(barred), max(1, CELLS_PER_BLOCK // 8 // self.width)))
         return Best(*map(np.concatenate, zip(*parts, strict=True)))
 
+    def best_for(self, index: int, n: int, barred: Rows) -> Best:
+        """`best` for one stored asker, whose row of `barred` is `index`. Use it before the next call."""
+        return self.best(self.stored(np.array([index], np.int32)), n, barred.row(index), None)
+
 
 class Scorer(Ranker[Queries]):
     """A ranker of items for users. Only `visitors` must be added; the rest are optional hooks."""

@@ -80,9 +80,7 @@ class Configurable:
 
     def __init_subclass__(cls) -> None:
         own = {name: value for name, value in vars(cls).items() if isinstance(value, Setting)}
-        inherited = {
-            name: value for base in cls.__bases__ for name, value in getattr(base, "settings", {}).items()
-        }
+        inherited = {name: value for base in cls.__bases__ for name, value in getattr(base, "settings", {}).items()}
         cls.settings = own | {name: value for name, value in inherited.items() if name not in own}
         keywords = (
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=declared.default)
@@ -94,9 +92,7 @@ class Configurable:
         self.set_params(**dict.fromkeys(self.settings) | params)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(
-            name, self.settings[name].checked(name, value) if name in self.settings else value
-        )
+        super().__setattr__(name, self.settings[name].checked(name, value) if name in self.settings else value)
 
     @classmethod
     def declared(cls, name: str) -> Setting:

@@ -63,9 +63,7 @@ class State:
     def interactions(self) -> Interactions:
         """The training data, with repeats merged."""
         rows = self.histories
-        return Interactions(
-            self.users, self.items, rows.owners(), rows.columns, rows.values, None, self.scale
-        )
+        return Interactions(self.users, self.items, rows.owners(), rows.columns, rows.values, None, self.scale)
 
     def likes_of(self, side: Side) -> Floats:
         return self.arrays.get(f"fallback/{side}_likes", self.n_users if side == "user" else self.n_items)

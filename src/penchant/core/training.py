@@ -38,11 +38,14 @@ class Stopping(NamedTuple):
 
     usual: int
     """For data too small to hold any out."""
+    fewest: int
     most: int
     patience: int
     """Epochs without a gain after which to stop."""
     least_gain: float
     """The share by which the validation score must improve to count as a gain."""
+    penalty: str | None = None
+    """A setting that is worth a short search around its default, when it is left out too."""
 
 
 class Epoch(NamedTuple):
@@ -78,12 +81,12 @@ class Loop:
                     raise self.diverged(f"in epoch {epoch}")
                 score = validation.judge(self.sound(trainer.arrays()), make_scorer) if validation else None
                 self.curve.append(Epoch(stage, epoch, float(loss), score, time.perf_counter() - started))
-                report(
-                    epoch, f"loss {loss:.4g}" + (f", {validation.metric} {score:.4f}" if validation else "")
-                )
-                if not (stopping and validation) or score is None or best.validation is None:
-                    best = self.curve[-1]
-                elif validation.gain(score, best.validation) > stopping.least_gain:
+                report(epoch, f"loss {loss:.4g}" + (f", {validation.metric} {score:.4f}" if validation else ""))
+                if (
+                    not (stopping and validation)
+                    or epoch <= stopping.fewest
+                    or validation.gain(score or 0, best.validation or 0) > stopping.least_gain
+                ):
                     best = self.curve[-1]
                 elif epoch - best.epoch >= stopping.patience:
                     break
@@ -95,6 +98,4 @@ class Loop:
         return arrays
 
     def diverged(self, how: str) -> TrainingError:
-        return TrainingError(
-            f"{self.label} diverged {how}. Lower lr or raise reg, or leave them out to have them chosen."
-        )
+        return TrainingError(f"{self.label} diverged {how}. Lower any learning rate or raise reg, or leave them out.")

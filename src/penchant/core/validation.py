@@ -22,7 +22,7 @@ from penchant.metrics.ranking import find_hits, ndcg
 from penchant.metrics.rating import rmse
 
 _SHARE = 0.1
-_FEWEST_HELD_OUT, _MOST_HELD_OUT = 100, 200_000
+_FEWEST_HELD_OUT, _MOST_HELD_OUT = 300, 200_000
 _MOST_RANKED_USERS = 4000
 _LIST_LENGTH = 50  # Longer than the lists that are served, since more hits make a steadier signal.
 
@@ -59,9 +59,7 @@ class Validation:
         items = trained.items.find_all(rows.items)[theirs.columns]
         known = (users >= 0) & (items >= 0)
         if not known.any():
-            raise DataError(
-                "No validation row has both a user and an item of the training data. Split it another way."
-            )
+            raise DataError("No validation row has both a user and an item of the training data. Split it another way.")
         return cls(
             data,
             Rows.merge(users[known], items[known], theirs.values[known], data.histories.shape, False),
@@ -81,9 +79,7 @@ class Validation:
         arrays = Arrays(self._shared | nested("model", learned))
         fitted = Fitted(State(arrays, self.goal, data.scale, data.n_users, data.n_items), make_scorer)
         if self.goal == "rating":
-            return rmse(
-                score_pairs(fitted, held_out.owners(), held_out.columns, clip=True)[0] - held_out.values
-            )
+            return rmse(score_pairs(fitted, held_out.owners(), held_out.columns, clip=True)[0] - held_out.values)
         users = np.flatnonzero(held_out.lengths()).astype(np.int32)
         users = users[:: -(-len(users) // _MOST_RANKED_USERS)].copy()
         relevant, lists = (

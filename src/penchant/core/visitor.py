@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from penchant.compute.rows import Rows
+from penchant.compute.topk import Best
 from penchant.core.candidates import Candidates
 from penchant.core.fitted import Fitted
 from penchant.core.scorer import Scorer
@@ -50,10 +51,8 @@ def _extended(state: State, stored: Rows, history: Any) -> Rows:
     """`stored` and then `history`, merged as repeated pairs always are; itself if nothing is added."""
     if isinstance(history, Mapping):
         items = state.items.find_each(list(history), "history")
-        values = [_checked(item, value) for item, value in history.items()]
-        values = np.array(
-            [state.scale.plain_like if value is None else value for value in values], np.float32
-        )
+        given = [_checked(item, value) for item, value in history.items()]
+        values = np.array([state.scale.plain_like if value is None else value for value in given], np.float32)
     else:
         if hasattr(history, "columns"):
             raise SettingError("A history is a list of items, or a dict from item to value, not a frame.")
@@ -62,9 +61,7 @@ def _extended(state: State, stored: Rows, history: Any) -> Rows:
     known = items >= 0
     if not known.any():
         return stored
-    return stored.union(
-        Rows.single(items[known], values[known], state.n_items), add=state.scale.kind == "counts"
-    )
+    return stored.union(Rows.single(items[known], values[known], state.n_items), add=state.scale.kind == "counts")
 
 
 def _checked(item: object, value: Any) -> Any:
@@ -76,16 +73,23 @@ def _checked(item: object, value: Any) -> Any:
 def recommend_to_one(
     fitted: Fitted, user: object, history: Any, n: int, include_seen: bool, allow: Any, deny: Any
 ) -> Recommendations:
-    state, person = fitted.state, identify(fitted, user, history)
-    candidates = Candidates()
+    state, n = fitted.state, min(n, fitted.state.n_items)
+    plain = history is None and allow is None and deny is None and not include_seen
+    if plain and user is not None and (index := state.users.find(user)) >= 0 and state.informative[index]:
+        return _listed(state, fitted.scorer.best_for(index, n, state.histories), False)
+    person, candidates = identify(fitted, user, history), Candidates()
     if allow is not None or deny is not None:
         candidates = Candidates.of(allow, deny, Ids(np.array([str(user)], object)), state.items)
     if not include_seen:
         candidates = candidates.barring(person.history)
-    items, scores = candidates.best(person.scorer, person.query, 1, min(n, state.n_items))
-    chosen = items[items >= 0]
-    result = Recommendations(zip(state.items.values[chosen].tolist(), scores[0].tolist(), strict=False))
-    result.fallback = person.fallback
+    return _listed(state, candidates.best(person.scorer, person.query, 1, n), person.fallback)
+
+
+def _listed(state: State, best: Best, fallback: bool) -> Recommendations:
+    items, scores = best
+    chosen = items[0] if items[0, -1] >= 0 else items[items >= 0]
+    result = Recommendations(zip(state.items.values.take(chosen).tolist(), scores.tolist()[0], strict=False))
+    result.fallback = fallback
     if state.titles is not None:
-        result.titles = state.titles.values[chosen].tolist()
+        result.titles = state.titles.values.take(chosen).tolist()
     return result

@@ -10,12 +10,33 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from penchant.compute.jit import Flags, Ints
+from penchant.compute.distinct import number_texts
+from penchant.compute.jit import Bytes, Flags, Ints, Longs
 from penchant.errors import DataError
 
 
 def is_text(array: Any) -> bool:
     return pa.types.is_string(array.type) or pa.types.is_large_string(array.type)
+
+
+def decoded(categorical: Any) -> Any:
+    kind = categorical.type.value_type
+    kind = pa.large_string() if pa.types.is_string_view(kind) else kind
+    return pa.chunked_array([chunk.dictionary.cast(kind).take(chunk.indices) for chunk in categorical.chunks], kind)
+
+
+def text_buffers(text: Any) -> tuple[Longs, Bytes]:
+    """Where each cell of a large-string array starts, and the bytes of them all."""
+    _, starts, characters = text.buffers()
+    offsets = np.frombuffer(starts, np.int64)[text.offset :][: len(text) + 1]
+    return offsets, np.frombuffer(characters or b"", np.uint8)[: offsets[-1]]
+
+
+def _rising_rows(text: Any, rows: Longs) -> Any:
+    """`text.take(rows)`, which in Arrow would first copy all the chunks into one."""
+    edges = np.cumsum([0, *map(len, text.chunks)])
+    parts = zip(text.chunks, edges, np.split(rows, rows.searchsorted(edges[1:-1])), strict=False)
+    return pa.chunked_array([chunk.take(inside - edge) for chunk, edge, inside in parts], text.type).combine_chunks()
 
 
 def matches(text: Any, pattern: str) -> Flags:
@@ -42,16 +63,21 @@ class Column:
     def encoded(self) -> tuple[Any, Ints]:
         """The distinct cells as an Arrow array (blank ones null), and each row's index among them."""
         cells = self.cells
-        if pa.types.is_dictionary(cells.type) and (cells.null_count or not self.separator):
-            cells = cells.cast(cells.type.value_type)  # A frame's categories may include unused ones.
-        if pa.types.is_string_view(cells.type) or pa.types.is_null(cells.type):
-            cells = cells.cast(pa.large_string())
+        if pa.types.is_dictionary(cells.type):
+            cells = decoded(cells)  # Categories may include unused ones.
         if pa.types.is_nested(cells.type):
             raise self.error(0, "holds several values, where one is expected")
-        if not pa.types.is_dictionary(cells.type):
-            cells = pc.dictionary_encode(cells, null_encoding="encode")
-        whole = cells.combine_chunks()
-        return self._tidied(whole.dictionary), whole.indices.to_numpy().astype(np.int32, copy=False)
+        if is_text(cells) or pa.types.is_string_view(cells.type) or pa.types.is_null(cells.type):
+            text = cells.cast(pa.large_string())
+            text = text.fill_null("") if text.null_count else text
+            firsts, codes = number_texts(map(text_buffers, filter(len, text.chunks)), len(text))
+            return self._tidied(_rising_rows(text, firsts)), codes
+        whole = pc.dictionary_encode(cells, null_encoding="encode").combine_chunks()
+        return whole.dictionary, whole.indices.to_numpy()
+
+    def spread(self, by_distinct: NDArray[Any]) -> NDArray[Any]:
+        """A number for each row, given one for each distinct cell. NumPy would first widen the indices."""
+        return pc.take(by_distinct, self.encoded[1], boundscheck=False).to_numpy()
 
     def take(self, rows: NDArray[np.integer], place: Callable[[int], str]) -> "Column":
         """These rows alone; `place` knows them by their new numbers."""
@@ -60,8 +86,6 @@ class Column:
 
     def _tidied(self, cells: Any) -> Any:
         """`cells` with blank text made null and, from a text file, without spaces around them."""
-        if not is_text(cells):
-            return cells
         trimmed = pc.utf8_trim_whitespace(cells)
         return pc.if_else(pc.equal(trimmed, ""), None, trimmed if self.separator else cells)
 

@@ -27,13 +27,10 @@ def read_id_list(listed: Any, askers: Ids, catalogue: Ids, what: str, pair: tupl
     """
     if isinstance(listed, Mapping):
         lists = [
-            [ids] if isinstance(ids, str) or not isinstance(ids, Iterable) else list(ids)
-            for ids in listed.values()
+            [ids] if isinstance(ids, str) or not isinstance(ids, Iterable) else list(ids) for ids in listed.values()
         ]
         owners = np.repeat(askers.find_each(list(listed), what), [len(ids) for ids in lists])
-        return _rows(
-            owners, catalogue.find_each([name for ids in lists for name in ids], what), askers, catalogue
-        )
+        return _rows(owners, catalogue.find_each([name for ids in lists for name in ids], what), askers, catalogue)
     if isinstance(listed, Interactions):
         (owners_ids, owners), (ids, codes) = read_pairs(listed)
         return _rows(askers.find_all(owners_ids)[owners], catalogue.find_all(ids)[codes], askers, catalogue)
@@ -43,9 +40,8 @@ def read_id_list(listed: Any, askers: Ids, catalogue: Ids, what: str, pair: tupl
 
 
 def _from_table(source: Any, askers: Ids, catalogue: Ids, pair: tuple[str, str]) -> Flags | Rows:
-    if isinstance(source, os.PathLike) and Path(source).is_file() and Path(source).stat().st_size < 8:
-        if not Path(source).read_bytes().strip():
-            return np.zeros(len(catalogue), np.bool_)
+    if isinstance(source, os.PathLike) and _is_blank(Path(source)):
+        return np.zeros(len(catalogue), np.bool_)
     asker, member = pair
     table = Source(source, {member: None, asker: None}, TextOptions())
     if table.named and len(table.roles) == 2:
@@ -65,6 +61,10 @@ def _from_table(source: Any, askers: Ids, catalogue: Ids, pair: tuple[str, str])
     if ids.is_text and (indices < 0).all() and any(set(name) & set(",;\t| ") for name in ids.values[:100]):
         raise _needs_header(table.label, pair)
     return _flags(indices, catalogue)
+
+
+def _is_blank(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size < 100 and not path.read_bytes().strip()
 
 
 def _needs_header(label: str, pair: tuple[str, str]) -> DataError:

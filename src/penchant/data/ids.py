@@ -4,6 +4,7 @@
 """
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, Self
@@ -28,6 +29,8 @@ _plain_integer = re.compile(_PLAIN_INTEGER).fullmatch
 
 def canonical(name: object) -> Id:
     """The integer that `name` spells, or else its text."""
+    if type(name) is int:
+        return name
     if isinstance(name, str):
         return int(found[1]) if (found := _plain_integer(name)) else name
     if isinstance(name, int | np.integer) or (isinstance(name, float | np.floating) and name.is_integer()):
@@ -50,10 +53,8 @@ class Ids:
     @classmethod
     def encode(cls, column: Column) -> tuple[Self, Ints]:
         """The column's distinct ids, and each row's index among them."""
-        distinct, codes = column.encoded
-        column.refuse(
-            distinct.is_null(nan_is_null=True).to_numpy(False), "is empty; fill it in or remove the row"
-        )
+        distinct, _ = column.encoded
+        column.refuse(distinct.is_null(nan_is_null=True).to_numpy(False), "is empty; fill it in or remove the row")
         if pa.types.is_floating(distinct.type):
             distinct = _whole_numbers(column, distinct.to_numpy())
         elif not pa.types.is_integer(distinct.type) and not is_text(distinct):
@@ -61,14 +62,15 @@ class Ids:
         numbers = _integers(distinct)
         if numbers is None:
             distinct = unescaped(distinct) if column.separator else distinct
-            ranks = pc.rank(distinct, tiebreaker="dense").to_numpy()
-            _, firsts, indices = np.unique(ranks, return_index=True, return_inverse=True)
-            values = distinct.take(firsts).to_numpy(zero_copy_only=False)
+            indices = pc.rank(distinct, tiebreaker="dense").to_numpy().astype(np.int64) - 1
+            holders = np.empty(indices.max() + 1, np.int64)
+            holders[indices] = np.arange(len(indices))
+            values = distinct.take(holders).to_numpy(zero_copy_only=False)
         else:
             values, indices = np.unique(numbers, return_inverse=True)
             if is_text(distinct) and not column.separator:
                 values = values.astype(str).astype(object)
-        return cls(values), indices.astype(np.int32).take(codes)
+        return cls(values), column.spread(indices.astype(np.int32))
 
     @classmethod
     def of(cls, names: Any, what: str) -> tuple[Self, Ints]:
@@ -82,10 +84,11 @@ class Ids:
         key = canonical(name)
         if self.is_text:
             return self._indices.get(name if name in self._indices else str(key), -1)
-        if isinstance(key, str) or not len(self) or not self._range[0] <= key <= self._range[1]:
+        if isinstance(key, str):
             return -1
-        index = int(self.values.searchsorted(self.values.dtype.type(key)))
-        return index if self.values[index] == key else -1
+        numbers = self.values.data  # Its elements are Python integers, which no key can overflow.
+        index = bisect_left(numbers, key)
+        return index if index < len(numbers) and numbers[index] == key else -1
 
     def find_each(self, names: Any, what: str) -> Ints:
         """The index of each id that a caller lists, or -1."""
@@ -122,10 +125,6 @@ class Ids:
     def _indices(self) -> dict[object, int]:
         return {name: index for index, name in enumerate(self.values.tolist())}
 
-    @cached_property
-    def _range(self) -> tuple[int, int]:
-        return int(self.values[0]), int(self.values[-1])
-
 
 def to_cells(values: Any) -> Any:
     """Any sequence as an Arrow chunked array. Mixed types become text, which loses no id."""
@@ -143,9 +142,7 @@ def to_cells(values: Any) -> Any:
 def _whole_numbers(column: Column, numbers: NDArray[np.floating]) -> Any:
     column.refuse(numbers != np.floor(numbers), "is not a whole number or text, so it is no id")
     exact_below = 2.0 ** (np.finfo(numbers.dtype).nmant + 1)
-    column.refuse(
-        abs(numbers) >= exact_below, "is too large for a float to hold exactly; load ids as integers or text"
-    )
+    column.refuse(abs(numbers) >= exact_below, "is too large for a float to hold exactly; load ids as integers or text")
     return pa.array(numbers.astype(np.int64))
 
 

@@ -130,9 +130,7 @@ class Interactions:
 
     def _in_core(self, keep: Flags, min_per_user: int, min_per_item: int) -> Flags:
         users, items = self.user_index[keep], self.item_index[keep]
-        pairs = Rows.merge(
-            users, items, np.ones(len(users), np.float32), (self.n_users, self.n_items), add=False
-        )
+        pairs = Rows.merge(users, items, np.ones(len(users), np.float32), (self.n_users, self.n_items), add=False)
         while True:
             busy_users, busy_items = pairs.lengths() >= min_per_user, pairs.column_counts() >= min_per_item
             smaller = pairs.where(busy_users[pairs.owners()] & busy_items[pairs.columns])
@@ -142,11 +140,7 @@ class Interactions:
 
     def __repr__(self) -> str:
         scale, origin = self.scale, self.origin
-        values = (
-            "each row counts 1"
-            if self.values is None
-            else f"{scale.kind} from {scale.low:g} to {scale.high:g}"
-        )
+        values = "each row counts 1" if self.values is None else f"{scale.kind} from {scale.low:g} to {scale.high:g}"
         lines = [f"{len(self):,} rows, {self.n_users:,} users, {self.n_items:,} items; {values}"]
         if origin.columns:
             mapping = ", ".join(f"{role} = {name!r}" for role, name in origin.columns.items())

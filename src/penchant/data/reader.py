@@ -64,9 +64,9 @@ def read(
     columns = table.columns()
     if not len(columns["user"]):
         raise DataError(f"There are no rows in {table.label}.")
-    if not table.named and value is time is None and "time" not in columns:
-        if "value" in columns and looks_like_times(columns["value"]):
-            columns["time"] = columns.pop("value")
+    three_by_position = not table.named and value is time is None and list(columns) == ["user", "item", "value"]
+    if three_by_position and looks_like_times(columns["value"]):
+        columns["time"] = columns.pop("value")
     if values == "ratings" and "value" not in columns:
         table.require("value")
 
@@ -91,9 +91,7 @@ def read(
         origin,
     )
     data = _without_invalid(data, columns, invalid == "drop")
-    found = Scale.of(
-        data.values, values or ("ratings" if scale else roles.kind_named(used.get("value", ""))), liked
-    )
+    found = Scale.of(data.values, values or ("ratings" if scale else roles.kind_named(used.get("value", ""))), liked)
     return replace(data, scale=found if scale is None else _stated(found, scale))
 
 
@@ -119,9 +117,7 @@ def _stated(found: Scale, scale: tuple[float, float]) -> Scale:
     try:
         low, high = (float(np.float32(end)) for end in scale)
     except (TypeError, ValueError):
-        raise SettingError(
-            f"scale must be the lowest and the highest rating, such as (1, 5), not {scale!r}."
-        ) from None
+        raise SettingError(f"scale must be the lowest and the highest rating, such as (1, 5), not {scale!r}.") from None
     if not -LARGEST_VALUE <= low <= found.low <= found.high <= high <= LARGEST_VALUE:
         raise DataError(f"The values run from {found.low:g} to {found.high:g}, outside the scale {scale}.")
     return replace(found, low=low, high=high, stated=True)

@@ -43,6 +43,7 @@ _NAMES = {
     "id": ("id",),
     "similar": ("similar",),
 }
+_ANY_NAME = re.compile("|".join(pattern for patterns in _NAMES.values() for pattern in patterns))
 
 
 def _plain(name: str) -> str:
@@ -50,7 +51,7 @@ def _plain(name: str) -> str:
 
 
 def is_known_name(name: str) -> bool:
-    return any(re.fullmatch(pattern, _plain(name)) for patterns in _NAMES.values() for pattern in patterns)
+    return _ANY_NAME.fullmatch(_plain(name)) is not None
 
 
 def kind_named(name: str) -> Kind | None:
@@ -70,17 +71,13 @@ def assign(names: Sequence[str], named: bool, choices: Mapping[str, Choice], sou
         if choice is not None and choice is not False
     }
     if len(set(found.values())) < len(found):
-        raise DataError(
-            f"One column of {source} is given two roles among {', '.join(found)}. Name a column for each."
-        )
+        raise DataError(f"One column of {source} is given two roles among {', '.join(found)}. Name a column for each.")
     for role in (role for role, choice in choices.items() if choice is None):
         free = [at for at in range(len(names)) if at not in found.values()]
         candidates = _best_named(names, free, role) if named else free[:1]
         if len(candidates) > 1:
             listed = " and ".join(repr(names[at]) for at in candidates)
-            raise DataError(
-                f"Columns {listed} of {source} could each be the {role}. Choose one with {role}=."
-            )
+            raise DataError(f"Columns {listed} of {source} could each be the {role}. Choose one with {role}=.")
         if candidates:
             found[role] = candidates[0]
     return {role: found[role] for role in choices if role in found}

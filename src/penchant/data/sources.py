@@ -26,7 +26,7 @@ class _Table(Protocol):
     named: bool
     separator: str | None
 
-    def fetch(self, positions: Sequence[int], varied: Collection[int]) -> list[Any]: ...
+    def fetch(self, positions: Sequence[int]) -> list[Any]: ...
 
 
 class _InMemory:
@@ -36,7 +36,7 @@ class _InMemory:
         self.label, self.names, self._columns = label, [str(name) for name in names], columns
         self.named = self.names != [str(at) for at in range(len(names))]
 
-    def fetch(self, positions: Sequence[int], varied: Collection[int]) -> list[Any]:
+    def fetch(self, positions: Sequence[int]) -> list[Any]:
         return [to_cells(self._columns[at]) for at in positions]
 
 
@@ -50,7 +50,7 @@ class _ParquetFile:
         self.label, self._file = str(path), pyarrow.parquet.ParquetFile(path)
         self.names: list[str] = self._file.schema_arrow.names
 
-    def fetch(self, positions: Sequence[int], varied: Collection[int]) -> list[Any]:
+    def fetch(self, positions: Sequence[int]) -> list[Any]:
         table = self._file.read([self.names[at] for at in positions])
         return [table[self.names[at]] for at in positions]
 
@@ -61,9 +61,7 @@ class Source:
     def __init__(self, source: Any, choices: Mapping[str, roles.Choice], options: TextOptions) -> None:
         chosen = [choice.casefold() for choice in choices.values() if isinstance(choice, str)]
         self._tables = _open(source, options, [name for name in chosen if not name.isdecimal()])
-        self._positions = [
-            roles.assign(table.names, table.named, choices, table.label) for table in self._tables
-        ]
+        self._positions = [roles.assign(table.names, table.named, choices, table.label) for table in self._tables]
         first = self._tables[0]
         self.label, self.names, self.named = first.label, first.names, first.named
         self.separator = first.separator
@@ -82,9 +80,8 @@ class Source:
         """Each role's column over all the tables, without the rows in which all of them are blank."""
         parts = []
         for table, positions in zip(self._tables, self._positions, strict=True):
-            varied = [at for role, at in positions.items() if role in ("time", "title")]
             with _reading(table.label):
-                parts.append(table.fetch(list(positions.values()), varied))
+                parts.append(table.fetch(list(positions.values())))
         lengths = np.array([len(part[0]) for part in parts])
         kept: Any = range(lengths.sum())
 
@@ -101,7 +98,7 @@ class Source:
             raise DataError(f"The columns of {self.label} differ in length.")
         if len(kept) and next(iter(columns.values())).encoded[0].null_count:
             blanks = [
-                column.encoded[0].is_null(True).to_numpy(False)[column.encoded[1]]
+                column.encoded[0].is_null(nan_is_null=True).to_numpy(False)[column.encoded[1]]
                 for column in columns.values()
             ]
             kept = np.flatnonzero(~np.logical_and.reduce(blanks))
@@ -130,11 +127,7 @@ def _reading(label: object) -> Iterator[None]:
 def _open(source: Any, options: TextOptions, chosen_names: Collection[str]) -> Sequence[_Table]:
     if isinstance(source, str | os.PathLike):
         source = [source]
-    if (
-        isinstance(source, list | tuple)
-        and source
-        and all(isinstance(part, str | os.PathLike) for part in source)
-    ):
+    if isinstance(source, list | tuple) and source and all(isinstance(part, str | os.PathLike) for part in source):
         return [_open_file(path, options, chosen_names) for pattern in source for path in _expand(pattern)]
     return [_in_memory(source)]
 
@@ -155,9 +148,7 @@ def _expand(pattern: str | os.PathLike[str]) -> list[Path]:
 def _open_file(path: Path, options: TextOptions, chosen_names: Collection[str]) -> _Table:
     with _reading(path):
         if not path.is_file():
-            raise DataError(
-                f"{path} is a pipe or a device, which cannot be read twice. Save it to a file first."
-            )
+            raise DataError(f"{path} is a pipe or a device, which cannot be read twice. Save it to a file first.")
         with path.open("rb") as file:
             signature = file.read(4)
         if signature == b"PAR1":

@@ -19,10 +19,9 @@ from penchant.errors import DataError, SettingError
 
 _SEPARATORS = ("\t", "::", ";", ",", "|", " ")  # Earlier ones win ties: `1;2;3,5` has a decimal comma.
 _STAND_IN = "\x1f"  # for separators of several characters, which CSV parsers do not take
-_ENCODING_SAMPLE = 1 << 22
-_LAYOUT_LINES = 200
+_ENCODING_SAMPLE = 1 << 20
+_LAYOUT_LINES = 100
 _TITLE_LINES = 30
-_DISTINCT_TEXT = pa.dictionary(pa.int32(), pa.string())
 _is_number = re.compile(r"[+-]?[\d.,]*\d").fullmatch
 
 
@@ -69,18 +68,14 @@ class TextFile:
         self.names = self._layout.names or [str(at) for at in range(self._layout.width)]
 
     def _detect_encoding(self, head: bytes) -> str:
-        found = charset_normalizer.from_bytes(
-            head, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
-        ).best()
+        found = charset_normalizer.from_bytes(head, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
         if found is None:
             raise DataError(f"{self.path} is not text in a usual encoding. Name its encoding with encoding=.")
         return found.encoding
 
-    def fetch(self, positions: Sequence[int], varied: Collection[int]) -> list[Any]:
-        """These columns. All but the `varied` ones come dictionary-encoded, so each text is held once."""
+    def fetch(self, positions: Sequence[int]) -> list[Any]:
         layout, last = self._layout, self._layout.width - 1
         wanted = [str(at) for at in dict.fromkeys([*positions, last])]
-        plain = {str(at) for at in (*varied, *({last} - set(positions)))}
         source, encoding, delimiter = self._source()
         ragged: list[Any] = []
 
@@ -90,25 +85,28 @@ class TextFile:
             ragged.append(row)
             return "error"
 
-        try:
-            table = pyarrow.csv.read_csv(
+        def parse(newlines_in_cells: bool) -> Any:
+            names = [str(at) for at in range(layout.width)]
+            return pyarrow.csv.read_csv(
                 source,
-                pyarrow.csv.ReadOptions(
-                    column_names=[str(at) for at in range(layout.width)],
-                    skip_rows=layout.skipped_lines,
-                    encoding=encoding,
-                ),
+                pyarrow.csv.ReadOptions(column_names=names, skip_rows=layout.skipped_lines, encoding=encoding),
                 pyarrow.csv.ParseOptions(
                     delimiter=delimiter,
                     quote_char=layout.quoted and '"',
-                    newlines_in_values=True,
+                    newlines_in_values=newlines_in_cells,
                     invalid_row_handler=on_ragged,
                 ),
                 pyarrow.csv.ConvertOptions(
-                    include_columns=wanted,
-                    column_types={name: pa.string() if name in plain else _DISTINCT_TEXT for name in wanted},
+                    include_columns=wanted, column_types=dict.fromkeys(wanted, pa.large_string())
                 ),
             )
+
+        try:
+            try:
+                table = parse(False)
+            except pa.ArrowInvalid:  # Cutting the file at any line end is faster, until one is inside quotes.
+                ragged.clear()
+                table = parse(True)
         except (pa.ArrowInvalid, UnicodeError) as error:
             raise self._unreadable(error, ragged) from None
         self._refuse_runaway_quote(table[str(last)], delimiter)
@@ -121,7 +119,7 @@ class TextFile:
             return self.path, self._encoding, separator
         with pa.input_stream(self.path) as stream:
             text = _with_stand_in(stream.read().decode(self._encoding), separator)
-        return pa.BufferReader(text.encode()), "utf8", _delimiter(separator)
+        return pa.py_buffer(text.encode()), "utf8", _delimiter(separator)
 
     def _unreadable(self, error: Exception, ragged: list[Any]) -> DataError:
         if ragged:
@@ -139,15 +137,12 @@ class TextFile:
     def _refuse_runaway_quote(self, cells: Any, delimiter: str) -> None:
         """A quote left open in the last column swallows the following rows without a parse error."""
         row = rf"\n(?:[^\n{re.escape(delimiter)}]*{re.escape(delimiter)}){{{min(self._layout.width - 1, 99)}}}.*"
-        for chunk in cells.chunks:
-            text = chunk.dictionary if chunk.type == _DISTINCT_TEXT else chunk
+        for text in cells.chunks:
             if self._layout.width > 1 and len(text) and b"\n" in text.buffers()[2].to_pybytes():
                 swallowed = text.filter(pc.match_substring_regex(text, rf"{row}(?:{row}|\n$)"))
                 if len(swallowed):
                     start = swallowed[0].as_py()[:40]
-                    raise DataError(
-                        f"A quote in {self.path} before {start!r} is never closed. Close or remove it."
-                    )
+                    raise DataError(f"A quote in {self.path} before {start!r} is never closed. Close or remove it.")
 
 
 def _delimiter(separator: str) -> str:
@@ -195,11 +190,9 @@ def _layout(lines: list[str], separator: str, header: bool | None, chosen_names:
     headers = (
         at
         for at, (*_, cells) in enumerate(islice(rows, _TITLE_LINES))
-        if _known_names(cells, chosen_names) >= 2 and not any(map(_is_number, cells))
+        if len(cells) > 1 and not any(map(_is_number, cells)) and _known_names(cells, chosen_names) >= 2
     )
-    tables = (
-        at for at, (*_, cells) in enumerate(rows) if sum(map(bool, cells)) > 1 or any(map(_is_number, cells))
-    )
+    tables = (at for at, (*_, cells) in enumerate(rows) if sum(map(bool, cells)) > 1 or any(map(_is_number, cells)))
     start = next(headers if header is not False else iter(()), None)
     if start is None:
         start = next(tables, 0) if width > 1 else 0

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from penchant.data.cells import Column, is_text, matches
+from penchant.data.cells import Column, decoded, is_text, matches
 from penchant.errors import SettingError
 
 Times = NDArray[Any]
@@ -21,7 +21,7 @@ def read_times(column: Column, dayfirst: bool | None) -> Times:
     """The column as integers, floats or datetime64, with NaN or NaT for each cell that is no time."""
     cells = column.cells
     if pa.types.is_dictionary(cells.type):
-        cells = cells.cast(cells.type.value_type)
+        cells = decoded(cells)
     if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
         return cells.to_numpy().copy()
     if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
@@ -68,13 +68,9 @@ def _day_comes_first(column: Column, parts: Any, dayfirst: bool | None) -> bool:
     if dayfirst is None:
         dayfirst = bool((first > 12).any() or (parts[1] == ".").any() > (second > 12).any())
         if not dayfirst and not (second > 12).any():
-            column.refuse(
-                abs(first - second) > 0, "could have the day or the month first; say which with dayfirst="
-            )
+            column.refuse(abs(first - second) > 0, "could have the day or the month first; say which with dayfirst=")
     order = "day" if dayfirst else "month"
-    column.refuse(
-        (second if dayfirst else first) > 12, f"is no date with the {order} first, as the others are read"
-    )
+    column.refuse((second if dayfirst else first) > 12, f"is no date with the {order} first, as the others are read")
     return dayfirst
 
 
@@ -94,9 +90,7 @@ def as_time(moment: object, times: Times) -> Any:
     try:
         date = pd.to_datetime(moment, utc=True, format="ISO8601").tz_localize(None)
     except (ValueError, TypeError, AttributeError):
-        raise SettingError(
-            f"{moment!r} is not a time. Give a number, or a date such as '2024-01-31'."
-        ) from None
+        raise SettingError(f"{moment!r} is not a time. Give a number, or a date such as '2024-01-31'.") from None
     if holds_dates:
         return date.to_datetime64()
     return (date - pd.Timestamp(0)) / pd.Timedelta(1, _epoch_unit(float(times.max())))

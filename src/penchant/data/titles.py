@@ -23,9 +23,7 @@ def read_titles(source: Any, items: Ids) -> NDArray[np.object_]:
     ids, rows = Ids.encode(columns[id_role])
     distinct, codes = columns["title"].encoded
     distinct = distinct.cast(pa.large_string()).fill_null("")
-    titles = (unescaped(distinct) if columns["title"].separator else distinct).to_numpy(zero_copy_only=False)[
-        codes
-    ]
+    titles = (unescaped(distinct) if columns["title"].separator else distinct).to_numpy(zero_copy_only=False)[codes]
     by_id = np.full(len(ids) + 1, "", object)  # The spare one is found by -1.
     by_id[rows] = titles
     if (clashes := by_id[rows] != titles).any():
@@ -33,9 +31,7 @@ def read_titles(source: Any, items: Ids) -> NDArray[np.object_]:
     found = ids.find_all(items)
     if (found < 0).all():
         example = f", such as {items.values[0]}"
-        raise DataError(
-            f"No id in column {columns[id_role].name!r} of {table.label} is an item of the data{example}."
-        )
+        raise DataError(f"No id in column {columns[id_role].name!r} of {table.label} is an item of the data{example}.")
     return by_id[found]
 
 

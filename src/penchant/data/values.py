@@ -80,12 +80,12 @@ def read_numbers(column: Column, decimal: str | None) -> Floats:
     cells = column.cells
     if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
         return _usable(cells)
-    distinct, codes = column.encoded
+    distinct, _ = column.encoded
     if is_text(distinct):
         distinct = _from_text(column, distinct, decimal)
     elif pa.types.is_temporal(distinct.type) or pa.types.is_binary(distinct.type):
         raise column.error(0, "is not a number")
-    return _usable(distinct.cast(pa.float64())).take(codes)
+    return column.spread(_usable(distinct.cast(pa.float64())))
 
 
 def _usable(numbers: Any) -> Floats:
@@ -97,9 +97,7 @@ def _from_text(column: Column, text: Any, decimal: str | None) -> Any:
     text = pc.utf8_trim_whitespace(text)
     decimal = decimal or _decimal_mark(column, text)
     thousands = "," if decimal == "." else "."
-    grouped = matches(
-        text, rf"[+-]?[1-9]\d{{0,2}}(?:[{thousands} \x{{a0}}\x{{202f}}]\d{{3}})+(?:[{decimal}]\d*)?"
-    )
+    grouped = matches(text, rf"[+-]?[1-9]\d{{0,2}}(?:[{thousands} \x{{a0}}\x{{202f}}]\d{{3}})+(?:[{decimal}]\d*)?")
     text = pc.if_else(grouped, pc.replace_substring_regex(text, rf"[^\d{decimal}+-]", ""), text)
     text = pc.replace_substring(text, decimal, ".")
     for word, number in (("true", "1"), ("false", "0")):
@@ -116,7 +114,5 @@ def _decimal_mark(column: Column, text: Any) -> str:
         return ","
     if column.separator != ";":
         doubtful &= matches(text, ".*,.*")
-    column.refuse(
-        doubtful, "could be thousands or a fraction; say which mark is the decimal one with decimal="
-    )
+    column.refuse(doubtful, "could be thousands or a fraction; say which mark is the decimal one with decimal=")
     return "."

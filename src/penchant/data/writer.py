@@ -90,9 +90,7 @@ def write_csv(batches: Iterable[Any], stream: BinaryIO, separator: str = ",") ->
         lines = _join(_join(*cells, separator), "", "\n")
         for chunk in filter(len, lines.chunks):
             stream.write(
-                pc.binary_join(pa.LargeListArray.from_arrays([0, len(chunk)], chunk), _text(""))[
-                    0
-                ].as_buffer()
+                pc.binary_join(pa.LargeListArray.from_arrays([0, len(chunk)], chunk), _text(""))[0].as_buffer()
             )
         rows += len(batch)
     return rows

@@ -19,7 +19,7 @@ def find_hits(lists: NDArray[np.int32], relevant: Rows) -> Flags:
 
 
 def precision(hits: Flags, relevant: Longs, n: int) -> Doubles:
-    return hits.sum(axis=1) / n
+    return np.asarray(hits.sum(axis=1) / n)
 
 
 def recall(hits: Flags, relevant: Longs, n: int) -> Doubles:
@@ -95,8 +95,6 @@ def _auc(sorted_others: Matrix, starts: Longs, positives: Floats, result: OutDou
         wins = pairs = 0.0
         for score in positives[starts[user] : starts[user + 1]]:
             if score > -np.inf:
-                wins += (
-                    np.searchsorted(others, score, "left") + np.searchsorted(others, score, "right")
-                ) / 2 - barred
+                wins += (np.searchsorted(others, score, "left") + np.searchsorted(others, score, "right")) / 2 - barred
                 pairs += len(others) - barred
         result[user] = wins / pairs

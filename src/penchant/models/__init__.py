@@ -27,9 +27,7 @@ def load(path: StrPath) -> Model:
     description, arrays = open_model_file(path)
     try:
         if description["model"] not in MODELS:
-            raise ModelFileError(
-                f"{path} holds a {description['model']!r} model, which needs a newer Penchant."
-            )
+            raise ModelFileError(f"{path} holds a {description['model']!r} model, which needs a newer Penchant.")
         return MODELS[description["model"]](**description["params"])._restore(description, arrays)
     except (KeyError, TypeError, ValueError):
         raise arrays.damaged("description") from None

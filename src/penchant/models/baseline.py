@@ -34,9 +34,7 @@ class Baseline(Model):
         least=0,
         search=(1, 100),
     )
-    user_shrink: float = setting(
-        float, "The same for a user's bias", default=USER_SHRINK, least=0, search=(1, 100)
-    )
+    user_shrink: float = setting(float, "The same for a user's bias", default=USER_SHRINK, least=0, search=(1, 100))
     user_bias: bool = setting(bool, "Without it, the prediction is the item's average", default=True)
 
     def _learn(self, data: TrainingSet, loop: Loop, validation: Validation | None) -> Named:
@@ -62,6 +60,4 @@ class _BaselineScorer(DotScorer):
         return Probes(no_vectors(len(users)), user_biases(histories, self.biases, self._shrink))
 
     def shares(self, history: Rows, user: int, item: int) -> Doubles:
-        return (history.values - self.biases[history.columns]).astype(np.float64) / (
-            history.size + self._shrink
-        )
+        return (history.values - self.biases[history.columns]).astype(np.float64) / (history.size + self._shrink)

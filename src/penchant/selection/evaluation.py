@@ -95,18 +95,12 @@ def evaluate(
     fitted = model.fitted
     wanted = parse_metrics(DEFAULT_METRICS[fitted.state.goal] if metrics is None else metrics)
     with using_threads(model.threads), single_threaded_blas():
-        trial = _Trial(
-            fitted, read(test), liked, include_seen, allow, deny, max(metric.n for metric in wanted)
-        )
+        trial = _Trial(fitted, read(test), liked, include_seen, allow, deny, max(metric.n for metric in wanted))
         results = {metric.label: trial.measure(metric) for metric in wanted}
-    groups = (
-        {label: found[at] for label, found in results.items() if not np.isnan(found[at])} for at in range(3)
-    )
+    groups = ({label: found[at] for label, found in results.items() if not np.isnan(found[at])} for at in range(3))
     overall, known, new = groups
     if missing := set(results) - set(overall):
-        raise DataError(
-            f"{missing.pop()} needs a user with both a relevant and an irrelevant candidate, and none has."
-        )
+        raise DataError(f"{missing.pop()} needs a user with both a relevant and an irrelevant candidate, and none has.")
     protocol = trial.rows.protocol or "the given test rows"
     if any(metric.name not in RATING_METRICS for metric in wanted):
         which = "the allowed" if allow is not None or deny is not None else "all"
@@ -148,9 +142,7 @@ class _Trial:
         state = fitted.state
         self.fitted, self.rows, self._include_seen, self._longest = fitted, rows, include_seen, longest
         # A few test rows say little about the scale; but clicks can test a model of ratings, and the reverse.
-        comparable = rows.values is not None and (
-            state.scale.low < state.scale.high or rows.scale.kind == "counts"
-        )
+        comparable = rows.values is not None and (state.scale.low < state.scale.high or rows.scale.kind == "counts")
         scale = state.scale if comparable else rows.scale
         self._scale = replace(
             scale, liked=next((x for x in (liked, rows.scale.liked, scale.liked) if x is not None), None)
@@ -178,9 +170,7 @@ class _Trial:
             values = self._auc()
             return _by_group(np.mean, values[~np.isnan(values)], users[~np.isnan(values)])
         if metric.name in HIT_METRICS:
-            values = HIT_METRICS[metric.name](
-                self._hits[:, : metric.n], self._relevant_counts[self.ranked], metric.n
-            )
+            values = HIT_METRICS[metric.name](self._hits[:, : metric.n], self._relevant_counts[self.ranked], metric.n)
             return _by_group(np.mean, values, users)
         state = self.fitted.state
         audience = np.maximum(state.histories.column_counts(), 1) / state.n_users
@@ -191,9 +181,7 @@ class _Trial:
     @cached_property
     def _errors(self) -> Any:
         if self.fitted.state.goal != "rating":
-            raise SettingError(
-                "A ranking model's scores are not ratings, so rmse and mae do not apply. Try 'ndcg@10'."
-            )
+            raise SettingError("A ranking model's scores are not ratings, so rmse and mae do not apply. Try 'ndcg@10'.")
         if self.rows.values is None:
             raise DataError("The test data has no ratings. Name their column with read(value=).")
         return score_pairs(self.fitted, self._pair_users, self._pair_items, clip=True)[0] - self._pairs.values
@@ -222,17 +210,17 @@ class _Trial:
         """For each ranked user, the relevant items that the model has."""
         listable = self._is_relevant & (self._pair_items >= 0)
         entries = self._pairs.owners()[listable], self._pair_items[listable], self._pairs.values[listable]
-        return Rows.merge(*entries, (self.rows.n_users, self.fitted.state.n_items), add=False).take(
-            self.ranked
-        )
+        return Rows.merge(*entries, (self.rows.n_users, self.fitted.state.n_items), add=False).take(self.ranked)
 
     @cached_property
     def _lists(self) -> Any:
         askers = Askers(self.rows.users, self.ranked, self._users, self.rows.users)
-        return np.concatenate([
-            best_items(self.fitted, self._users[codes], self._longest, self._include_seen, self._candidates.take(codes)).indices
-            for codes in askers.batches(min(self._longest, self.fitted.state.n_items))
-        ])  # fmt: skip
+        n = min(self._longest, self.fitted.state.n_items)
+        lists = (
+            best_items(self.fitted, self._users[codes], n, self._include_seen, self._candidates.take(codes))
+            for codes in askers.batches(n)
+        )
+        return np.concatenate([best.indices for best in lists])
 
     @cached_property
     def _hits(self) -> Flags:
@@ -246,9 +234,7 @@ class _Trial:
             users, candidates = self._users[self.ranked[places]], self._candidates.take(self.ranked[places])
             if not self._include_seen:
                 candidates = candidates.barring(fitted.state.histories.take(users))
-            result[places] = auc(
-                candidates.scores(scorer, scorer.stored(users), len(users)), relevant.take(places)
-            )
+            result[places] = auc(candidates.scores(scorer, scorer.stored(users), len(users)), relevant.take(places))
 
         known = fitted.state.informative[self._users[self.ranked]]
         groups = (fitted.scorer, np.flatnonzero(known)), (fitted.popular, np.flatnonzero(~known))
@@ -258,7 +244,4 @@ class _Trial:
 
 
 def _by_group(measure: Any, values: Any, users: Ints) -> list[float]:
-    return [
-        float(measure(part)) if len(part) else np.nan
-        for part in (values, values[users >= 0], values[users < 0])
-    ]
+    return [float(measure(part)) if len(part) else np.nan for part in (values, values[users >= 0], values[users < 0])]

@@ -18,7 +18,7 @@ from penchant.core.settings import setting
 from penchant.core.state import State
 from penchant.core.training import Stopping, Trainer
 from penchant.core.training_set import TrainingSet
-from penchant.models.factors.tables import factors_setting, random_table, require_room
+from penchant.models.factors.tables import factors_setting, random_table, require_room, shares_of
 
 _ALS_STEPS = 4
 
@@ -38,7 +38,6 @@ class MF(IterativeModel):
 
     name = "mf"
     goals = ("rating",)
-    _stopping = Stopping(usual=30, most=200, patience=5, least_gain=1e-4)
 
     factors: int = factors_setting()
     solver: Literal["sgd", "als"] = setting(str, "How to minimise", default="sgd", choices=("sgd", "als"))
@@ -50,39 +49,41 @@ class MF(IterativeModel):
     ridge: float = setting(float, "The penalty on factors, for each user and item", least=0, search=(0.1, 50))
     biases: bool = setting(bool, "Without them (and μ), the prediction is q_i·p_u alone", default=True)
     bias_lr: float = setting(float, "The learning rate of biases; lr where that is given", above=0)
-    bias_reg: float = setting(
-        float, "The penalty on biases, for each rating; reg where that is given", least=0
-    )
+    bias_reg: float = setting(float, "The penalty on biases, for each rating; reg where that is given", least=0)
     bias_ridge: float = setting(float, "The penalty on biases, for each user and item", least=0)
     init_sd: float = setting(float, "The standard deviation of the factors at the start", above=0)
 
     def _defaults(self, data: TrainingSet) -> dict[str, Any]:
-        unit = data.spread
-        defaults = dict(
-            factors=64,
-            lr=0.01 / unit,
-            bias_lr=0.01,
-            lr_decay=1,
-            reg=0.04 * unit,
-            ridge=3 * unit,
-            bias_reg=0,
-            bias_ridge=4,
-            init_sd=0.02 * unit**0.5,
-        )
+        unit = data.spread  # Ratings ten times as large give the same model, ten times as large.
+        defaults = {
+            "factors": 128 if data.histories.size > 300_000 and min(data.histories.shape) > 500 else 64,
+            "lr": 0.01 / unit,
+            "lr_decay": 0.99,
+            "reg": 0.03 * unit,
+            "ridge": (3 if self.solver == "sgd" else 6) * unit,
+            "bias_lr": 0.01,
+            "bias_reg": 0.0,
+            "bias_ridge": 4.0,
+            "init_sd": 0.02 * unit**0.5,
+        }
         if self.lr is not None:
             defaults |= {"bias_lr": self.lr, "lr_decay": 1.0}
         if self.reg is not None:
             defaults |= {"bias_reg": self.reg, "ridge": 0.0, "bias_ridge": 0.0}
         return defaults
 
+    def _stopping(self) -> Stopping:
+        if self.solver == "als":
+            return Stopping(usual=10, fewest=3, most=30, patience=2, least_gain=1e-4)
+        # Patience carries SGD over the lull between learning the biases and the first factors.
+        return Stopping(usual=60, fewest=5, most=200, patience=10, least_gain=1e-4)
+
     def _against(self, factors: Matrix, biases: Floats, mean: float, counts: Longs) -> LeastSquares:
         """The problem for one side's factors and, in the column after them, its bias."""
         size = self.factors
         fixed = padded_zeros(len(factors), size + 1)
         fixed[:, :size], fixed[:, size] = factors[:, :size], self.biases
-        spread = np.einsum("i,ij,ij->j", (counts / max(counts.sum(), 1)).astype(np.float32), fixed, fixed)[
-            : size + 1
-        ]
+        spread = np.einsum("i,ij,ij->j", (counts / max(counts.sum(), 1)).astype(np.float32), fixed, fixed)[: size + 1]
         ridge, per_rating = (
             np.append(np.full(size, on_factors), on_bias)
             for on_factors, on_bias in ((self.ridge, self.bias_ridge), (self.reg, self.bias_reg))
@@ -97,9 +98,7 @@ class MF(IterativeModel):
         return _Scorer(self, state)
 
 
-def _named(
-    mean: float, user_factors: Matrix, item_factors: Matrix, user_biases: Floats, item_biases: Floats
-) -> Named:
+def _named(mean: float, user_factors: Matrix, item_factors: Matrix, user_biases: Floats, item_biases: Floats) -> Named:
     return {
         "mean": np.array([mean], np.float32),
         "user_factors": user_factors,
@@ -113,13 +112,11 @@ class _SGD(Trainer):
     def __init__(self, model: MF, data: TrainingSet, generator: np.random.Generator) -> None:
         self._model, self._mean = model, data.mean if model.biases else 0.0
         self._grid = grid = Grid(data.histories, generator)
-        self._factors = [
-            random_table(size, model.factors, model.init_sd, generator) for size in data.histories.shape
-        ]
-        self._biases = [np.zeros(size, np.float32) for size in data.histories.shape]
-        self._shares = [np.empty(size, np.float32) for size in data.histories.shape]
-        self._shares[0][grid.row_places] = 1 / np.maximum(data.histories.lengths(), 1)
-        self._shares[1][grid.column_places] = 1 / np.maximum(data.histories.column_counts(), 1)
+        self._user_factors = random_table(data.n_users, model.factors, model.init_sd, generator)
+        self._item_factors = random_table(data.n_items, model.factors, model.init_sd, generator)
+        self._user_biases, self._item_biases = np.zeros(data.n_users, np.float32), np.zeros(data.n_items, np.float32)
+        self._user_shares = shares_of(data.histories.lengths(), grid.row_places)
+        self._item_shares = shares_of(data.histories.column_counts(), grid.column_places)
 
     def step(self, epoch: int) -> float:
         model, grid, decay = self._model, self._grid, self._model.lr_decay**epoch
@@ -127,7 +124,8 @@ class _SGD(Trainer):
         def work(blocks: Longs, losses: OutFloats) -> None:
             _descend(
                 blocks, grid.starts, grid.rows, grid.columns, grid.values, self._mean,
-                *self._factors, *self._biases, *self._shares,
+                self._user_factors, self._item_factors, self._user_biases, self._item_biases,
+                self._user_shares, self._item_shares,
                 model.lr * decay, model.reg, model.ridge,
                 model.bias_lr * decay * model.biases, model.bias_reg, model.bias_ridge, losses,
             )  # fmt: skip
@@ -136,14 +134,8 @@ class _SGD(Trainer):
 
     def arrays(self) -> Named:
         users, items, size = self._grid.row_places, self._grid.column_places, self._model.factors
-        (user_factors, item_factors), (user_biases, item_biases) = self._factors, self._biases
-        return _named(
-            self._mean,
-            user_factors[users, :size],
-            item_factors[items, :size],
-            user_biases[users],
-            item_biases[items],
-        )
+        factors = self._user_factors[users, :size], self._item_factors[items, :size]
+        return _named(self._mean, *factors, self._user_biases[users], self._item_biases[items])
 
 
 @kernel
@@ -153,7 +145,6 @@ def _descend(
     user_shares: Floats, item_shares: Floats,
     lr: Single, reg: Single, ridge: Single, bias_lr: Single, bias_reg: Single, bias_ridge: Single, losses: OutFloats,
 ) -> None:  # fmt: skip
-    """A rating's share of a user's or an item's ridge is one over their number of ratings."""
     width, one = user_factors.shape[1], np.float32(1)
     keep, pull = one - lr * reg, lr * ridge
     bias_keep, bias_pull = one - bias_lr * bias_reg, bias_lr * bias_ridge
@@ -167,12 +158,8 @@ def _descend(
             error = ratings[entry] - mean - user_biases[user] - item_biases[item] - total(product)
             loss += error * error
             user_share, item_share = user_shares[user], item_shares[item]
-            user_biases[user] = fma(
-                user_biases[user], fma(-bias_pull, user_share, bias_keep), bias_lr * error
-            )
-            item_biases[item] = fma(
-                item_biases[item], fma(-bias_pull, item_share, bias_keep), bias_lr * error
-            )
+            user_biases[user] = fma(user_biases[user], fma(-bias_pull, user_share, bias_keep), bias_lr * error)
+            item_biases[item] = fma(item_biases[item], fma(-bias_pull, item_share, bias_keep), bias_lr * error)
             step = splat(lr * error)
             user_keep, item_keep = splat(fma(-pull, user_share, keep)), splat(fma(-pull, item_share, keep))
             for f in range(0, width, LANES):

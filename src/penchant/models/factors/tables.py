@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from penchant.compute.jit import OutMatrix
+from penchant.compute.jit import Floats, Ints, Longs, OutMatrix
 from penchant.compute.lanes import padded_zeros
 from penchant.compute.memory import require_memory
 from penchant.core.settings import setting
@@ -14,9 +14,7 @@ MOST_FACTORS = 4096
 
 
 def factors_setting() -> Any:
-    return setting(
-        int, "The length of each user's and item's vector", least=1, most=MOST_FACTORS, search=(8, 256)
-    )
+    return setting(int, "The length of each user's and item's vector", least=1, most=MOST_FACTORS, search=(8, 256))
 
 
 def require_room(data: TrainingSet, factors: int, tables: int = 1) -> None:
@@ -37,3 +35,10 @@ def random_table(
     table *= np.float32(deviation * np.sqrt(12))
     table[:, factors:] = 0
     return table
+
+
+def shares_of(counts: Longs, places: Ints) -> Floats:
+    """One over each count, at its place: how much of a penalty on a whole row falls to each rating."""
+    shares = np.empty(len(counts), np.float32)
+    shares[places] = 1 / np.maximum(counts, 1)
+    return shares

@@ -21,6 +21,8 @@ from penchant.core.training_set import TrainingSet
 from penchant.models.factors.tables import factors_setting, random_table, require_room
 
 _ROTATION_CELLS = 1 << 17
+# Over-relaxation: moving each side past its optimum saves about a third of the epochs.
+_STRIDE = 1.4
 
 
 class WMF(IterativeModel):
@@ -36,32 +38,49 @@ class WMF(IterativeModel):
 
     name = "wmf"
     goals = ("ranking",)
-    _stopping = Stopping(usual=15, most=30, patience=2, least_gain=1e-3)
 
     factors: int = factors_setting()
     reg: float = setting(float, "The penalty on the squares of all factors", least=0, search=(1, 1000))
-    alpha: float = setting(
-        float, "How fast confidence grows with the count", least=0, most=1e9, search=(0.3, 300)
-    )
+    alpha: float = setting(float, "How fast confidence grows with the count", least=0, search=(0.3, 300))
     confidence: Literal["linear", "log"] = setting(
         str, "By default log where counts differ, unless alpha is given", choices=("linear", "log")
     )
-    epsilon: float = setting(float, "The unit of counts in log confidence", above=0)
+    epsilon: float = setting(float, "The unit of counts in log confidence; by default the least", above=0)
     cg_steps: int = setting(int, "Conjugate gradient steps for each vector in each epoch", least=1, most=1000)
 
     def _defaults(self, data: TrainingSet) -> dict[str, Any]:
-        return dict(factors=64, reg=30, alpha=1, confidence="linear", epsilon=1, cg_steps=2)
+        likes = data.likes
+        per_user, per_item = (likes.size / np.count_nonzero(n) for n in (likes.lengths(), likes.column_counts()))
+        density, least = per_user * per_item / likes.size, float(likes.values.min())
+        confidence = self.confidence or ("log" if self.alpha is None and likes.values.max() > least else "linear")
+        typical = float(_counts(likes.values, confidence, self.epsilon or least).mean(dtype=np.float64))
+        # The sparser the likes, the more each must weigh against the zeros.
+        alpha = 0.8 / density**0.5 / typical if self.alpha is None else self.alpha
+        weight = 1 + alpha * typical
+        # reg is a threshold on singular values: set it at those of noise, but well below the largest.
+        noise, largest = weight**0.5 * (per_user**0.5 + per_item**0.5), weight * (per_user * per_item) ** 0.5
+        return {
+            "factors": min(128 if likes.size > 300_000 else 64, data.n_users, data.n_items),
+            "reg": min(1.3 * noise, 0.25 * largest),
+            "alpha": alpha,
+            "confidence": confidence,
+            "epsilon": least,
+            # Heavier likes are further from the preconditioner, which knows only the zeros.
+            "cg_steps": 1 if weight <= 2 else 2 if weight <= 100 else 8,
+        }
+
+    def _stopping(self) -> Stopping:
+        return Stopping(usual=15, fewest=4, most=30, patience=2, least_gain=1e-3, penalty="reg")
 
     def _extra_confidence(self, likes: Rows) -> Rows:
         """c − 1 for each like."""
-        counts = (
-            likes.values if self.confidence == "linear" else np.log1p(likes.values / np.float32(self.epsilon))
-        )
-        return likes.with_values(np.float32(self.alpha) * counts)
+        return likes.with_values(np.float32(self.alpha) * _counts(likes.values, self.confidence, self.epsilon))
 
     def _against(self, fixed: Matrix, gram_diagonal: Floats) -> LeastSquares:
         """The problem for one side. The Gram matrix of `fixed`, which stands for all the zeros, is diagonal."""
-        return LeastSquares(fixed, gram_diagonal + self.reg, 0 * gram_diagonal, gram_diagonal / len(fixed))
+        # Without reg, a direction that `fixed` lacks would be free to blow rounding errors up.
+        ridge = np.maximum(gram_diagonal + self.reg, 1e-5 * gram_diagonal.max())
+        return LeastSquares(fixed, ridge, 0 * gram_diagonal, gram_diagonal / len(fixed))
 
     def _trainer(self, data: TrainingSet, generator: np.random.Generator) -> Trainer:
         require_room(data, self.factors)
@@ -69,6 +88,10 @@ class WMF(IterativeModel):
 
     def _scorer(self, state: State) -> DotScorer:
         return _Scorer(self, state)
+
+
+def _counts(counts: Floats, confidence: str, epsilon: float) -> Floats:
+    return counts if confidence == "linear" else np.log1p(counts / np.float32(epsilon))
 
 
 class _Trainer(Trainer):
@@ -86,10 +109,11 @@ class _Trainer(Trainer):
         self._gram_diagonal = np.zeros(model.factors, np.float32)
 
     def step(self, epoch: int) -> float:
-        self._solve(self._by_user, self._users, self._items)
-        return self._solve(self._by_item, self._items, self._users)
+        steps, stride = self._model.cg_steps, _STRIDE if epoch else 1
+        self._solve(self._by_user, self._users, self._items, steps, stride)
+        return self._solve(self._by_item, self._items, self._users, steps, stride)
 
-    def _solve(self, rows: Rows, solved: OutMatrix, fixed: OutMatrix, to_the_end: bool = False) -> float:
+    def _solve(self, rows: Rows, solved: OutMatrix, fixed: OutMatrix, steps: int | None, stride: float) -> float:
         from scipy.linalg import eigh
 
         model, factors = self._model, self._model.factors
@@ -107,7 +131,7 @@ class _Trainer(Trainer):
 
         def improve(span: slice) -> tuple[float, Matrix]:
             rotate(solved, span)
-            loss = problem.improve(rows, span, solved[span], None if to_the_end else model.cg_steps)
+            loss = problem.improve(rows, span, solved[span], steps, stride)
             return loss, solved[span].T @ solved[span]
 
         run(lambda span: rotate(fixed, span), spans(len(fixed), _ROTATION_CELLS // len(rotation)))
@@ -123,7 +147,7 @@ class _Trainer(Trainer):
     def finish(self) -> Named:
         # With users at their exact optimum, a score is a sum over the history, and a stored user
         # gets what a visitor with the same history would.
-        self._solve(self._by_user, self._users, self._items, to_the_end=True)
+        self._solve(self._by_user, self._users, self._items, steps=None, stride=1)
         return self.arrays()
 
 
@@ -142,9 +166,7 @@ class _Scorer(DotScorer):
 
     def visitors(self, histories: Rows, users: Ints) -> Probes:
         vectors = self._problem.solve(self._model._extra_confidence(self._state.scale.likes(histories)))
-        return Probes(
-            np.ascontiguousarray(vectors[:, : self._model.factors]), np.zeros(len(users), np.float32)
-        )
+        return Probes(np.ascontiguousarray(vectors[:, : self._model.factors]), np.zeros(len(users), np.float32))
 
     def shares(self, history: Rows, user: int, item: int) -> Doubles:
         scale, shares = self._state.scale, np.zeros(history.size)

@@ -1,0 +1,129 @@
+"""Numbering the distinct texts of a column.
+
+Arrow can do this too, but its hash table took longer than parsing the file that the ids came from.
+Here a key is two words in the table itself: a text of up to 14 bytes, or a salted 127-bit digest
+of a longer one.
+"""
+
+import secrets
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from penchant.compute.jit import Bytes, Ints, Longs, OutInts, OutLongMatrix, OutLongs, helper, kernel
+from penchant.compute.lanes import prefetch
+from penchant.compute.random import scramble
+
+_HEAD, _TAIL, _NUMBER = range(3)
+_BATCH = 128
+_DIGEST = -1 << 63
+
+
+def number_texts(chunks: Iterable[tuple[Longs, Bytes]], rows: int) -> tuple[Longs, Ints]:
+    """The first row with each distinct text, and each row's number among those.
+
+    A chunk is where each of its texts starts, and their bytes.
+    """
+    salt = secrets.randbits(62) | 1  # It changes no result, but keeps crafted ids from all colliding.
+    numbers, firsts, keys = np.empty(rows, np.int32), np.empty(0, np.int64), np.empty((_BATCH, 3), np.int64)
+    table, row, count = np.zeros((1 << 12, 3), np.int64), 0, 0
+    for starts, characters in chunks:
+        offset = row
+        while row < offset + len(starts) - 1:
+            if len(firsts) - count < _BATCH:
+                smaller, table = table, np.zeros((4 * len(table), 3), np.int64)
+                _move(smaller, table, salt)
+                firsts = np.resize(firsts, len(table) // 2)
+            row, count = _number(starts[row - offset :], characters, salt, row, count, table, keys, firsts, numbers)
+    return firsts[:count], numbers
+
+
+def _load_word(_: Any, characters: Any, start: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(64).as_pointer())
+        return builder.load(address, align=1, typ=ir.IntType(64))
+
+    return types.int64(characters, types.intp), emit
+
+
+_eight_bytes = intrinsic(_load_word)
+
+
+@helper
+def _word(characters: Bytes, start: int, stop: int) -> Any:
+    """Up to seven bytes, with their count above them."""
+    length, word = min(stop - start, 7), np.int64(0)
+    if start + 8 <= len(characters):
+        word = _eight_bytes(characters, start) & (1 << 8 * length) - 1
+    else:
+        for at in range(length):
+            word |= np.int64(characters[start + at]) << 8 * at
+    return word | (length + 1) << 56
+
+
+@helper
+def _key(characters: Bytes, start: int, stop: int, salt: int) -> tuple[Any, Any]:
+    head = _word(characters, start, stop)
+    if stop - start <= 7:
+        return head, 0
+    tail = _word(characters, start + 7, stop)
+    for at in range(start + 14, stop, 7):
+        word = _word(characters, at, stop)
+        head = np.int64(scramble(head + salt)) ^ word | _DIGEST
+        tail = np.int64(scramble(tail - salt)) + word
+    return head, tail
+
+
+@helper
+def _home(table: OutLongMatrix, head: int, tail: int, salt: int) -> Any:
+    return np.int64(scramble(head + tail * salt)) & len(table) - 1
+
+
+@helper
+def _probe(table: OutLongMatrix, head: int, tail: int, home: int) -> np.uint64:
+    """The slot where the key is, or else where it belongs."""
+    slot = np.uint64(home)
+    while (table[slot, _HEAD] ^ head | table[slot, _TAIL] ^ tail) != 0 and table[slot, _HEAD] != 0:
+        slot = slot + np.uint64(1) & np.uint64(len(table) - 1)
+    return slot
+
+
+@kernel
+def _move(smaller: OutLongMatrix, table: OutLongMatrix, salt: int) -> None:
+    for old in range(len(smaller)):
+        head, tail = smaller[old, _HEAD], smaller[old, _TAIL]
+        if head:
+            slot = _probe(table, head, tail, _home(table, head, tail, salt))
+            table[slot, _HEAD], table[slot, _TAIL], table[slot, _NUMBER] = head, tail, smaller[old, _NUMBER]
+
+
+@kernel
+def _number(
+    starts: Longs, characters: Bytes, salt: int, row: int, count: int,
+    table: OutLongMatrix, keys: OutLongMatrix, firsts: OutLongs, numbers: OutInts,
+) -> tuple[int, int]:  # fmt: skip
+    """Number texts from `row` on, while `firsts` has room. Returns the next row and the new count."""
+    for first in range(0, len(starts) - 1, _BATCH):
+        if len(firsts) - count < _BATCH:
+            break
+        batch = starts[first : first + _BATCH + 1]
+        for at in range(len(batch) - 1):  # Slots are fetched for a whole batch before any is read.
+            head, tail = _key(characters, batch[at], batch[at + 1], salt)
+            home = _home(table, head, tail, salt)
+            keys[at, _HEAD], keys[at, _TAIL], keys[at, _NUMBER] = head, tail, home
+            prefetch(table, home, 0)
+        for at in range(len(batch) - 1):
+            head, tail = keys[at, _HEAD], keys[at, _TAIL]
+            slot = _probe(table, head, tail, keys[at, _NUMBER])
+            if not table[slot, _HEAD]:
+                table[slot, _HEAD], table[slot, _TAIL], table[slot, _NUMBER] = head, tail, count
+                firsts[count] = row
+                count += 1
+            numbers[np.uint64(row)] = table[slot, _NUMBER]
+            row += 1
+    return row, count
