@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := -m pip install --quiet --disable-pip-version-check -c constraints.txt
+
+.PHONY: demo test docs bench
+
+demo: .venv/installed
+	@mkdir -p build
+	$(BIN)/penchant evaluate examples/ratings.csv --by last --test 0.2
+	@echo
+	$(BIN)/penchant train examples/ratings.csv --items examples/movies.csv -o build/films.penchant
+	@echo
+	$(BIN)/penchant recommend build/films.penchant --user 8 --reasons
+
+test: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -m "not processes" --ignore tests/test_docs.py --ignore tests/test_cli.py
+
+docs: .venv/installed
+	$(BIN)/python docs/make_reference.py
+
+bench: .venv-bench/installed
+	@test -n "$(DATA)" || { echo "Say where the data sets are: make bench DATA=folder"; exit 2; }
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv-bench/bin/python -m benchmarks "$(DATA)" $(ONLY)
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python $(INSTALL) -e .
+	@touch $@
+
+.venv/installed-dev: .venv/installed
+	$(BIN)/python $(INSTALL) -e ".[dev]"
+	@touch $@
+
+.venv-bench/installed: pyproject.toml constraints.txt benchmarks/requirements.txt
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/python $(INSTALL) -e . -r benchmarks/requirements.txt
+	@touch $@

@@ -1,0 +1,57 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import penchant as pc
+
+ROOT = Path(__file__).parents[1]
+
+
+def make_ratings(users=120, items=60, density=0.3, seed=0):
+    """Whole stars from planted tastes; people also tend to rate what suits them. Ids have gaps."""
+    generator = np.random.default_rng(seed)
+    taste = generator.normal(size=(users, 2)) @ generator.normal(size=(2, items))
+    stars = 3.3 + 0.8 * taste + generator.normal(0, 0.4, items) + generator.normal(0, 0.4, taste.shape)
+    user, item = np.nonzero(generator.random(taste.shape) < density * (1 + np.tanh(taste)))
+    frame = pd.DataFrame({"user": 10 + 3 * user, "item": 1000 + 7 * item})
+    frame["rating"] = stars[user, item].round().clip(1, 5)
+    return frame.sample(frac=1, random_state=seed, ignore_index=True)
+
+
+def dense(frame, value="rating"):
+    """The values as a matrix in the order of the sorted ids, with NaN where there are none."""
+    return frame.pivot(index="user", columns="item", values=value).to_numpy(np.float64)
+
+
+def learned(model, name):
+    return model.fitted.state.arrays[f"model/{name}"].astype(np.float64)
+
+
+def all_scores(model):
+    """The unclipped score of every pair, as a matrix."""
+    state = model.fitted.state
+    pairs = pd.MultiIndex.from_product([state.users.values, state.items.values], names=["user", "item"])
+    scores = model.predict(pairs.to_frame(index=False), clip=False).score
+    return scores.to_numpy().reshape(state.n_users, state.n_items)
+
+
+@pytest.fixture(scope="session")
+def ratings():
+    return make_ratings()
+
+
+@pytest.fixture(scope="session")
+def films():
+    return pc.read(ROOT / "examples/ratings.csv")
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(content, name="ratings.csv"):
+        path = tmp_path / name
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return write

@@ -1,0 +1,152 @@
+import io
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+
+import penchant as pc
+from penchant.cli import main
+
+
+@pytest.fixture
+def cli(tmp_path, ratings, capsys, monkeypatch):
+    """Runs a command in a folder with ratings.csv, titles.csv and the model m, and gives its table."""
+    monkeypatch.chdir(tmp_path)
+    ratings.to_csv("ratings.csv", index=False)
+    pd.DataFrame({"item": ratings.item.unique()}).assign(title=lambda t: "Film " + t.item.astype(str)).to_csv(
+        "titles.csv"
+    )
+
+    def cli(line, status=0):
+        try:
+            returned = main(line.split())
+        except SystemExit as stop:
+            returned = stop.code
+        cli.out, cli.error = capsys.readouterr()
+        assert returned == status, cli.error
+        return pd.read_csv(io.StringIO(cli.out)) if cli.out and not sys.stdout.isatty() else None
+
+    cli("train --factors 8 ratings.csv -o m --items titles.csv --epochs=3")
+    return cli
+
+
+def test_train_is_the_library_call(cli, ratings):
+    assert not cli.out
+    assert "value = 'rating'" in cli.error
+    expected = pc.WMF(factors=8, epochs=3).fit(ratings, titles="titles.csv").recommend()
+    assert_frame_equal(cli("recommend m"), expected, check_dtype=False)
+
+
+@pytest.mark.parametrize("name", pc.MODELS)
+def test_every_command_on_every_model(cli, name, ratings):
+    cli(f"train ratings.csv -o m --model {name} --seed 3 --items titles.csv")
+    assert cli("recommend m --user 10 99 -n 2").fallback.tolist() == [False, False, True, True]
+    assert len(cli("predict m ratings.csv")) == len(ratings)
+    assert cli("similar m 1000 -n 3").title.str.startswith("Film").tolist() == [True] * 3
+    assert cli("similar m --user 10 -n 3").user.tolist() == [10] * 3
+    assert len(cli("explain m --user 10 --item 1000 -n 2")) == 2
+    assert {"model": name, "seed": "3"}.items() <= dict(cli("info m").to_numpy()).items()
+    assert name in set(cli("models").model)
+    assert set(cli(f"models {name}").setting) == set(pc.MODELS[name].settings)
+
+
+def test_visitors_filters_and_reasons(cli, write):
+    model = pc.load("m")
+    expected = [item for item, _ in model.recommend_one(history={1000: 5, 1007: 1, 1014: None}, n=4)]
+    asked = "recommend m --history 1000=5 1007=1 1014 -n 2"
+    assert cli(asked).item.tolist() == expected[:2]
+    assert cli(f"{asked} --deny {expected[0]} {expected[2]}").item.tolist() == expected[1::2]
+    for content in (f"{expected[0]}\n{expected[2]}\n", f"sku,price\n{expected[0]},1\n{expected[2]},2\n"):
+        write(content, "sold.txt")
+        assert cli(f"{asked} --deny sold.txt").item.tolist() == expected[1::2]
+    for content in ("", "sku\n"):
+        write(content, "sold.txt")
+        assert cli(f"{asked} --deny sold.txt").item.tolist() == expected[:2]
+    write(f"user,item\n10,{expected[0]}\n", "own.csv")
+    assert cli("recommend m --allow own.csv --include-seen")[["user", "item"]].to_numpy().tolist() == [
+        [10, expected[0]]
+    ]
+    first = cli("recommend m --user 10 --reasons").iloc[0]
+    assert first.because.startswith(model.explain(10, first["item"]).title[0])
+
+
+def test_evaluate_shows_the_baseline_beside(cli, ratings):
+    train, test = pc.split(ratings, test=0.1)
+    table = cli("evaluate ratings.csv --model mf --epochs 5 --test 0.1 --metrics rmse").set_index("model")["all"]
+    expected = [pc.evaluate(model.fit(train), test)["rmse"] for model in (pc.MF(epochs=5), pc.Baseline())]
+    assert table[["mf", "baseline"]].tolist() == pytest.approx(expected)
+    pc.WMF().fit(train).save("w")
+    test.to_frame().to_csv("test.csv")
+    table = cli("evaluate w test.csv --metrics ndcg@5,auc").set_index(["model", "metric"])["all"]
+    assert table["popular", "auc"] == pytest.approx(pc.evaluate(pc.Popular().fit(train), test, "auc")["auc"])
+
+
+def test_reading_and_filtering_flags(cli, write):
+    write("who;what;how\n1;a;5\n1;b;oops\n2;a;1\n2;b;4\n", "odd.csv")
+    cli("train odd.csv -o o --user who --item-column what --value how --invalid drop --min-value 4")
+    assert pc.load("o").info()["rows"] == 2
+
+
+def test_a_terminal_gets_a_table_whose_text_stays_text(cli, monkeypatch):
+    pc.Popular().fit([(1, 1)], titles={1: "[bold]Heat\x1b[2J"}).save("p")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    cli("recommend p --user 2")
+    assert "[bold]Heat [2J" in cli.out
+
+
+@pytest.mark.parametrize(
+    "line, status, message",
+    [
+        ("train missing.csv -o x", 1, "no file missing.csv"),
+        ("train titles.csv -o x", 1, "Name it with --user-column"),
+        ("train ratings.csv -o ratings.csv", 1, "is an input"),
+        ("train ratings.csv -o no/folder/x", 1, "folder does not exist"),
+        ("train ratings.csv -o x --model wfm", 1, "Did you mean 'wmf'"),
+        ("train ratings.csv -o x --factors many", 1, "factors must be a whole number"),
+        ("train ratings.csv -o x --reg -1", 1, "reg must be"),
+        (
+            "train ratings.csv -o x --model popular --factors 3",
+            2,
+            "--factors is no flag of train with popular",
+        ),
+        ("train ratings.csv -o x --model mf --lr 9", 1, "diverged"),
+        ("train ratings.csv", 2, "required: -o"),
+        ("recommend ratings.csv", 1, "not a Penchant model"),
+        ("recommend m -n 0", 1, "n must be"),
+        ("recommend m -o out.xlsx", 1, "End it in .csv"),
+        ("recommend m --deny mistyped.csv", 1, "no file mistyped.csv"),
+        ("recommend m --history 1000=great", 1, "not a number"),
+        ("evaluate m", 1, "takes test rows"),
+        ("explain m --item 1000", 1, "Give a user"),
+    ],
+)
+def test_mistakes_get_one_line(cli, line, status, message):
+    cli(line, status)
+    complaint = cli.error[cli.error.index("penchant: ") :]
+    assert message in complaint
+    assert complaint.count("\n") == 1
+    assert not cli.out
+
+
+@pytest.mark.processes
+@pytest.mark.parametrize("words", [["--help"], ["train", "--help"]])
+def test_help_imports_nothing_heavy(words):
+    result = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "penchant", *words], capture_output=True, text=True
+    )
+    assert "usage: penchant" in result.stdout
+    assert "penchant.cli" in result.stderr
+    assert not any(name in result.stderr for name in ("numba", "numpy", "pandas"))
+
+
+@pytest.mark.processes
+def test_a_new_process_needs_only_the_model_and_may_be_cut_off(cli, tmp_path):
+    expected = cli("recommend m -n 60") is not None and cli.out
+    (tmp_path / "ratings.csv").unlink()
+    command = [sys.executable, "-m", "penchant", "recommend", "m", "-n", "60"]
+    assert subprocess.check_output(command, text=True) == expected
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert process.stderr.read() == b""

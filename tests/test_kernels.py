@@ -1,0 +1,179 @@
+"""The compute layer against plain NumPy, on seeded random shapes."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from penchant.compute import lanes
+from penchant.compute.distinct import number_texts
+from penchant.compute.dot_search import DotSearch, Probes
+from penchant.compute.grid import Grid
+from penchant.compute.jit import Matrix, OutFloats, kernel
+from penchant.compute.lanes import load, total, totals
+from penchant.compute.least_squares import LeastSquares
+from penchant.compute.pool import run, using_threads
+from penchant.compute.rows import Rows
+from penchant.compute.topk import best_of_matrix
+from penchant.data.cells import text_buffers
+
+seeds = pytest.mark.parametrize("seed", range(8))
+
+
+def random_rows(generator, height, width, density):
+    mask = generator.random((height, width)) < density
+    rows, columns = (part.astype(np.int32) for part in np.nonzero(mask))
+    return Rows.merge(rows, columns, generator.random(len(rows), np.float32) * 4, mask.shape, add=False)
+
+
+def floats(generator, *shape):
+    return generator.normal(size=shape).astype(np.float32)
+
+
+@kernel
+def add_rows(table: Matrix, sums: OutFloats) -> None:
+    sums[0], sums[1], sums[2], sums[3] = totals(
+        load(table, 0, 0), load(table, 1, 0), load(table, 2, 0), load(table, 3, 0)
+    )
+    sums[4] = total(load(table, 0, 0) * load(table, 1, 0) - load(table, 2, 0) / load(table, 3, 0))
+
+
+def test_lanes():
+    table, sums = floats(np.random.default_rng(0), 4, lanes.LANES), np.empty(5, np.float32)
+    add_rows(table, sums)
+    np.testing.assert_allclose(sums, [*table.sum(axis=1), (table[0] * table[1] - table[2] / table[3]).sum()], rtol=1e-4)
+
+
+def test_padded_rows_start_on_cache_lines():
+    table = lanes.padded_zeros(3, 17)
+    assert table.shape == (3, 32)
+    assert table.ctypes.data % 64 == 0
+
+
+@pytest.mark.parametrize("size", [0, 1, 300, 500_000])
+@pytest.mark.parametrize("add", [False, True])
+def test_rows_merge_repeats(size, add):
+    generator = np.random.default_rng(size)
+    rows, columns = (
+        generator.integers(30, size=size, dtype=np.int32),
+        generator.integers(20, size=size, dtype=np.int32),
+    )
+    values, expected = generator.integers(1, 9, size).astype(np.float32), np.zeros((30, 20))
+    if add:
+        np.add.at(expected, (rows, columns), values)
+    else:
+        expected[rows, columns] = values
+    with using_threads(3):
+        merged = Rows.merge(rows, columns, values, (30, 20), add)
+    np.testing.assert_array_equal(merged.to_scipy().toarray(), expected)
+    assert merged.to_scipy().has_canonical_format
+
+
+@seeds
+def test_rows_operations(seed):
+    generator = np.random.default_rng(seed)
+    rows = random_rows(generator, 12, 9, 0.3)
+    matrix = rows.to_scipy().toarray()
+    np.testing.assert_array_equal(rows.transposed().to_scipy().toarray(), matrix.T)
+    np.testing.assert_array_equal(
+        rows.take(np.array([3, -1, 3])).to_scipy().toarray(), matrix[[3, 0, 3]] * [[1], [0], [1]]
+    )
+    np.testing.assert_array_equal(rows.where(rows.values > 2).to_scipy().toarray(), matrix * (matrix > 2))
+    np.testing.assert_allclose(np.concatenate(rows.sums()), [*matrix.sum(axis=1), *matrix.sum(axis=0)], rtol=1e-6)
+    np.testing.assert_array_equal(rows.holds(*np.indices(matrix.shape, np.int32).reshape(2, -1)), matrix.ravel() > 0)
+
+
+@seeds
+def test_best_of_matrix_is_a_stable_sort(seed):
+    scores = np.random.default_rng(seed).choice(np.float32([-2.5, -0.0, 0.0, 1, 7, -np.inf]), (6, 15))
+    best = best_of_matrix(scores, 4 + seed)
+    order = np.argsort(-scores, axis=1, kind="stable")[:, : 4 + seed]
+    expected = np.take_along_axis(scores, order, axis=1)
+    np.testing.assert_array_equal(best.indices, np.where(expected > -np.inf, order, -1))
+    np.testing.assert_array_equal(best.scores, expected)
+
+
+@seeds
+@pytest.mark.parametrize("width", [0, 1, 7, 64])
+def test_pruned_search_is_exact(seed, width):
+    generator = np.random.default_rng(seed)
+    count, members = generator.integers(1, 330), generator.integers(1, 700)
+    table = floats(generator, members, width) * generator.lognormal(0, 1, (members, 1)).astype(np.float32)
+    table[members // 2 :] = table[: members - members // 2]  # ties
+    biases = floats(generator, members).round() * np.float32(seed % 3)
+    probes = Probes(floats(generator, count, width), floats(generator, count))
+    barred, allowed = random_rows(generator, count, members, 0.1), generator.random(members) < 0.8
+    search, n = DotSearch(table, biases), min(1 + 3 * seed, members)
+
+    scores = search.pairs(probes, *np.indices((count, members), np.int32).reshape(2, -1)).reshape(count, members)
+    np.testing.assert_allclose(
+        scores, probes.vectors @ table.T + biases + probes.offsets[:, None], rtol=1e-3, atol=1e-3
+    )
+    scores[barred.owners(), barred.columns] = -np.inf
+    np.testing.assert_array_equal(search.best_for(probes, count - 1, n, barred), best_of_matrix(scores[-1:], n))
+    scores[:, ~allowed] = -np.inf
+    np.testing.assert_array_equal(search.best(probes, n, barred, allowed), best_of_matrix(scores, n))
+
+
+@seeds
+@pytest.mark.parametrize("regression", [False, True])
+def test_least_squares(seed, regression):
+    generator = np.random.default_rng(seed)
+    size = generator.integers(1, 40)
+    fixed, rows = floats(generator, 50, size), random_rows(generator, 20, 50, 0.04 * seed)
+    ridge, per_entry = generator.random(size) + 0.5, generator.random(size) / 10
+    offsets = floats(generator, 50 if regression else 0)
+    problem = LeastSquares(lanes.padded(fixed), ridge, per_entry, np.ones(size), offsets)
+    solutions = lanes.padded_zeros(20, size)
+    loss, expected_loss = problem.improve_all(rows, solutions), 0
+    for index in range(20):
+        row = rows.row(index)
+        chosen, values = fixed[row.columns].astype(float), row.values
+        weights, pulls = (np.ones(row.size), values - offsets[row.columns]) if regression else (values, 1 + values)
+        system = chosen.T * weights @ chosen + np.diag(ridge + row.size * per_entry)
+        expected = np.linalg.solve(system, chosen.T @ pulls)
+        np.testing.assert_allclose(solutions[index, :size], expected, atol=2e-4)
+        assert problem.shares(row, fixed[0]).sum() == pytest.approx(expected @ fixed[0], abs=1e-5)
+        expected_loss += (pulls**2 if regression else pulls).sum() - expected @ system @ expected
+    assert loss == pytest.approx(expected_loss, rel=1e-4)
+
+
+def test_grid_shows_each_row_and_column_the_same_order_on_any_threads():
+    matrix = random_rows(np.random.default_rng(0), 2000, 1000, 0.4)
+
+    def orders(threads):
+        grid, visited = Grid(matrix, np.random.default_rng(0)), []
+        with using_threads(threads):
+            grid.sweep(lambda blocks, losses: visited.append(blocks))
+        assert len(visited) == threads**2
+        visited = np.concatenate(visited)
+        assert sorted(visited) == list(range(grid.side**2))
+        rows, columns = np.divmod(visited, grid.side)
+        return grid, [(columns[rows == g].tolist(), rows[columns == g].tolist()) for g in range(grid.side)]
+
+    grid, expected = orders(1)
+    assert orders(2)[1] == orders(8)[1] == expected
+    placed = np.zeros(matrix.shape)
+    placed[grid.rows, grid.columns] = grid.values
+    np.testing.assert_array_equal(placed[grid.row_places][:, grid.column_places], matrix.to_scipy().toarray())
+    band, stripe = np.divmod(np.repeat(np.arange(grid.side**2), np.diff(grid.starts)), grid.side)
+    assert len(set(zip(grid.rows, band, strict=True))) == 2000
+    assert len(set(zip(grid.columns, stripe, strict=True))) == 1000
+
+
+@seeds
+def test_number_texts(seed):
+    generator = np.random.default_rng(seed)
+    texts = ["".join(generator.choice(list("ab\0"), generator.integers(4 * seed + 1))) for _ in range(3000)]
+    texts = [*texts, *map(str, range(5000 * seed)), *texts]
+    whole = pa.array(texts, pa.large_string())
+    firsts, numbers = number_texts(map(text_buffers, (whole[:1000], whole[1000:])), len(texts))
+    expected = {text: number for number, text in enumerate(dict.fromkeys(texts))}
+    assert numbers.tolist() == [expected[text] for text in texts]
+    assert [texts[row] for row in firsts] == list(expected)
+
+
+def test_pool_keeps_order_and_passes_errors_on():
+    with using_threads(3):
+        assert run(lambda task: task * 2, range(50)) == list(range(0, 100, 2))
+        with pytest.raises(ZeroDivisionError):
+            run(lambda task: 1 / (task - 20), range(50))
