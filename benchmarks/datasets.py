@@ -1,0 +1,62 @@
+"""The data sets, each as a training frame and a test frame."""
+
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+
+import penchant as pc
+from benchmarks.generated import generate
+
+RATING_SETS = ("ML-1M", "ML-100K", "ML-small", "Jester", "FilmTrust")
+
+
+class Split(NamedTuple):
+    train: pd.DataFrame
+    test: pd.DataFrame
+
+
+class Datasets:
+    """Ratings have the columns user, item and rating; clicks have user, item and perhaps count."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.ratings, self.clicks = cache(self._ratings), cache(self._clicks)
+
+    def _ratings(self, name: str) -> Split:
+        match name:
+            case "ML-1M" | "Jester":
+                rows = pd.read_parquet(self.folder / name.lower() / "ratings.parquet")
+                fold = rows.pop("fold")
+                return Split(rows[fold != 0], rows[fold == 0])
+            case "ML-100K":
+                return Split(*(self._frame(f"ml-100k/u1.{part}", "rating") for part in ("base", "test")))
+            case "ML-small":
+                return _random(self._frame("ml-latest-small/ratings.csv", "rating"))
+            case "FilmTrust":
+                rows = self._frame("filmtrust/ratings.txt", "rating")
+                return _random(rows.drop_duplicates(["user", "item"], keep="last"))
+        raise KeyError(name)
+
+    def _clicks(self, name: str) -> Split:
+        match name:
+            case "ML-1M":
+                rows = pd.read_parquet(self.folder / "ml-1m/ratings.parquet")
+                return Split(*(rows.loc[keep, ["user", "item"]] for keep in (rows.fold >= 2, rows.fold < 2)))
+            case "Gowalla":
+                return Split(*(pd.read_parquet(self.folder / f"gowalla/{part}.parquet") for part in Split._fields))
+            case "Last.fm":
+                return _random(self._frame("lastfm-2k/user_artists.dat", "count"))
+            case "20M generated":
+                rows = generate(20_000_000, 138_000, 27_000)[["user", "item"]]
+                return Split(rows, rows[:0])
+        raise KeyError(name)
+
+    def _frame(self, path: str, value: str) -> pd.DataFrame:
+        return pc.read(self.folder / path, time=False).to_frame().rename(columns={"value": value})
+
+
+def _random(rows: pd.DataFrame) -> Split:
+    test = rows.sample(frac=0.2, random_state=0)
+    return Split(rows.drop(test.index), test.sort_index())
