@@ -110,7 +110,9 @@ def test_leaving_out_is_the_fall_in_a_visitors_score(ratings):
 def test_wmf_is_over_relaxed_alternating_least_squares(confidence):
     plays = make_ratings(40, 30).rename(columns={"rating": "plays"})
     plays["plays"] = (plays.plays - 1) ** 2  # Zero plays are seen, and no like.
-    model = pc.WMF(factors=5, reg=2, alpha=1.5, epsilon=0.5, confidence=confidence, cg_steps=50, epochs=1)
+    model = pc.WMF(
+        factors=5, reg=2, alpha=1.5, epsilon=0.5, confidence=confidence, cg_steps=50, epochs=1, dislike_count=0
+    )
     counts = np.nan_to_num(dense(plays, "plays"))
     weights, targets = 1 + 1.5 * (counts if confidence == "linear" else np.log(1 + counts / 0.5)), counts > 0
 

@@ -10,7 +10,7 @@ from penchant.compute.dot_search import DotSearch, Probes
 from penchant.compute.grid import Grid
 from penchant.compute.jit import Matrix, OutFloats, kernel
 from penchant.compute.lanes import load, total, totals
-from penchant.compute.least_squares import LeastSquares
+from penchant.compute.least_squares import LeastSquares, Terms
 from penchant.compute.pool import run, using_threads
 from penchant.compute.rows import Rows
 from penchant.compute.topk import best_of_matrix
@@ -124,7 +124,7 @@ def test_least_squares(seed, regression):
     offsets = floats(generator, 50 if regression else 0)
     problem = LeastSquares(lanes.padded(fixed), ridge, per_entry, np.ones(size), offsets)
     solutions = lanes.padded_zeros(20, size)
-    loss, expected_loss = problem.improve_all(rows, solutions), 0
+    loss, expected_loss = problem.improve_all(Terms.of(rows), solutions), 0
     for index in range(20):
         row = rows.row(index)
         chosen, values = fixed[row.columns].astype(float), row.values
@@ -132,7 +132,7 @@ def test_least_squares(seed, regression):
         system = chosen.T * weights @ chosen + np.diag(ridge + row.size * per_entry)
         expected = np.linalg.solve(system, chosen.T @ pulls)
         np.testing.assert_allclose(solutions[index, :size], expected, atol=2e-4)
-        assert problem.shares(row, fixed[0]).sum() == pytest.approx(expected @ fixed[0], abs=1e-5)
+        assert problem.shares(Terms.of(row), fixed[0]).sum() == pytest.approx(expected @ fixed[0], abs=1e-5)
         expected_loss += (pulls**2 if regression else pulls).sum() - expected @ system @ expected
     assert loss == pytest.approx(expected_loss, rel=1e-4)
 

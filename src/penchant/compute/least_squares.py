@@ -2,17 +2,19 @@
 
 For each sparse row, with s_j = x·fixed[j] over its entries j, the solver minimises
 
-    Σ_j (weight_j s_j² − 2 pull_j s_j + level_j)  +  Σ_f (ridge_f + entries × ridge_per_entry_f) x_f²
+    Σ_j (weight_j s_j² − 2 pull_j s_j + level_j)  +  Σ_f (a·ridge_f + b·scaled_ridge_f) x_f²
 
-and never forms the k×k system, so a step costs entries × k. An entry's value v means one of:
+and never forms the k×k system, so a step costs entries × k. The first two of these forms need no
+more memory than the row's values v:
 
-- a target: (v − offset_j − s_j)², the squared error of a regression;
-- a confidence, where there are no offsets: (1 + v)(1 − s_j)² − s_j², which is what an observed
-  cell adds to a loss whose other part pulls every cell to zero with weight 1.
+- a regression, where there are `offsets`: (v − offset_j − s_j)²;
+- a liked cell, less the s_j² that a Gram term has counted for it: weight v, pull and level 1 + v;
+- anything else, where there are `pulls`: weight v, that pull, and its size as the level.
 """
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +24,8 @@ from penchant.compute.lanes import LANES, LINE, fma, load, padded_zeros, prefetc
 from penchant.compute.pool import run, spans_by_cost
 from penchant.compute.rows import Rows
 
-_RIDGE, _RIDGE_PER_ENTRY, _SPREAD = range(3)
+_NONE = np.empty(0, np.float32)
+_RIDGE, _SCALED_RIDGE, _SPREAD = range(3)
 _SOLUTION, _RESIDUAL, _DIRECTION, _PRODUCT, _DIAGONAL, _SCALING = range(6)
 _ZERO, _ONE, _TINY = np.float32(0), np.float32(1), np.float32(1e-30)
 _ROW_COST = 8  # in entries
@@ -31,56 +34,74 @@ _MOST_STEPS = 500
 _CONVERGED = 1e-12  # what is left to gain, as a share of the row's loss at zero
 
 
+class Terms(NamedTuple):
+    """The rows to solve for."""
+
+    rows: Rows
+    scales: Matrix
+    """Each row's a and b."""
+    pulls: Floats
+
+    @classmethod
+    def of(cls, rows: Rows, a: Any = 1, b: Any = None, pulls: Floats = _NONE) -> Self:
+        """By default b is the number of entries."""
+        scales = np.empty((len(rows), 2), np.float32)
+        scales[:, 0], scales[:, 1] = a, rows.lengths() if b is None else b
+        return cls(rows, scales, pulls)
+
+
 @dataclass(frozen=True, eq=False)
 class LeastSquares:
     """The fixed side of the problem. `fixed` is padded to whole lanes; the vectors need not be."""
 
     fixed: Matrix
     ridge: NDArray[np.floating]
-    ridge_per_entry: NDArray[np.floating]
+    scaled_ridge: NDArray[np.floating]
     spread: NDArray[np.floating]
     """A typical entry's fixed[j]², column by column: the preconditioner."""
-    offsets: Floats = field(default_factory=lambda: np.empty(0, np.float32))
+    offsets: Floats = field(default_factory=lambda: _NONE)
 
-    def improve(self, rows: Rows, span: slice, solutions: OutMatrix, steps: int | None, stride: float = 1) -> float:
+    def improve(self, terms: Terms, span: slice, solutions: OutMatrix, steps: int | None, stride: float = 1) -> float:
         """Move `solutions`, one for each row in `span`, by `steps` or else to their optima. Returns their loss.
 
         The whole move is multiplied by `stride`. Anything under 2 still lowers the loss.
         """
+        rows = terms.rows
         return _improve(
-            rows.starts[span.start : span.stop + 1], rows.columns, rows.values, self.fixed, self.offsets,
-            self._by_column, solutions, steps or _MOST_STEPS, _CONVERGED, stride, padded_zeros(6, self.fixed.shape[1]),
+            rows.starts[span.start : span.stop + 1], rows.columns, rows.values, terms.pulls, terms.scales[span],
+            self.fixed, self.offsets, self._by_column, solutions, steps or _MOST_STEPS, _CONVERGED, stride,
+            padded_zeros(6, self.fixed.shape[1]),
         )  # fmt: skip
 
-    def improve_all(self, rows: Rows, solutions: OutMatrix, steps: int | None = None) -> float:
-        return sum(run(lambda span: self.improve(rows, span, solutions[span], steps), row_spans(rows)))
+    def improve_all(self, terms: Terms, solutions: OutMatrix, steps: int | None = None) -> float:
+        return sum(run(lambda span: self.improve(terms, span, solutions[span], steps), row_spans(terms.rows)))
 
-    def solve(self, rows: Rows) -> Matrix:
-        solutions = padded_zeros(len(rows), self.fixed.shape[1])
-        self.improve_all(rows, solutions)
+    def solve(self, terms: Terms) -> OutMatrix:
+        solutions = padded_zeros(len(terms.rows), self.fixed.shape[1])
+        self.improve_all(terms, solutions)
         return solutions
 
-    def penalty(self, rows: Rows, solutions: Matrix) -> float:
+    def penalty(self, terms: Terms, solutions: Matrix) -> float:
         """The ridge terms of these solutions."""
         squares = np.square(solutions[:, : len(self.ridge)])
-        return float((squares @ self.ridge).sum() + rows.lengths() @ (squares @ self.ridge_per_entry))
+        return float(terms.scales[:, 0] @ (squares @ self.ridge) + terms.scales[:, 1] @ (squares @ self.scaled_ridge))
 
-    @cached_property
-    def _by_column(self) -> Matrix:
-        columns = padded_zeros(3, self.fixed.shape[1])
-        columns[:, : len(self.ridge)] = self.ridge, self.ridge_per_entry, self.spread
-        return columns
-
-    def shares(self, row: Rows, probe: NDArray[np.floating]) -> NDArray[np.float64]:
+    def shares(self, terms: Terms, probe: NDArray[np.floating]) -> NDArray[np.float64]:
         """x·probe at one row's optimum, split into what each of its entries pulls in."""
-        size = len(self.ridge)
+        size, row, (a, b) = len(self.ridge), terms.rows, terms.scales[0]
         fixed, values = self.fixed[row.columns, :size].astype(np.float64), row.values.astype(np.float64)
         if len(self.offsets):
             weights, pulls = np.ones_like(values), values - self.offsets[row.columns]
         else:
-            weights, pulls = values, 1 + values
-        system = (fixed.T * weights) @ fixed + np.diag(self.ridge + row.size * self.ridge_per_entry)
+            weights, pulls = values, terms.pulls.astype(np.float64) if len(terms.pulls) else 1 + values
+        system = (fixed.T * weights) @ fixed + np.diag(a * self.ridge + b * self.scaled_ridge)
         return pulls * (fixed @ np.linalg.lstsq(system, probe[:size])[0])
+
+    @cached_property
+    def _by_column(self) -> Matrix:
+        columns = padded_zeros(3, self.fixed.shape[1])
+        columns[:, : len(self.ridge)] = self.ridge, self.scaled_ridge, self.spread
+        return columns
 
 
 def row_spans(rows: Rows) -> list[slice]:
@@ -94,7 +115,7 @@ def row_spans(rows: Rows) -> list[slice]:
 
 @helper
 def _terms(
-    values: Floats, offsets: Floats, entry: int, column: int, real: bool
+    values: Floats, pulls: Floats, offsets: Floats, entry: int, column: int, real: bool
 ) -> tuple[np.float32, np.float32, np.float32]:
     """An entry's weight, pull and level. Entries that only fill up a group of four have none."""
     if not real:
@@ -102,12 +123,14 @@ def _terms(
     if len(offsets):
         target = values[entry] - offsets[column]
         return _ONE, target, target * target
+    if len(pulls):
+        return values[entry], pulls[entry], abs(pulls[entry])
     return values[entry], _ONE + values[entry], _ONE + values[entry]
 
 
 @helper
 def _visit(
-    first: int, stop: int, columns: Ints, values: Floats, fixed: Matrix, offsets: Floats,
+    first: int, stop: int, columns: Ints, values: Floats, pulls: Floats, fixed: Matrix, offsets: Floats,
     work: OutMatrix, source: int, sink: int, opening: bool, spill: bool,
 ) -> tuple[np.float32, np.float32, np.float32]:  # fmt: skip
     """One pass over a row's entries, four at a time, with s_j = work[source]·fixed[j].
@@ -132,10 +155,10 @@ def _visit(
             sum_c = fma(x, load(fixed, column_c, f), sum_c)
             sum_d = fma(x, load(fixed, column_d, f), sum_d)
         s_a, s_b, s_c, s_d = totals(sum_a, sum_b, sum_c, sum_d)
-        weight_a, pull_a, level_a = _terms(values, offsets, a, column_a, True)
-        weight_b, pull_b, level_b = _terms(values, offsets, b, column_b, b > a)
-        weight_c, pull_c, level_c = _terms(values, offsets, c, column_c, c > b)
-        weight_d, pull_d, level_d = _terms(values, offsets, d, column_d, d > c)
+        weight_a, pull_a, level_a = _terms(values, pulls, offsets, a, column_a, True)
+        weight_b, pull_b, level_b = _terms(values, pulls, offsets, b, column_b, b > a)
+        weight_c, pull_c, level_c = _terms(values, pulls, offsets, c, column_c, c > b)
+        weight_d, pull_d, level_d = _terms(values, pulls, offsets, d, column_d, d > c)
         if opening:
             weight += (weight_a + weight_b) + (weight_c + weight_d)
             level += (level_a + level_b) + (level_c + level_d)
@@ -167,20 +190,20 @@ def _apply_ridge(work: OutMatrix, source: int, sink: int) -> np.float32:
 
 @kernel
 def _improve(
-    starts: Longs, columns: Ints, values: Floats, fixed: Matrix, offsets: Floats, by_column: Matrix,
-    solutions: OutMatrix, steps: int, tolerance: Single, stride: Single, work: OutMatrix,
+    starts: Longs, columns: Ints, values: Floats, pulls: Floats, scales: Matrix, fixed: Matrix, offsets: Floats,
+    by_column: Matrix, solutions: OutMatrix, steps: int, tolerance: Single, stride: Single, work: OutMatrix,
 ) -> float:  # fmt: skip
     width = fixed.shape[1]
     total_loss = 0.0
     for row in range(len(starts) - 1):
         first, stop = starts[row], starts[row + 1]
         for f in range(0, width, LANES):
-            diagonal = fma(splat(stop - first), load(by_column, _RIDGE_PER_ENTRY, f), load(by_column, _RIDGE, f))
-            store(work, _DIAGONAL, f, diagonal)
+            ridge = splat(scales[row, 0]) * load(by_column, _RIDGE, f)
+            store(work, _DIAGONAL, f, fma(splat(scales[row, 1]), load(by_column, _SCALED_RIDGE, f), ridge))
             store(work, _SOLUTION, f, load(solutions, row, f) if stop > first else splat(0))
         penalty = _apply_ridge(work, _SOLUTION, _RESIDUAL)
         loss, weight, level = _visit(
-            first, stop, columns, values, fixed, offsets, work, _SOLUTION, _RESIDUAL, True, True
+            first, stop, columns, values, pulls, fixed, offsets, work, _SOLUTION, _RESIDUAL, True, True
         )
         total_loss += np.float64(loss) + penalty + level
         squares = splat(0)
@@ -197,7 +220,9 @@ def _improve(
                 break
             more = step + 1 < steps  # The last step needs no new residual, which halves its cost.
             bend = _apply_ridge(work, _DIRECTION, _PRODUCT)
-            bend += _visit(first, stop, columns, values, fixed, offsets, work, _DIRECTION, _PRODUCT, False, more)[0]
+            bend += _visit(
+                first, stop, columns, values, pulls, fixed, offsets, work, _DIRECTION, _PRODUCT, False, more
+            )[0]
             if not bend > _TINY:
                 break
             length = remaining / bend

@@ -28,6 +28,8 @@ class Scale:
     """The least value that is a like, where the user has said."""
     stated: bool = False
     """Whether the user gave the ends, rather than the data."""
+    weighted: bool = False
+    """Whether the counts carry weights of events or of age, which no model may then ignore by default."""
 
     def __post_init__(self) -> None:
         check_choice("kind of values", self.kind, ("ratings", "counts"))
@@ -70,9 +72,10 @@ class Scale:
     def likes(self, histories: Rows) -> Rows:
         """The liked entries, each with its count. A liked rating counts once."""
         liked = histories.where(self.is_like(histories.values))
-        if self.kind == "counts" and self.least_like > 0:
-            return liked
-        return liked.with_values(np.ones_like(liked.values))
+        return liked.with_values(self.counts(liked.values))
+
+    def counts(self, likes: Floats) -> Floats:
+        return likes if self.kind == "counts" and self.least_like > 0 else np.ones_like(likes)
 
 
 def read_numbers(column: Column, decimal: str | None) -> Floats:

@@ -19,7 +19,7 @@ def find_hits(lists: NDArray[np.int32], relevant: Rows) -> Flags:
 
 
 def precision(hits: Flags, relevant: Longs, n: int) -> Doubles:
-    return np.asarray(hits.sum(axis=1) / n)
+    return hits @ np.ones(hits.shape[1]) / n
 
 
 def recall(hits: Flags, relevant: Longs, n: int) -> Doubles:

@@ -9,7 +9,7 @@ from penchant.compute.dot_search import Probes
 from penchant.compute.grid import Grid
 from penchant.compute.jit import Doubles, Floats, Ints, Longs, Matrix, OutFloats, OutMatrix, Single, kernel
 from penchant.compute.lanes import LANES, fma, load, padded_zeros, splat, store, total
-from penchant.compute.least_squares import LeastSquares
+from penchant.compute.least_squares import LeastSquares, Terms
 from penchant.compute.rows import Rows
 from penchant.core.arrays import Named
 from penchant.core.dot_scorer import DotScorer
@@ -174,7 +174,7 @@ class _ALS(Trainer):
 
     def __init__(self, model: MF, data: TrainingSet, generator: np.random.Generator) -> None:
         self._model, self._mean = model, data.mean if model.biases else 0.0
-        self._by_user, self._by_item = data.histories, data.histories.transposed()
+        self._by_user, self._by_item = Terms.of(data.histories), Terms.of(data.histories.transposed())
         self._users = padded_zeros(data.n_users, model.factors + 1)
         self._items = random_table(data.n_items, model.factors, model.init_sd, generator, spare=1)
 
@@ -182,10 +182,10 @@ class _ALS(Trainer):
         self._against(self._items, self._by_item).improve_all(self._by_user, self._users, _ALS_STEPS)
         problem = self._against(self._users, self._by_user)
         loss = problem.improve_all(self._by_item, self._items, _ALS_STEPS)
-        return (loss + problem.penalty(self._by_user, self._users)) / self._by_user.size
+        return (loss + problem.penalty(self._by_user, self._users)) / self._by_user.rows.size
 
-    def _against(self, table: Matrix, its_rows: Rows) -> LeastSquares:
-        return self._model._against(table, table[:, self._model.factors], self._mean, its_rows.lengths())
+    def _against(self, table: Matrix, its_terms: Terms) -> LeastSquares:
+        return self._model._against(table, table[:, self._model.factors], self._mean, its_terms.rows.lengths())
 
     def arrays(self) -> Named:
         users, items, size = self._users, self._items, self._model.factors
@@ -212,10 +212,10 @@ class _Scorer(DotScorer):
         return self._model._against(self.members, self.biases, 0.0, self._state.histories.column_counts())
 
     def visitors(self, histories: Rows, users: Ints) -> Probes:
-        solutions, size = self._problem.solve(histories), self._model.factors
+        solutions, size = self._problem.solve(Terms.of(histories)), self._model.factors
         return Probes(solutions[:, :size].copy(), solutions[:, size].copy())
 
     def shares(self, history: Rows, user: int, item: int) -> Doubles | None:
         # SGD leaves a stored user's vector near the least-squares one, not on it.
         exact = self._model.solver == "als" or user < 0
-        return self._problem.shares(history, self._problem.fixed[item]) if exact else None
+        return self._problem.shares(Terms.of(history), self._problem.fixed[item]) if exact else None

@@ -4,11 +4,12 @@ from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from penchant.compute.dot_search import Probes
-from penchant.compute.jit import Doubles, Floats, Ints, Matrix, OutMatrix
+from penchant.compute.jit import Doubles, Flags, Floats, Ints, Matrix, OutMatrix
 from penchant.compute.lanes import padded, padded_zeros
-from penchant.compute.least_squares import LeastSquares, row_spans
+from penchant.compute.least_squares import LeastSquares, Terms, row_spans
 from penchant.compute.pool import run, spans
 from penchant.compute.rows import Rows
 from penchant.core.arrays import Named
@@ -18,6 +19,7 @@ from penchant.core.settings import setting
 from penchant.core.state import State
 from penchant.core.training import Stopping, Trainer
 from penchant.core.training_set import TrainingSet
+from penchant.data.values import Scale
 from penchant.models.factors.tables import factors_setting, random_table, require_room
 
 _ROTATION_CELLS = 1 << 17
@@ -28,12 +30,16 @@ _STRIDE = 1.4
 class WMF(IterativeModel):
     """Weighted matrix factorization of clicks, plays or purchases.
 
-        minimise  Σ c_ui (t_ui − q_i·p_u)² + reg (|P|² + |Q|²)  over all cells
+        minimise  Σ c_ui (t_ui − q_i·p_u)²  over all cells  +  reg Σ (the row's Σ c)^reg_exponent |p_u or q_i|²
 
-    t is 1 for a like and 0 elsewhere. The confidence c is 1 + alpha·count, or
-    1 + alpha·log(1 + count/epsilon), for a like, and 1 elsewhere.
+    t is 1 for a like and 0 elsewhere. A like's confidence c is 1 + alpha·count, or
+    1 + alpha·log(1 + count/epsilon). An item that was shown and not clicked, or disliked, is a zero
+    with the confidence of `dislike_count`, or of its count's size if that is negative. A missing
+    cell has confidence 1, or c0·f_iᵃ / Σ f_jᵃ, where f is the item's number of likes and a is
+    `popularity_exponent`.
 
-    Hu, Koren and Volinsky 2008, "Collaborative Filtering for Implicit Feedback Datasets".
+    Hu, Koren and Volinsky 2008, "Collaborative Filtering for Implicit Feedback Datasets"; weights by
+    popularity from He et al. 2016, and `reg_exponent` from Rendle et al. 2021.
     """
 
     name = "wmf"
@@ -46,6 +52,15 @@ class WMF(IterativeModel):
         str, "By default log where counts differ, unless alpha is given", choices=("linear", "log")
     )
     epsilon: float = setting(float, "The unit of counts in log confidence; by default the least", above=0)
+    dislike_count: float = setting(float, "The count of a low rating or a count of 0; at 0 they are missing", least=0)
+    missing: Literal["uniform", "popularity"] = setting(
+        str, "How missing cells weigh; by popularity if c0 or its exponent is given", choices=("uniform", "popularity")
+    )
+    c0: float = setting(float, "What a row of missing cells weighs; by default, 1 for each item", above=0)
+    popularity_exponent: float = setting(float, "a, in the weights by popularity", least=0, most=2, search=(0, 0.75))
+    reg_exponent: float = setting(
+        float, "How the penalty grows with a row's weight; 0 where reg is given", least=0, most=2
+    )
     cg_steps: int = setting(int, "Conjugate gradient steps for each vector in each epoch", least=1, most=1000)
 
     def _defaults(self, data: TrainingSet) -> dict[str, Any]:
@@ -53,18 +68,29 @@ class WMF(IterativeModel):
         per_user, per_item = (likes.size / np.count_nonzero(n) for n in (likes.lengths(), likes.column_counts()))
         density, least = per_user * per_item / likes.size, float(likes.values.min())
         confidence = self.confidence or ("log" if self.alpha is None and likes.values.max() > least else "linear")
-        typical = float(_counts(likes.values, confidence, self.epsilon or least).mean(dtype=np.float64))
+        epsilon = self.epsilon or (float(likes.values.mean()) if data.scale.weighted else least)
+        typical = float(_counts(likes.values, confidence, epsilon).mean(dtype=np.float64))
+        by_popularity = self.c0 is not None or self.popularity_exponent is not None
+        missing = self.missing or ("popularity" if by_popularity else "uniform")
+        zero = self.c0 / data.n_items if self.c0 and missing == "popularity" else 1.0
         # The sparser the likes, the more each must weigh against the zeros.
-        alpha = 0.8 / density**0.5 / typical if self.alpha is None else self.alpha
-        weight = 1 + alpha * typical
+        alpha = max(0.8 * zero / density**0.5 + zero - 1, 0) / typical if self.alpha is None else self.alpha
+        weight = (1 + alpha * typical) / zero
         # reg is a threshold on singular values: set it at those of noise, but well below the largest.
         noise, largest = weight**0.5 * (per_user**0.5 + per_item**0.5), weight * (per_user * per_item) ** 0.5
+        row_weight = zero * ((data.n_items + weight * per_user) * (data.n_users + weight * per_item)) ** 0.5
+        exponent = float(self.reg is None) if self.reg_exponent is None else self.reg_exponent
         return {
             "factors": min(128 if likes.size > 300_000 else 64, data.n_users, data.n_items),
-            "reg": min(1.3 * noise, 0.25 * largest),
+            "reg": zero * min(1.3 * noise, 0.25 * largest) / row_weight**exponent,
+            "reg_exponent": exponent,
             "alpha": alpha,
             "confidence": confidence,
-            "epsilon": least,
+            "epsilon": epsilon,
+            "dislike_count": (0.25 if data.scale.kind == "counts" else 0.1) * epsilon,
+            "missing": missing,
+            "c0": data.n_items,
+            "popularity_exponent": 0.4,
             # Heavier likes are further from the preconditioner, which knows only the zeros.
             "cg_steps": 1 if weight <= 2 else 2 if weight <= 100 else 8,
         }
@@ -72,19 +98,44 @@ class WMF(IterativeModel):
     def _stopping(self) -> Stopping:
         return Stopping(usual=15, fewest=4, most=30, patience=2, least_gain=1e-3, penalty="reg")
 
-    def _extra_confidence(self, likes: Rows) -> Rows:
-        """c − 1 for each like."""
-        return likes.with_values(np.float32(self.alpha) * _counts(likes.values, self.confidence, self.epsilon))
+    def _missing_weights(self, likes_per_item: NDArray[Any]) -> Floats:
+        if self.missing == "uniform":
+            return np.ones(len(likes_per_item), np.float32)
+        shares = np.maximum(likes_per_item, 1, dtype=np.float64) ** self.popularity_exponent
+        return (self.c0 * shares / shares.sum()).astype(np.float32)
 
-    def _against(self, fixed: Matrix, gram_diagonal: Floats) -> LeastSquares:
-        """The problem for one side. The Gram matrix of `fixed`, which stands for all the zeros, is diagonal."""
+    def _cells(self, histories: Rows, scale: Scale) -> tuple[Rows, Flags]:
+        """c − 1 for each observed cell, negated for a zero; and which of `histories` those are."""
+        values, is_like = histories.values, scale.is_like(histories.values)
+        counts = scale.counts(values)
+        if not is_like.all():
+            against = np.where(values < 0, -values, 0) if scale.kind == "counts" else 0
+            counts = np.where(is_like, counts, np.where(against, against, np.float32(self.dislike_count)))
+        extra = np.float32(self.alpha) * _counts(counts.astype(np.float32, copy=False), self.confidence, self.epsilon)
+        if is_like.all():
+            return histories.with_values(extra), is_like
+        observed = is_like | (extra > 0)
+        return histories.with_values(np.where(is_like, extra, -extra)).where(observed), observed
+
+    def _terms(self, cells: Rows, row_weights: Floats, column_weights: Floats) -> Terms:
+        """One side's rows, where a missing cell weighs its row's weight times its column's."""
+        pulls = np.empty(0, np.float32)
+        if self.missing != "uniform" or cells.values.min(initial=0) < 0:
+            confidence = 1 + abs(cells.values)
+            pulls = np.where(cells.values < 0, np.float32(0), confidence)
+            cells = cells.with_values(confidence - row_weights[cells.owners()] * column_weights[cells.columns])
+        totals = cells.sums()[0] + row_weights * column_weights.sum(dtype=np.float64) if self.reg_exponent else 1
+        return Terms.of(cells, row_weights, totals**self.reg_exponent, pulls)
+
+    def _against(self, fixed: Matrix, gram_diagonal: Floats, weights: Floats) -> LeastSquares:
+        """The weighted Gram matrix of `fixed`, which stands for all the missing cells, must be diagonal."""
         # Without reg, a direction that `fixed` lacks would be free to blow rounding errors up.
-        ridge = np.maximum(gram_diagonal + self.reg, 1e-5 * gram_diagonal.max())
-        return LeastSquares(fixed, ridge, 0 * gram_diagonal, gram_diagonal / len(fixed))
+        ridge = gram_diagonal if self.reg else np.maximum(gram_diagonal, 1e-5 * gram_diagonal.max())
+        return LeastSquares(fixed, ridge, np.full(self.factors, self.reg), gram_diagonal / weights.sum())
 
     def _trainer(self, data: TrainingSet, generator: np.random.Generator) -> Trainer:
         require_room(data, self.factors)
-        return _Trainer(self, data, generator)
+        return _ALS(self, data, generator)
 
     def _scorer(self, state: State) -> DotScorer:
         return _Scorer(self, state)
@@ -94,60 +145,78 @@ def _counts(counts: Floats, confidence: str, epsilon: float) -> Floats:
     return counts if confidence == "linear" else np.log1p(counts / np.float32(epsilon))
 
 
-class _Trainer(Trainer):
+class _Side:
+    """Users or items: their vectors, what their missing cells weigh, and their observed cells."""
+
+    def __init__(self, table: OutMatrix, weights: Floats, terms: Terms) -> None:
+        self.table, self.weights, self.terms = table, weights, terms
+        self._even = bool((weights == 1).all())
+
+    def summary(self, span: slice) -> tuple[Matrix, float]:
+        """These rows' part of the weighted Gram matrix, and of what `reg` multiplies."""
+        rows = self.table[span]
+        squares = float(np.einsum("ij,ij->i", rows, rows) @ self.terms.scales[span, 1])
+        return rows.T @ (rows if self._even else rows * self.weights[span, None]), squares
+
+
+class _ALS(Trainer):
     """Scores do not change when both tables are rotated alike. Before each half of an epoch they are
     turned into the eigenbasis of the fixed side's Gram matrix, so its k×k term costs k a step.
     """
 
     def __init__(self, model: WMF, data: TrainingSet, generator: np.random.Generator) -> None:
-        self._model = model
-        self._by_user = model._extra_confidence(data.likes)
-        self._by_item = self._by_user.transposed()
-        self._users = padded_zeros(data.n_users, model.factors)
-        self._items = random_table(data.n_items, model.factors, 0.03, generator)
-        self._gram = (self._items.T @ self._items).astype(np.float64)
+        self._model, cells = model, model._cells(data.histories, data.scale)[0]
+        ones, weights = np.ones(data.n_users, np.float32), model._missing_weights(data.likes.column_counts())
+        self._users = _Side(padded_zeros(data.n_users, model.factors), ones, model._terms(cells, ones, weights))
+        items = random_table(data.n_items, model.factors, 0.03, generator)
+        self._items = _Side(items, weights, model._terms(cells.transposed(), weights, ones))
+        self._gram, self._squares = self._items.summary(slice(None))
         self._gram_diagonal = np.zeros(model.factors, np.float32)
 
     def step(self, epoch: int) -> float:
         steps, stride = self._model.cg_steps, _STRIDE if epoch else 1
-        self._solve(self._by_user, self._users, self._items, steps, stride)
-        return self._solve(self._by_item, self._items, self._users, steps, stride)
+        self._solve(self._users, self._items, steps, stride)
+        return self._solve(self._items, self._users, steps, stride)
 
-    def _solve(self, rows: Rows, solved: OutMatrix, fixed: OutMatrix, steps: int | None, stride: float) -> float:
+    def _solve(self, solved: _Side, fixed: _Side, steps: int | None, stride: float) -> float:
         from scipy.linalg import eigh
 
         model, factors = self._model, self._model.factors
-        gram = self._gram[:factors, :factors].astype(np.float32)
-        if not np.isfinite(gram).all():
+        if not np.isfinite(self._gram).all():
             return np.inf
-        rotation = np.eye(fixed.shape[1], dtype=np.float32)
-        eigenvalues, rotation[:factors, :factors] = eigh(gram, driver="evd", check_finite=False)
+        rotation = np.eye(fixed.table.shape[1], dtype=np.float32)
+        eigenvalues, rotation[:factors, :factors] = eigh(self._gram[:factors, :factors], driver="evd")
         self._gram_diagonal = np.maximum(eigenvalues, 0)
-        problem = model._against(fixed, self._gram_diagonal)
+        problem = model._against(fixed.table, self._gram_diagonal, fixed.weights)
+        rows_at_once = _ROTATION_CELLS // len(rotation)
 
-        def rotate(table: OutMatrix, span: slice) -> None:
-            for part in spans(span.stop - span.start, _ROTATION_CELLS // len(rotation)):
-                table[span][part] = table[span][part] @ rotation
+        def rotate(table: OutMatrix) -> None:
+            for part in spans(len(table), rows_at_once):
+                table[part] = table[part] @ rotation
 
-        def improve(span: slice) -> tuple[float, Matrix]:
-            rotate(solved, span)
-            loss = problem.improve(rows, span, solved[span], steps, stride)
-            return loss, solved[span].T @ solved[span]
+        def improve(span: slice) -> tuple[float, Matrix, float]:
+            rotate(solved.table[span])
+            return problem.improve(solved.terms, span, solved.table[span], steps, stride), *solved.summary(span)
 
-        run(lambda span: rotate(fixed, span), spans(len(fixed), _ROTATION_CELLS // len(rotation)))
-        losses, grams = zip(*run(improve, row_spans(rows)), strict=True)
-        self._gram = sum(grams, np.zeros_like(self._gram))
-        return sum(losses) + model.reg * float(self._gram_diagonal.sum())
+        run(lambda span: rotate(fixed.table[span]), spans(len(fixed.table), rows_at_once))
+        losses, grams, squares = zip(*run(improve, row_spans(solved.terms.rows)), strict=True)
+        objective = sum(losses) + model.reg * self._squares
+        self._gram, self._squares = sum(grams[1:], grams[0]), sum(squares)
+        return objective
 
     def arrays(self) -> Named:
         factors = self._model.factors
-        tables = {"user_factors": self._users[:, :factors], "item_factors": self._items[:, :factors]}
-        return tables | {"item_gram_diagonal": self._gram_diagonal}
+        return {
+            "user_factors": self._users.table[:, :factors],
+            "item_factors": self._items.table[:, :factors],
+            "item_gram_diagonal": self._gram_diagonal,
+            "missing_weights": self._items.weights,
+        }
 
     def finish(self) -> Named:
         # With users at their exact optimum, a score is a sum over the history, and a stored user
         # gets what a visitor with the same history would.
-        self._solve(self._by_user, self._users, self._items, steps=None, stride=1)
+        self._solve(self._users, self._items, steps=None, stride=1)
         return self.arrays()
 
 
@@ -157,19 +226,22 @@ class _Scorer(DotScorer):
             state.learned("user_factors", state.n_users, model.factors),
             state.learned("item_factors", state.n_items, model.factors),
         )
-        self._model, self._state = model, state
+        self._model, self._state, self._weights = model, state, state.learned("missing_weights", state.n_items)
 
     @cached_property
     def _problem(self) -> LeastSquares:
         gram_diagonal = self._state.learned("item_gram_diagonal", self._model.factors)
-        return self._model._against(padded(self.members), gram_diagonal)
+        return self._model._against(padded(self.members), gram_diagonal, self._weights)
+
+    def _terms(self, histories: Rows) -> tuple[Terms, Flags]:
+        cells, observed = self._model._cells(histories, self._state.scale)
+        return self._model._terms(cells, np.ones(len(cells), np.float32), self._weights), observed
 
     def visitors(self, histories: Rows, users: Ints) -> Probes:
-        vectors = self._problem.solve(self._model._extra_confidence(self._state.scale.likes(histories)))
+        vectors = self._problem.solve(self._terms(histories)[0])
         return Probes(np.ascontiguousarray(vectors[:, : self._model.factors]), np.zeros(len(users), np.float32))
 
     def shares(self, history: Rows, user: int, item: int) -> Doubles:
-        scale, shares = self._state.scale, np.zeros(history.size)
-        likes = self._model._extra_confidence(scale.likes(history))
-        shares[scale.is_like(history.values)] = self._problem.shares(likes, self.members[item])
+        (terms, observed), shares = self._terms(history), np.zeros(history.size)
+        shares[observed] = self._problem.shares(terms, self.members[item])
         return shares
