@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import penchant as pc
+from penchant.core.training_set import TrainingSet
 
 ROOT = Path(__file__).parents[1]
 
@@ -27,6 +28,31 @@ def dense(frame, value="rating"):
 
 def learned(model, name):
     return model.fitted.state.arrays[f"model/{name}"].astype(np.float64)
+
+
+def trainer_of(model, frame, implicit=None):
+    """A fresh trainer, with the settings that `model` resolves to."""
+    rows, views = model._with_views(pc.read(frame), implicit)
+    resolved = type(model)(**model.fit(frame, implicit=implicit).resolved_params)
+    return resolved._trainer(TrainingSet(rows.histories(), rows.scale, views), np.random.default_rng(0))
+
+
+def copied(trainer):
+    return {name: array.astype(np.float64) for name, array in trainer.arrays().items()}
+
+
+def assert_descends(before, after, lr, objective, tolerance=0.03):
+    """Each array moved by −lr times the objective's gradient, which is found by finite differences."""
+    for name, start in before.items():
+        gradient = np.zeros(start.size)
+        for at in range(start.size):
+            nudge = 1e-5 * (np.arange(start.size) == at).reshape(start.shape)
+            gradient[at] = (
+                objective(before | {name: start + nudge}) - objective(before | {name: start - nudge})
+            ) / 2e-5
+        step = (start - after[name]).ravel() / lr
+        miss = np.linalg.norm(step - gradient) / np.linalg.norm(gradient)
+        assert miss < tolerance, f"{name} is off by {miss:.1%}"
 
 
 def all_scores(model):

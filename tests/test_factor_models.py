@@ -3,21 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import all_scores, dense, learned, make_ratings
+from conftest import all_scores, copied, dense, learned, make_ratings, trainer_of
 
 import penchant as pc
-from penchant.core.training_set import TrainingSet
-
-
-def trainer_of(model, frame):
-    rows = pc.read(frame)
-    data = TrainingSet(rows.histories(), rows.scale)
-    resolved = type(model)(**model.fit(frame).resolved_params)
-    return resolved._trainer(data, np.random.default_rng(0))
-
-
-def copied(trainer):
-    return {name: array.astype(np.float64) for name, array in trainer.arrays().items()}
 
 
 def test_popular_counts_users_who_like():

@@ -3,16 +3,20 @@
 import numpy as np
 import pyarrow as pa
 import pytest
+from scipy.special import expit
 
 from penchant.compute import lanes
 from penchant.compute.distinct import number_texts
 from penchant.compute.dot_search import DotSearch, Probes
 from penchant.compute.grid import Grid
-from penchant.compute.jit import Matrix, OutFloats, kernel
+from penchant.compute.jit import Bytes, Ints, Longs, Matrix, OutFloats, OutMatrix, kernel
 from penchant.compute.lanes import load, total, totals
 from penchant.compute.least_squares import LeastSquares, Terms
+from penchant.compute.logistic import logistic
 from penchant.compute.pool import run, using_threads
+from penchant.compute.products import cells_of_product, times_dense, times_sparse
 from penchant.compute.rows import Rows
+from penchant.compute.sampling import entry_filter, is_entry
 from penchant.compute.topk import best_of_matrix
 from penchant.data.cells import text_buffers
 
@@ -41,6 +45,45 @@ def test_lanes():
     table, sums = floats(np.random.default_rng(0), 4, lanes.LANES), np.empty(5, np.float32)
     add_rows(table, sums)
     np.testing.assert_allclose(sums, [*table.sum(axis=1), (table[0] * table[1] - table[2] / table[3]).sum()], rtol=1e-4)
+
+
+@kernel
+def squash(inputs: OutFloats) -> None:
+    for at in range(len(inputs)):
+        inputs[at] = logistic(inputs[at])
+
+
+def test_logistic():
+    inputs = np.float32([-1e30, 1e30, *np.linspace(-30, 30, 999)])
+    expected = expit(inputs.astype(float))
+    squash(inputs)
+    np.testing.assert_allclose(inputs, expected, rtol=1e-5, atol=1e-29)
+
+
+@kernel
+def mark_entries(starts: Longs, columns: Ints, bits: Bytes, marks: OutMatrix) -> None:
+    for row in range(len(marks)):
+        for column in range(marks.shape[1]):
+            marks[row, column] = is_entry(row, column, marks.shape[1], starts, columns, bits)
+
+
+@pytest.mark.parametrize("density", [0.005, 0.3], ids=["filter", "bitmap"])
+def test_is_entry(density):
+    rows, marks = random_rows(np.random.default_rng(0), 9, 5000, density), np.empty((9, 5000), np.float32)
+    mark_entries(rows.starts, rows.columns, entry_filter(rows), marks)
+    np.testing.assert_array_equal(marks, rows.to_scipy().toarray() > 0)
+
+
+@seeds
+def test_products(seed):
+    generator = np.random.default_rng(seed)
+    rows, matrix = random_rows(generator, 30, 20, 0.1 * seed), random_rows(generator, 20, 37, 0.4)
+    table, cells = lanes.padded(matrix.to_scipy().toarray()), np.indices((30, 37), np.int32).reshape(2, -1)
+    product = times_sparse(rows, matrix)
+    np.testing.assert_allclose(product, (rows.to_scipy() @ matrix.to_scipy()).toarray(), rtol=1e-5)
+    np.testing.assert_array_equal(times_dense(rows, table)[:, :37], product)
+    for either in (matrix, table):
+        np.testing.assert_array_equal(cells_of_product(rows, either, *cells), product.ravel())
 
 
 def test_padded_rows_start_on_cache_lines():
@@ -78,13 +121,15 @@ def test_rows_operations(seed):
         rows.take(np.array([3, -1, 3])).to_scipy().toarray(), matrix[[3, 0, 3]] * [[1], [0], [1]]
     )
     np.testing.assert_array_equal(rows.where(rows.values > 2).to_scipy().toarray(), matrix * (matrix > 2))
-    np.testing.assert_allclose(np.concatenate(rows.sums()), [*matrix.sum(axis=1), *matrix.sum(axis=0)], rtol=1e-6)
+    np.testing.assert_allclose(
+        [*rows.row_sums(), *rows.column_sums()], [*matrix.sum(axis=1), *matrix.sum(axis=0)], rtol=1e-6
+    )
     np.testing.assert_array_equal(rows.holds(*np.indices(matrix.shape, np.int32).reshape(2, -1)), matrix.ravel() > 0)
 
 
 @seeds
 def test_best_of_matrix_is_a_stable_sort(seed):
-    scores = np.random.default_rng(seed).choice(np.float32([-2.5, -0.0, 0.0, 1, 7, -np.inf]), (6, 15))
+    scores = np.random.default_rng(seed).choice(np.float32([-2.5, -0.0, 0.0, 1, 7, -np.inf]), (6, 45))
     best = best_of_matrix(scores, 4 + seed)
     order = np.argsort(-scores, axis=1, kind="stable")[:, : 4 + seed]
     expected = np.take_along_axis(scores, order, axis=1)

@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import penchant as pc
 from penchant.core.training import Loop
-from penchant.models.factors import mf
+from penchant.models.factors import biased
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +58,7 @@ def test_ctrl_c_changes_nothing(ratings, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(mf, "_descend", interrupt)
+    monkeypatch.setattr(biased, "_descend", interrupt)
     with pytest.raises(KeyboardInterrupt):
         model.fit(ratings[:100])
     np.testing.assert_array_equal(all_scores(model), before)

@@ -18,15 +18,56 @@ if TYPE_CHECKING:
     from penchant.data.interactions import Interactions
     from penchant.data.reader import read
     from penchant.data.splits import split
-    from penchant.models import MF, MODELS, WMF, Baseline, Popular, load
+    from penchant.models import MODELS, load
+    from penchant.models.baseline import Baseline
+    from penchant.models.factors.bpr import BPR
+    from penchant.models.factors.fism import FISM
+    from penchant.models.factors.integrated import Integrated
+    from penchant.models.factors.mf import MF
+    from penchant.models.factors.pmf import PMF, ConstrainedPMF
+    from penchant.models.factors.svdpp import AsymmetricSVD, SVDpp
+    from penchant.models.factors.truncated_svd import TruncatedSVD
+    from penchant.models.factors.wmf import WMF
+    from penchant.models.neighbors.ease import EASE
+    from penchant.models.neighbors.knn import ItemKNN, UserKNN
+    from penchant.models.neighbors.slim import SLIM
+    from penchant.models.popular import Popular
     from penchant.selection.evaluation import Evaluation, evaluate
 
 __version__ = "0.1.0"
 
 __all__ = [
-    "MF", "MODELS", "WMF", "Baseline", "DataError", "Evaluation", "Interactions", "Model", "ModelFileError",
-    "NotFittedError", "PenchantError", "Popular", "SettingError", "TrainingError", "WriteError",
-    "evaluate", "load", "read", "split",
+    "BPR",
+    "EASE",
+    "FISM",
+    "MF",
+    "MODELS",
+    "PMF",
+    "SLIM",
+    "WMF",
+    "AsymmetricSVD",
+    "Baseline",
+    "ConstrainedPMF",
+    "DataError",
+    "Evaluation",
+    "Integrated",
+    "Interactions",
+    "ItemKNN",
+    "Model",
+    "ModelFileError",
+    "NotFittedError",
+    "PenchantError",
+    "Popular",
+    "SVDpp",
+    "SettingError",
+    "TrainingError",
+    "TruncatedSVD",
+    "UserKNN",
+    "WriteError",
+    "evaluate",
+    "load",
+    "read",
+    "split",
 ]  # fmt: skip
 
 # Names are imported when first used, so that `penchant --help` does not wait for Numba.

@@ -36,7 +36,7 @@ def _with_flags(message: str) -> str:
     """The message on one line, with Python's keywords spelled as the flags that stand for them."""
 
     def flag(found: re.Match[str]) -> str:
-        column = "-column" if found[1] in ("user", "item", "value", "time") else ""
+        column = "-column" if found[1] in ("user", "item", "value", "time", "event") else ""
         value = (found[2] or "").strip("'").replace("False", "none")
         return f"--{found[1].replace('_', '-')}{column} {value}".strip()
 

@@ -72,7 +72,7 @@ def _yes_or_no(text: str) -> bool:
 
 
 def _add_reading(command: argparse.ArgumentParser, values: bool = True) -> None:
-    group = command.add_argument_group("reading (needed only where the file leaves doubt)")
+    group = command.add_argument_group("reading")
     for role in COLUMN_ROLES if values else COLUMN_ROLES[:2]:
         optional = ", or none" if role in ("value", "time") else ""
         group.add_argument(
@@ -82,6 +82,10 @@ def _add_reading(command: argparse.ArgumentParser, values: bool = True) -> None:
     group.add_argument("--header", type=_yes_or_no, metavar="yes|no")
     group.add_argument("--encoding", metavar="NAME")
     if values:
+        group.add_argument("--event-column", "--event", dest="event", metavar="NAME", help="each row's type of event")
+        group.add_argument("--weights", nargs="+", action="extend", metavar="TYPE=X", help="what each type counts for")
+        group.add_argument("--seen", nargs="+", action="extend", metavar="TYPE", help="the types kept out of lists")
+        group.add_argument("--half-life", metavar="SPAN", help="days, or such as 12h, after which a count is halved")
         group.add_argument("--values", choices=("ratings", "counts"))
         group.add_argument("--liked", type=float, metavar="X", help="the least value that is a like")
         group.add_argument("--scale", type=float, nargs=2, metavar=("LOW", "HIGH"))
@@ -92,6 +96,7 @@ def _add_reading(command: argparse.ArgumentParser, values: bool = True) -> None:
 
 def _add_training(command: argparse.ArgumentParser) -> None:
     command.epilog = _SETTINGS_NOTE
+    command.add_argument("--implicit", metavar="FILE", help="for the SVD++ family, a log of what else users touched")
     command.add_argument("-m", "--model", help=f"which one (default: {DEFAULT_MODEL}); see `penchant models`")
     _add_reading(command)
     group = command.add_argument_group("filters")

@@ -19,7 +19,9 @@ from penchant.data.splits import split
 from penchant.data.writer import check_writable
 from penchant.errors import SettingError, check_count
 from penchant.metrics.rating import RATING_METRICS
-from penchant.models import MODELS, Baseline, Popular, load, model_named
+from penchant.models import MODELS, load, model_named
+from penchant.models.baseline import Baseline
+from penchant.models.popular import Popular
 from penchant.selection import evaluation
 
 _REASONS = 2
@@ -29,14 +31,14 @@ def train(arguments: Namespace) -> None:
     model = inputs.untrained_model(arguments)
     output = Path(arguments.output)
     check_writable(output)
-    for source in (*arguments.data, arguments.items, arguments.validation):
+    for source in (*arguments.data, arguments.items, arguments.validation, arguments.implicit):
         if source and output.exists() and Path(source).exists() and output.samefile(source):
             raise SettingError(f"{output} is an input, and the model would replace it. Choose another name for -o.")
     data = inputs.filtered_rows(arguments.data, arguments)
     note(data)
     validation = arguments.validation and inputs.rows(arguments.validation, arguments)
     started = time.perf_counter()
-    model.fit(data, titles=arguments.items, validation=validation)
+    model.fit(data, implicit=arguments.implicit, titles=arguments.items, validation=validation)
     settings = model.resolved_params.items()
     resolved = ", ".join(f"{name} {_short(value)}" for name, value in settings if value is not None)
     note(f"Trained {type(model).__name__} in {time.perf_counter() - started:.1f} s: {resolved}")
@@ -120,7 +122,7 @@ def explain(arguments: Namespace) -> None:
 
 
 def evaluate(arguments: Namespace) -> None:
-    metrics = arguments.metrics and [label for word in arguments.metrics for label in word.split(",")]
+    metrics = arguments.metrics and inputs.listed(arguments.metrics)
     names = [metric.name for metric in evaluation.parse_metrics(metrics)] if metrics else []
     first, *others = arguments.files
     test_size = arguments.test and inputs.number_or_text(arguments.test)
@@ -144,7 +146,7 @@ def evaluate(arguments: Namespace) -> None:
             test = inputs.rows(test_size, arguments)
         else:
             training, test = split(training, arguments.by, test_size, model.seed)
-        model.fit(training)
+        model.fit(training, implicit=arguments.implicit)
     rates = any(name in RATING_METRICS for name in names) if names else model.fitted.state.goal == "rating"
     results = {model.name: evaluation.evaluate(model, test, metrics)}
     if (trivial := Baseline() if rates else Popular()).name != model.name:

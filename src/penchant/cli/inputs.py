@@ -26,7 +26,20 @@ def _given(arguments: Namespace, function: Any) -> dict[str, Any]:
 def rows(source: Any, arguments: Namespace, **fixed: Any) -> Interactions:
     options = _given(arguments, read)
     options |= {role: False for role in ("value", "time") if options.get(role, "").lower() == "none"}
+    options |= {name: parse(options[name]) for name, parse in _PARSERS.items() if name in options}
     return read(source, **options | fixed)
+
+
+def listed(words: list[str]) -> list[str]:
+    """Values given as several words, or as one with commas."""
+    return [part for word in words for part in word.split(",") if part]
+
+
+def _weights(words: list[str]) -> dict[str, Any]:
+    pairs = [word.rpartition("=") for word in listed(words)]
+    if not all(equals and not isinstance(number_or_text(weight), str) for _, equals, weight in pairs):
+        raise SettingError(f"Write --weights like view=1 cart=3 buy=10, not {' '.join(words)}.")
+    return {name: float(weight) for name, _, weight in pairs}
 
 
 def filtered_rows(source: Any, arguments: Namespace) -> Interactions:
@@ -40,6 +53,9 @@ def number_or_text(text: str) -> int | float | str:
         with suppress(ValueError):
             return kind(text)
     return text
+
+
+_PARSERS: dict[str, Any] = {"weights": _weights, "seen": listed, "half_life": number_or_text}
 
 
 def settings(arguments: Namespace) -> dict[str, str]:

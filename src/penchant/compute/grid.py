@@ -11,9 +11,9 @@ from collections.abc import Callable
 import numpy as np
 
 from penchant.compute.jit import Floats, Ints, Longs, OutFloats, OutInts, OutLongs, kernel
-from penchant.compute.pool import run, spans_by_cost, thread_count
+from penchant.compute.pool import run, thread_count
 from penchant.compute.random import below, new_stream
-from penchant.compute.rows import Rows, starts_of
+from penchant.compute.rows import Rows, inverse, starts_of
 
 _BLOCK_ENTRIES = 1500
 _MOST_GROUPS = 256
@@ -24,30 +24,22 @@ class Grid:
     """Block b holds entries `starts[b] : starts[b + 1]` of `rows`, `columns` and `values`, shuffled.
 
     Rows and columns are renumbered so that a group is contiguous and threads share no cache line:
-    the original row r is `row_places[r]` here.
+    the original row r is `row_places[r]` here. A grid for sampling, with at most `sampled_groups`
+    groups, keeps the original numbers, and gives each group about as many columns.
     """
 
-    def __init__(self, matrix: Rows, generator: np.random.Generator) -> None:
-        self._generator = generator
-        wanted = min(np.sqrt(matrix.size / _BLOCK_ENTRIES), *matrix.shape, _MOST_GROUPS)
+    def __init__(self, matrix: Rows, generator: np.random.Generator, sampled_groups: int | None = None) -> None:
+        self._generator, self._stream = generator, new_stream(generator)
+        wanted = min(np.sqrt(matrix.size / _BLOCK_ENTRIES), *matrix.shape, sampled_groups or _MOST_GROUPS)
         self.side = 1 << int(np.log2(max(wanted, 1)))
-        self.row_places, row_groups = self._deal(matrix.lengths())
-        self.column_places, column_groups = self._deal(matrix.column_counts())
-        members = [np.flatnonzero(row_groups == group).astype(np.int32) for group in range(self.side)]
-        firsts = starts_of(np.bincount(row_groups, matrix.lengths(), self.side).astype(np.int64))
-        self.starts = np.full(self.side**2 + 1, matrix.size, np.int64)
-        self.rows, self.columns = np.empty_like(matrix.columns), np.empty_like(matrix.columns)
-        self.values = np.empty_like(matrix.values)
-        stream = new_stream(generator)
-
-        def fill(group: int) -> None:
-            _fill_band(
-                matrix.starts, matrix.columns, matrix.values, members[group], self.row_places,
-                self.column_places, column_groups, firsts[group], stream, np.zeros(self.side, np.int64),
-                self.starts[group * self.side : (group + 1) * self.side], self.rows, self.columns, self.values,
-            )  # fmt: skip
-
-        run(fill, range(self.side))
+        column_sizes = np.ones(matrix.width, np.int64) if sampled_groups else matrix.column_counts()
+        self.row_members, self.row_starts = self._deal(matrix.lengths())
+        self.column_members, self.column_starts = self._deal(column_sizes)
+        self.row_places, self.column_places = (
+            np.arange(len(members), dtype=np.int32) if sampled_groups else inverse(members)
+            for members in (self.row_members, self.column_members)
+        )
+        self.starts, self.rows, self.columns, self.values = self._filled(matrix)
         # Step t visits the row group made of t's even bits, in the stage made of its odd bits.
         steps = np.arange(self.side**2)
         self._row_group, self._stage = (
@@ -55,14 +47,37 @@ class Grid:
             for odd in (0, 1)
         )
 
-    def _deal(self, sizes: Longs) -> tuple[Ints, Ints]:
-        """A new number and a group for each index, with about as many entries in each group."""
-        order = self._generator.permutation(len(sizes))
-        places, groups = np.empty(len(sizes), np.int32), np.empty(len(sizes), np.int32)
-        places[order] = np.arange(len(sizes))
-        for group, span in enumerate(spans_by_cost(starts_of(sizes[order]), self.side)):
-            groups[order[span]] = group
-        return places, groups
+    def _deal(self, sizes: Longs) -> tuple[Ints, Longs]:
+        """The indices in a random order, and where to cut that into groups of about equal size."""
+        members = self._generator.permutation(len(sizes)).astype(np.int32)
+        running = starts_of(sizes[members])
+        return members, np.append(running.searchsorted(np.arange(self.side) * running[-1] / self.side), len(sizes))
+
+    def _filled(self, matrix: Rows) -> tuple[Longs, Ints, Ints, Floats]:
+        side, groups = self.side, np.empty(matrix.width, np.int32)
+        groups[self.column_members] = np.repeat(np.arange(side), np.diff(self.column_starts))
+        firsts = starts_of(matrix.lengths()[self.row_members])[self.row_starts]
+        starts = np.full(side**2 + 1, matrix.size, np.int64)
+        rows, columns, values = (
+            np.empty_like(matrix.columns),
+            np.empty_like(matrix.columns),
+            np.empty_like(matrix.values),
+        )
+
+        def fill(group: int) -> None:
+            members = self.row_members[self.row_starts[group] : self.row_starts[group + 1]]
+            _fill_band(
+                matrix.starts, matrix.columns, matrix.values, members, self.row_places, self.column_places, groups,
+                firsts[group], self._stream, np.zeros(side, np.int64), starts[group * side : (group + 1) * side],
+                rows, columns, values,
+            )  # fmt: skip
+
+        run(fill, range(side))
+        return starts, rows, columns, values
+
+    def arranged(self, matrix: Rows) -> Floats:
+        """The values of another matrix with the same entries, in the order of `values`."""
+        return self._filled(matrix)[3]
 
     def sweep(self, work: Callable[[Longs, OutFloats], None]) -> float:
         """Visit every block once, and return the sum of their losses.

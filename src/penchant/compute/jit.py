@@ -40,6 +40,7 @@ OutFloats = Annotated[NDArray[np.float32], _array(types.float32, writable=True)]
 OutDoubles = Annotated[NDArray[np.float64], _array(types.float64, writable=True)]
 OutInts = Annotated[NDArray[np.int32], _array(types.int32, writable=True)]
 OutLongs = Annotated[NDArray[np.int64], _array(types.int64, writable=True)]
+OutBytes = Annotated[NDArray[np.uint8], _array(types.uint8, writable=True)]
 OutMatrix = Annotated[NDArray[np.float32], _array(types.float32, 2, writable=True)]
 OutIntMatrix = Annotated[NDArray[np.int32], _array(types.int32, 2, writable=True)]
 OutLongMatrix = Annotated[NDArray[np.int64], _array(types.int64, 2, writable=True)]
@@ -51,9 +52,9 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrap
 _compiling = threading.Lock()
 
 
-def helper(function: Function) -> Function:
-    """Compile `function` into each kernel that calls it."""
-    return cast(Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
+def helper(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile `function` into each kernel that calls it, for whatever widths of number that passes."""
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
 def kernel(function: Function) -> Function:

@@ -178,6 +178,17 @@ def at_least(_: Any, value: Any, limit: Any) -> Any:
 
 
 @_instruction
+def ones_at(_: Any, bits: Any) -> Any:
+    """1 in each lane whose bit is set, and 0 in the others."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        marks = builder.bitcast(builder.trunc(arguments[0], ir.IntType(LANES)), ir.VectorType(ir.IntType(1), LANES))
+        return builder.select(marks, _VECTOR([1.0] * LANES), _VECTOR([0.0] * LANES))
+
+    return _lanes(types.int64), emit
+
+
+@_instruction
 def lowest_bit(_: Any, bits: Any) -> Any:
     """The position of the lowest bit that is set."""
 

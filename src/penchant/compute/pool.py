@@ -10,7 +10,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -120,3 +120,8 @@ class _BlasLimit:
 
 
 single_threaded_blas = _BlasLimit()
+
+
+def threaded_blas() -> AbstractContextManager[Any]:
+    """Within `single_threaded_blas`, hand the threads to one large LAPACK call."""
+    return single_threaded_blas._libraries.limit(limits=thread_count())

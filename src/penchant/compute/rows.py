@@ -16,6 +16,7 @@ from penchant.compute.jit import (
     OutFloats,
     OutInts,
     OutLongs,
+    helper,
     kernel,
 )
 from penchant.compute.pool import run, spans, thread_count
@@ -73,6 +74,14 @@ class Rows:
         return cls(np.zeros(height + 1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32), width)
 
     @classmethod
+    def stacked(cls, parts: list["Rows"]) -> Self:
+        columns, values = (
+            np.concatenate([part.columns for part in parts]),
+            np.concatenate([part.values for part in parts]),
+        )
+        return cls(starts_of(np.concatenate([part.lengths() for part in parts])), columns, values, parts[0].width)
+
+    @classmethod
     def single(cls, columns: Ints, values: Floats, width: int) -> Self:
         return cls(np.array((0, len(columns))), columns, values, width)
 
@@ -95,11 +104,15 @@ class Rows:
         _count(self.columns, counts)
         return counts
 
-    def sums(self) -> tuple[Doubles, Doubles]:
-        """Of each row's values, and of each column's."""
-        by_row, by_column = np.zeros(len(self)), np.zeros(self.width)
-        _sum(self.starts, self.columns, self.values, by_row, by_column)
-        return by_row, by_column
+    def row_sums(self) -> Doubles:
+        sums = np.empty(len(self))
+        _sum_rows(self.starts, self.values, sums)
+        return sums
+
+    def column_sums(self) -> Doubles:
+        sums = np.zeros(self.width)
+        _sum_columns(self.columns, self.values, sums)
+        return sums
 
     def owners(self) -> Ints:
         """The row of each entry."""
@@ -147,16 +160,52 @@ class Rows:
         columns = np.concatenate([self.columns, other.columns])
         return self.merge(owners, columns, np.concatenate([self.values, other.values]), self.shape, add)
 
+    def beside(self, other: "Rows") -> Self:
+        """Both, with `other`'s columns after these."""
+        owners = np.concatenate([self.owners(), other.owners()])
+        columns = np.concatenate([self.columns, other.columns + np.int32(self.width)])
+        return self.group(
+            owners, columns, np.concatenate([self.values, other.values]), (len(self), self.width + other.width)
+        )
+
+    def renumbered(self, row_places: Ints, column_places: Ints) -> Self:
+        """Row r and column c moved to their places. Entries keep their order, so columns no longer rise."""
+        moved = self.take(inverse(row_places))
+        return type(self)(moved.starts, column_places[moved.columns], moved.values, self.width)
+
+    def entries(self, indices: Ints) -> Longs:
+        """The positions of these rows' entries."""
+        lengths = self.lengths()[indices]
+        starts = starts_of(lengths)
+        return np.repeat(self.starts[indices] - starts[:-1], lengths) + np.arange(starts[-1])
+
+    def one_each(self) -> Self:
+        """A row for each entry."""
+        return type(self)(np.arange(self.size + 1), self.columns, self.values, self.width)
+
+    def gathered(self, columns: Ints, terms: NDArray[np.floating]) -> Doubles:
+        """For each entry of a single row, the sum of the `terms` that are in its column."""
+        return np.bincount(self.columns.searchsorted(columns), terms, self.size).astype(np.float64)
+
+    def find(self, rows: Ints, columns: Ints) -> Longs:
+        """The position of each (row, column), or -1; always that for -1. Columns must rise within rows."""
+        found = np.empty(len(rows), np.int64)
+        _find(self.starts, self.columns, rows, columns, found)
+        return found
+
     def holds(self, rows: Ints, columns: Ints) -> Flags:
-        """Whether each (row, column) is an entry; never for -1. Columns must rise within rows."""
-        found = np.empty(len(rows), np.int32)
-        _holds(self.starts, self.columns, rows, columns, found)
-        return found.astype(np.bool_)
+        return self.find(rows, columns) >= 0
 
     def to_scipy(self) -> Any:
         from scipy.sparse import csr_array
 
         return csr_array((self.values, self.columns, self.starts), shape=self.shape)
+
+
+def inverse(permutation: Ints) -> Ints:
+    places = np.empty_like(permutation)
+    places[permutation] = np.arange(len(permutation))
+    return places
 
 
 def starts_of(lengths: NDArray[np.integer | np.bool_]) -> Longs:
@@ -183,13 +232,18 @@ def _scatter(
 
 
 @kernel
-def _sum(starts: Longs, columns: Ints, values: Floats, by_row: OutDoubles, by_column: OutDoubles) -> None:
-    for row in range(len(by_row)):
+def _sum_rows(starts: Longs, values: Floats, sums: OutDoubles) -> None:
+    for row in range(len(sums)):
         running = 0.0
-        for entry in range(starts[row], starts[row + 1]):
-            running += values[entry]
-            by_column[columns[entry]] += values[entry]
-        by_row[row] = running
+        for value in values[starts[row] : starts[row + 1]]:
+            running += value
+        sums[row] = running
+
+
+@kernel
+def _sum_columns(columns: Ints, values: Floats, sums: OutDoubles) -> None:
+    for entry in range(len(columns)):
+        sums[columns[entry]] += values[entry]
 
 
 @kernel
@@ -239,12 +293,17 @@ def _count_kept(starts: Longs, keep: Flags, kept_starts: OutLongs) -> None:
 
 
 @kernel
-def _holds(starts: Longs, columns: Ints, rows: Ints, wanted: Ints, found: OutInts) -> None:
+def _find(starts: Longs, columns: Ints, rows: Ints, wanted: Ints, found: OutLongs) -> None:
     for pair in range(len(rows)):
-        found[pair] = 0
-        if rows[pair] >= 0:
-            low, high = starts[rows[pair]], starts[rows[pair] + 1]
-            while low < high and not found[pair]:
-                middle = (low + high) // 2
-                found[pair] = columns[middle] == wanted[pair]
-                low, high = (middle + 1, high) if columns[middle] < wanted[pair] else (low, middle)
+        first, count = (starts[rows[pair]], starts[rows[pair] + 1] - starts[rows[pair]]) if rows[pair] >= 0 else (0, 0)
+        found[pair] = position(columns, first, count, wanted[pair])
+
+
+@helper
+def position(columns: Ints, first: int, count: int, wanted: int) -> int:
+    """Where `wanted` is among `count` rising columns from `first`, or -1."""
+    while count > 1:
+        half = count >> 1
+        first += half * (columns[np.uint64(first + half)] <= wanted)
+        count -= half
+    return first if count and columns[first] == wanted else -1

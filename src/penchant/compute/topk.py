@@ -20,7 +20,8 @@ from penchant.compute.jit import (
     helper,
     kernel,
 )
-from penchant.compute.rows import Rows
+from penchant.compute.lanes import LANES, at_least, load, lowest_bit, splat
+from penchant.compute.rows import Rows, starts_of
 
 _MAGNITUDE = 0x7FFFFFFF
 _VACANT = (-0x7F800001 << 32) | 0x80000000  # the key of score −inf at index −1
@@ -31,6 +32,11 @@ class Best(NamedTuple):
 
     indices: NDArray[np.int32]
     scores: NDArray[np.float32]
+
+    def rows(self, width: int) -> Rows:
+        """Without the vacant places, and still best first."""
+        filled = self.indices >= 0
+        return Rows(starts_of(filled.sum(axis=1)), self.indices[filled], self.scores[filled], width)
 
 
 def blank_lists(rows: int, n: int) -> Best:
@@ -113,9 +119,14 @@ def _choose_entries(
 def _choose_columns(values: Matrix, heaps: OutLongMatrix, indices: OutIntMatrix, scores: OutMatrix) -> None:
     for row in range(len(indices)):
         clear(heaps, 0)
-        limit = worst_kept(heaps, 0)
-        for column in range(values.shape[1]):
-            if values[row, column] > limit:
+        whole = values.shape[1] // LANES * LANES
+        for first in range(0, whole, LANES):
+            # Columns come in order, so a tie with the worst loses; skipping those saves sparse rows much work.
+            hits = ~at_least(splat(worst_kept(heaps, 0)), load(values, row, first)) & (1 << LANES) - 1
+            while hits:
+                column = first + lowest_bit(hits)
+                hits &= hits - 1
                 offer(heaps, 0, values[row, column], column)
-                limit = worst_kept(heaps, 0)
+        for column in range(whole, values.shape[1]):
+            offer(heaps, 0, values[row, column], column)
         unload(heaps, 0, indices, scores, row)

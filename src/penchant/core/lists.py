@@ -53,7 +53,7 @@ class Askers:
 
 def best_items(fitted: Fitted, users: Ints, n: int, include_seen: bool, candidates: Candidates) -> Best:
     if not include_seen:
-        candidates = candidates.barring(fitted.state.histories.take(users))
+        candidates = candidates.barring(fitted.state.seen.take(users))
     return best_or_fallback(fitted.scorer, fitted.popular, users, fitted.state.informative[users], candidates, n)
 
 

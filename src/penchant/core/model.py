@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from penchant.compute.pool import MAX_THREADS, single_threaded_blas, using_threads
+from penchant.compute.rows import Rows
 from penchant.core.arrays import Arrays, Named, nested, pack_ids, pack_text
 from penchant.core.candidates import Candidates
 from penchant.core.explanations import explanation
@@ -18,6 +19,7 @@ from penchant.core.lists import Askers, recommendations, similarities
 from penchant.core.model_file import write_model_file
 from penchant.core.predictions import predictions
 from penchant.core.scorer import Scorer
+from penchant.core.search import Search, Trial, line_search
 from penchant.core.settings import Configurable, setting
 from penchant.core.state import Side, State, shared_arrays
 from penchant.core.training import Epoch, Loop
@@ -44,6 +46,7 @@ class Model(Configurable, ABC):
     name: ClassVar[str]
     """On the command line and in model files."""
     goals: ClassVar[tuple[Goal, ...]]
+    takes_implicit: ClassVar[bool] = False
 
     _fitted = cast(Fitted | None, None)
 
@@ -69,26 +72,66 @@ class Model(Configurable, ABC):
     def _goal(self, scale: Scale) -> Goal:
         return self.goals[0]
 
-    def _resolve(self, data: TrainingSet, loop: Loop, validation: Validation | None) -> Self:
-        """A copy with every setting filled in."""
-        given = {name: value for name, value in self.get_params().items() if value is not None}
-        return type(self)(**self._defaults(data) | given)
+    def _search(self, data: TrainingSet) -> Search | None:
+        return None
 
-    def fit(self, data: Any, *, validation: Any = None, titles: Any = None, progress: bool | None = None) -> Self:
+    def _without_validation(self) -> dict[str, Any]:
+        """Fallbacks for the settings that are still open once the defaults are in."""
+        return {}
+
+    def _validated(self, loop: Loop, validation: Validation) -> tuple[dict[str, Any], float]:
+        """The best values of those open settings on held-out rows, and the score there."""
+        return {}, validation.judge(loop.sound(self._learn(validation.training, loop, None)), self._scorer)
+
+    def _resolve(self, data: TrainingSet, loop: Loop, validation: Validation | None) -> Self:
+        """A copy with every setting filled in. Given `epochs`, nothing is searched for."""
+        given = {name: value for name, value in self.get_params().items() if value is not None}
+        resolved = type(self)(**self._defaults(data) | given)
+        search, fallbacks = resolved._search(data), resolved._without_validation()
+        if search and ({*search.names, "epochs"} & set(given) or data.histories.size > search.most_pairs):
+            search = None
+        if search or fallbacks:
+            validation = validation or Validation.drawn(
+                data, self._goal(data.scale), np.random.default_rng([self.seed, 1])
+            )
+        if validation is None or not (search or fallbacks):
+            return resolved.set_params(**fallbacks)
+
+        def attempt(changes: dict[str, Any]) -> Trial:
+            model, own_loop = type(self)(**resolved.get_params() | changes), replace(loop, curve=[], stage="search")
+            found, score = model._validated(own_loop, validation)
+            return Trial(model.get_params() | found, score, own_loop.curve)
+
+        best = attempt({})
+        if search:
+            best = line_search(best, search, self.settings, attempt, validation)
+        loop.curve += best.curve
+        return type(self)(**best.params)
+
+    def fit(
+        self,
+        data: Any,
+        *,
+        implicit: Any = None,
+        validation: Any = None,
+        titles: Any = None,
+        progress: bool | None = None,
+    ) -> Self:
         """Train on whatever `penchant.read` takes. After an error or Ctrl-C the model is as it was.
 
         Args:
+            implicit: for SVDpp, AsymmetricSVD and Integrated, a log of what else each user touched.
             validation: rows to choose what is left out by, instead of a random part of `data`.
             titles: a table or a dict of items' titles, which results then show.
             progress: whether to show a bar; by default, on a terminal.
         """
         with using_threads(self.threads), single_threaded_blas():
-            rows = read(data)
+            rows, views = self._with_views(read(data), implicit)
             labels = nested("users", pack_ids(rows.users)) | nested("items", pack_ids(rows.items))
             if titles is not None:
                 labels |= nested("titles", pack_text(read_titles(titles, rows.items)))
             goal = self._goal(rows.scale)
-            training = self._training_set(rows, goal)
+            training = self._training_set(rows, views, goal)
             judge = None if validation is None else Validation.given(training, rows, read(validation), goal)
             loop = Loop(type(self).__name__, progress)
             try:
@@ -108,19 +151,30 @@ class Model(Configurable, ABC):
         self._fitted = Fitted(State(arrays, goal, training.scale, rows.n_users, rows.n_items), resolved._scorer, record)
         return self
 
-    def _training_set(self, rows: Interactions, goal: Goal) -> TrainingSet:
+    def _with_views(self, rows: Interactions, implicit: Any) -> tuple[Interactions, Rows | None]:
+        if implicit is None:
+            return rows, None
+        if not self.takes_implicit:
+            raise SettingError(f"{type(self).__name__} has no use for an implicit log. SVDpp and its kin take one.")
+        log = implicit if isinstance(implicit, Interactions) else read(implicit, value=False, time=False)
+        if (rows.users.find_all(log.users) < 0).all() or (rows.items.find_all(log.items) < 0).all():
+            raise DataError("The implicit log has no user, or no item, of the ratings. Check that the ids match.")
+        rows, log = rows.aligned(log)
+        return rows, log.histories()
+
+    def _training_set(self, rows: Interactions, views: Rows | None, goal: Goal) -> TrainingSet:
         histories = rows.histories()
         scale = rows.scale if self.liked is None else replace(rows.scale, liked=self.liked)
         if scale.kind == "counts":  # Repeats add up to more than any one row.
             scale = replace(scale, high=max(scale.high, float(histories.values.max())))
         if goal == "rating" and (rows.values is None or rows.scale.low == scale.high):
             raise DataError(
-                f"{type(self).__name__} predicts ratings, but every row has the value {scale.low:g}. "
+                f"{self!r} predicts ratings, but every row has the value {scale.low:g}. "
                 "For clicks or purchases use a ranking model, such as WMF or Popular."
             )
         if goal == "ranking" and not scale.is_like(histories.values).any():
             raise DataError(f"No value is high enough to be a like (the highest is {scale.high:g}). Set liked= lower.")
-        return TrainingSet(histories, scale)
+        return TrainingSet(histories, scale, views, rows.seen_pairs())
 
     @property
     def fitted(self) -> Fitted:

@@ -21,6 +21,7 @@ class Ranker(ABC, Generic[Queries]):
     """Scores a catalogue of `width` members. A score must not depend on the batch it is asked in."""
 
     width: int
+    cells_per_block = CELLS_PER_BLOCK // 8
 
     @abstractmethod
     def stored(self, indices: Ints) -> Queries:
@@ -46,7 +47,7 @@ class Ranker(ABC, Generic[Queries]):
             scores = self.block(self.part(queries, span), span.stop - span.start)
             return best_of_matrix(masked(scores, barred.part(span), allowed), n)
 
-        parts = run(work, spans(len(barred), max(1, CELLS_PER_BLOCK // 8 // self.width)))
+        parts = run(work, spans(len(barred), max(1, self.cells_per_block // self.width)))
         return Best(*map(np.concatenate, zip(*parts, strict=True)))
 
     def best_for(self, index: int, n: int, barred: Rows) -> Best:

@@ -45,6 +45,11 @@ class Setting:
             raise SettingError(f"{name} must be {self.allowed}, not {value!r}.")
         return self.kind(value)
 
+    def nearest(self, number: float) -> Any:
+        """The allowed value that is closest to `number`."""
+        number = min(max(number, self.least or 0), self.most or math.inf)
+        return round(number) if self.kind is int else number
+
     def parsed(self, name: str, text: str) -> Any:
         """The value that `text` spells."""
         words = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from penchant.compute.jit import Flags, Floats
 from penchant.compute.rows import Rows
 from penchant.core.arrays import Arrays, Named, nested, pack_rows
-from penchant.core.training_set import Biases, Goal, TrainingSet
+from penchant.core.training_set import Biases, Goal, TrainingSet, with_views
 from penchant.data.ids import Ids
 from penchant.data.interactions import Interactions
 from penchant.data.values import Scale
@@ -21,12 +21,17 @@ Side = Literal["user", "item"]
 def shared_arrays(data: TrainingSet, goal: Goal) -> Named:
     """What every model keeps of its data: the histories, and the answers for those it does not know."""
     histories = data.histories
-    by_user, by_item = histories.with_values(data.scale.is_like(histories.values)).sums()
-    fallback = {"user_likes": by_user.astype(np.float32), "item_likes": by_item.astype(np.float32)}
+    likes = histories.with_values(data.scale.is_like(histories.values))
+    if data.scale.weighted:
+        likes = data.scale.strengths(histories, data.scale.usual_strength)
+    fallback = {"user_likes": likes.row_sums().astype(np.float32), "item_likes": likes.column_sums().astype(np.float32)}
     if goal == "rating":
         mean, users, items = data.biases
         fallback |= {"mean": np.array([mean], np.float32), "user_biases": users, "item_biases": items}
-    return nested("histories", pack_rows(histories)) | nested("fallback", fallback)
+    arrays = nested("fallback", fallback)
+    for name, rows in (("histories", histories), ("views", data.views), ("seen", data.seen)):
+        arrays |= {} if rows is None else nested(name, pack_rows(rows))
+    return arrays
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +45,9 @@ class State:
     def learned(self, name: str, *shape: int | None, dtype: type = np.float32) -> NDArray[Any]:
         """One of the arrays that the model's trainer gave, which must have this shape."""
         return self.arrays.get(f"model/{name}", *shape, dtype=dtype)
+
+    def learned_rows(self, name: str, height: int, width: int) -> Rows:
+        return self.arrays.rows(f"model/{name}", height, width)
 
     @cached_property
     def users(self) -> Ids:
@@ -60,10 +68,26 @@ class State:
     def histories(self) -> Rows:
         return self.arrays.rows("histories", self.n_users, self.n_items)
 
+    @cached_property
+    def seen(self) -> Rows:
+        """What is kept out of each user's lists."""
+        return self._optional_rows("seen") or self.histories
+
+    @cached_property
+    def evidence(self) -> Rows:
+        """What scorers are given as a user's history. With an implicit log, NaN marks what was only viewed."""
+        return with_views(self.histories, self._optional_rows("views"))
+
+    def _optional_rows(self, name: str) -> Rows | None:
+        return self.arrays.rows(name, self.n_users, self.n_items) if f"{name}/starts" in self.arrays else None
+
     def interactions(self) -> Interactions:
         """The training data, with repeats merged."""
         rows = self.histories
-        return Interactions(self.users, self.items, rows.owners(), rows.columns, rows.values, None, self.scale)
+        seen = None if self.seen is rows else self.seen.holds(rows.owners(), rows.columns)
+        return Interactions(
+            self.users, self.items, rows.owners(), rows.columns, rows.values, None, self.scale, seen=seen
+        )
 
     def likes_of(self, side: Side) -> Floats:
         return self.arrays.get(f"fallback/{side}_likes", self.n_users if side == "user" else self.n_items)

@@ -3,12 +3,13 @@
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from penchant.compute.pool import spans
 from penchant.core.arrays import Named, is_sound
 from penchant.core.progress import progress_bar
 from penchant.core.scorer import Scorer
@@ -44,8 +45,6 @@ class Stopping(NamedTuple):
     """Epochs without a gain after which to stop."""
     least_gain: float
     """The share by which the validation score must improve to count as a gain."""
-    penalty: str | None = None
-    """A setting that is worth a short search around its default, when it is left out too."""
 
 
 class Epoch(NamedTuple):
@@ -61,6 +60,7 @@ class Loop:
     label: str
     progress: bool | None
     curve: list[Epoch] = field(default_factory=list)
+    stage: str = "fit"
 
     def run(
         self,
@@ -71,7 +71,7 @@ class Loop:
         stopping: Stopping | None = None,
     ) -> Epoch:
         """Train for `epochs` and return the last one; with `stopping`, give up early and return the best."""
-        stage = "search" if stopping else "fit"
+        stage = self.stage
         best, started = Epoch(stage, 0, math.nan, None, 0), time.perf_counter()
         with progress_bar(f"{self.label} {stage}", None if stopping else epochs, self.progress) as report:
             for epoch in range(1, epochs + 1):
@@ -91,6 +91,13 @@ class Loop:
                 elif epoch - best.epoch >= stopping.patience:
                     break
         return best
+
+    def batches(self, total: int) -> Iterator[slice]:
+        """0..total a little at a time, for work that has no epochs but should show progress."""
+        with progress_bar(f"{self.label} {self.stage}", total, self.progress) as report:
+            for span in spans(total, max(1024, total // 100)):
+                yield span
+                report(span.stop, "")
 
     def sound(self, arrays: Named) -> Named:
         if not all(map(is_sound, arrays.values())):

@@ -15,6 +15,19 @@ Goal = Literal["rating", "ranking"]
 ITEM_SHRINK, USER_SHRINK = 25.0, 10.0
 
 
+class Centres(NamedTuple):
+    """What is expected of a rating: its item's centre, plus the shrunken mean of how far its user is above those."""
+
+    items: Floats
+    shrink: float
+
+    def deviations(self, ratings: Rows) -> tuple[Rows, Floats]:
+        """Each rating less what is expected of it, and each user's offset."""
+        above = ratings.with_values(ratings.values - self.items.take(ratings.columns))
+        offsets = shrunken(above.row_sums(), ratings.lengths(), self.shrink)
+        return above.with_values(above.values - np.repeat(offsets, ratings.lengths())), offsets
+
+
 class Biases(NamedTuple):
     """The baseline b_ui = mean + users[u] + items[i]."""
 
@@ -22,12 +35,20 @@ class Biases(NamedTuple):
     users: Floats
     items: Floats
 
+    @property
+    def centres(self) -> Centres:
+        return Centres(np.float32(self.mean) + self.items, USER_SHRINK)
+
 
 @dataclass(frozen=True, eq=False)
 class TrainingSet:
     histories: Rows
     """Each user's items with their ratings or counts. A user or an item may have none."""
     scale: Scale
+    views: Rows | None = None
+    """A separate log of what each user touched."""
+    seen: Rows | None = None
+    """What is kept out of each user's lists, where that is not their whole history."""
 
     @property
     def n_users(self) -> int:
@@ -41,6 +62,20 @@ class TrainingSet:
     def likes(self) -> Rows:
         """What ranking models learn from."""
         return self.scale.likes(self.histories)
+
+    @cached_property
+    def evidence(self) -> Rows:
+        return with_views(self.histories, self.views)
+
+    @cached_property
+    def mean_likes(self) -> tuple[float, float]:
+        """For each user and for each item, of those who have any."""
+        likes = self.likes
+        return likes.size / np.count_nonzero(likes.lengths()), likes.size / np.count_nonzero(likes.column_counts())
+
+    @property
+    def density(self) -> float:
+        return self.mean_likes[0] * self.mean_likes[1] / self.likes.size
 
     @cached_property
     def mean(self) -> float:
@@ -60,14 +95,17 @@ class TrainingSet:
         """Items' biases first, then users' on what is left."""
         ratings = self.histories
         counts = ratings.column_counts()
-        items = shrunken(ratings.sums()[1] - self.mean * counts, counts, item_shrink)
-        return Biases(self.mean, user_biases(ratings, np.float32(self.mean) + items, user_shrink), items)
+        items = shrunken(ratings.column_sums() - self.mean * counts, counts, item_shrink)
+        return Biases(self.mean, Centres(np.float32(self.mean) + items, user_shrink).deviations(ratings)[1], items)
 
 
-def user_biases(ratings: Rows, expected: Floats, shrink: float) -> Floats:
-    """Each row's shrunken mean of how far its ratings lie above what is `expected` of their items."""
-    residuals = ratings.with_values(ratings.values - expected.take(ratings.columns))
-    return shrunken(residuals.sums()[0], ratings.lengths(), shrink)
+def with_views(histories: Rows, views: Rows | None) -> Rows:
+    """The histories, and with the value NaN the items that were only viewed."""
+    return histories if views is None else views.with_values(np.full(views.size, np.nan)).union(histories)
+
+
+def rated(evidence: Rows) -> Rows:
+    return evidence.where(~np.isnan(evidence.values))
 
 
 def shrunken(sums: np.ndarray, counts: np.ndarray, shrink: float) -> Floats:

@@ -45,7 +45,7 @@ class Validation:
             held &= np.repeat(judged, histories.lengths()) & data.scale.is_like(histories.values)
         if np.count_nonzero(held) < _FEWEST_HELD_OUT:
             return None
-        return cls(replace(data, histories=histories.where(~held)), histories.where(held), goal)
+        return cls(replace(data, histories=histories.where(~held), seen=None), histories.where(held), goal)
 
     @classmethod
     def given(cls, data: TrainingSet, trained: Interactions, rows: Interactions, goal: Goal) -> Self:

@@ -28,27 +28,32 @@ class Recommendations(list[tuple[Id, float]]):
 class Person(NamedTuple):
     user: int
     history: Rows
+    seen: Rows
     fallback: bool
     scorer: Scorer[Any]
     query: Any
 
 
 def identify(fitted: Fitted, user: object, history: Any) -> Person:
+    """A history is merged into a stored user's own as repeated pairs always are."""
     if user is None and history is None:
         raise SettingError("Give a user, a history or both.")
     state = fitted.state
     index = -1 if user is None else state.users.find(user)
-    row = state.histories.row(index) if index >= 0 else Rows.empty(1, state.n_items)
-    extended = row if history is None else _extended(state, row, history)
-    informed = bool(state.informative[index]) if extended is row else state.informs(extended.values)
-    scorer = fitted.scorer if informed else fitted.popular
-    users = np.array([index], np.int32)
-    query = scorer.stored(users) if extended is row else scorer.visitors(extended, users)
-    return Person(index, extended, not informed, scorer, query)
+    evidence = seen = Rows.empty(1, state.n_items)
+    if index >= 0:
+        evidence, seen = state.evidence.row(index), state.seen.row(index)
+    added, informed = None if history is None else _known_part(state, history), bool(state.informative[index])
+    if added is not None:
+        evidence = evidence.union(added, add=state.scale.kind == "counts" and state.evidence is state.histories)
+        seen = evidence if index < 0 else seen.union(added)
+        informed = state.informs(evidence.values)
+    scorer, users = fitted.scorer if informed else fitted.popular, np.array([index], np.int32)
+    query = scorer.stored(users) if added is None else scorer.visitors(evidence, users)
+    return Person(index, evidence, seen, not informed, scorer, query)
 
 
-def _extended(state: State, stored: Rows, history: Any) -> Rows:
-    """`stored` and then `history`, merged as repeated pairs always are; itself if nothing is added."""
+def _known_part(state: State, history: Any) -> Rows | None:
     if isinstance(history, Mapping):
         items = state.items.find_each(list(history), "history")
         given = [_checked(item, value) for item, value in history.items()]
@@ -59,9 +64,7 @@ def _extended(state: State, stored: Rows, history: Any) -> Rows:
         items = state.items.find_each(history, "history")
         values = np.full(len(items), state.scale.plain_like, np.float32)
     known = items >= 0
-    if not known.any():
-        return stored
-    return stored.union(Rows.single(items[known], values[known], state.n_items), add=state.scale.kind == "counts")
+    return Rows.single(items[known], values[known], state.n_items) if known.any() else None
 
 
 def _checked(item: object, value: Any) -> Any:
@@ -76,12 +79,12 @@ def recommend_to_one(
     state, n = fitted.state, min(n, fitted.state.n_items)
     plain = history is None and allow is None and deny is None and not include_seen
     if plain and user is not None and (index := state.users.find(user)) >= 0 and state.informative[index]:
-        return _listed(state, fitted.scorer.best_for(index, n, state.histories), False)
+        return _listed(state, fitted.scorer.best_for(index, n, state.seen), False)
     person, candidates = identify(fitted, user, history), Candidates()
     if allow is not None or deny is not None:
         candidates = Candidates.of(allow, deny, Ids(np.array([str(user)], object)), state.items)
     if not include_seen:
-        candidates = candidates.barring(person.history)
+        candidates = candidates.barring(person.seen)
     return _listed(state, candidates.best(person.scorer, person.query, 1, n), person.fallback)
 
 

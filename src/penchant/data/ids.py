@@ -113,6 +113,13 @@ class Ids:
         names[found >= 0] = self.values[found[found >= 0]]
         return pd.Series(names).infer_objects().to_numpy() if len(names) else self.values[:0]
 
+    def union(self, other: "Ids") -> tuple["Ids", Ints, Ints]:
+        """The ids of both, and the new index of each of these and of `other`."""
+        theirs = self.restate(other, self.find_all(other))
+        same = theirs.dtype == self.values.dtype
+        both, indices = self.of(np.concatenate([self.values, theirs], dtype=None if same else object), "ids")
+        return both, indices[: len(self)], indices[len(self) :]
+
     def take(self, indices: NDArray[np.integer]) -> Any:
         """These ids, as a frame's column."""
         return self._column.take(indices)

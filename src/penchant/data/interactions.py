@@ -7,11 +7,14 @@ import numpy as np
 
 from penchant.compute.jit import Flags, Floats, Ints
 from penchant.compute.rows import Rows
+from penchant.data.events import fading
 from penchant.data.frames import FrameKind, make_frame
 from penchant.data.ids import Ids
 from penchant.data.times import Times, as_time
 from penchant.data.values import Scale
 from penchant.errors import DataError, SettingError, check_count
+
+_OPTIONAL = ("values", "times", "seen")
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,10 @@ class Interactions:
     origin: Origin = field(default_factory=Origin)
     protocol: str | None = None
     """For a part of a split, how it was made."""
+    seen: Flags | None = None
+    """Which rows keep their item out of their user's lists, if not all."""
+    half_life: float | None = None
+    """In the unit of `times`."""
 
     def __len__(self) -> int:
         return len(self.user_index)
@@ -57,6 +64,8 @@ class Interactions:
     def histories(self) -> Rows:
         """A row for each user with each item once: counts add up, and of ratings the latest wins."""
         values = np.ones(len(self), np.float32) if self.values is None else self.values
+        if self.half_life:
+            values = values * fading(self.required_times(), self.half_life)
 
         def merged(order: Any) -> Rows:
             entries = self.user_index[order], self.item_index[order], values[order]
@@ -66,6 +75,24 @@ class Interactions:
         if rows.size < len(self) and self.scale.kind == "ratings" and self.times is not None:
             return merged(np.argsort(self.times, kind="stable"))
         return rows
+
+    def seen_pairs(self) -> Rows | None:
+        if self.seen is None:
+            return None
+        users, items = self.user_index[self.seen], self.item_index[self.seen]
+        return Rows.merge(users, items, np.ones(len(users), np.float32), (self.n_users, self.n_items), add=False)
+
+    def aligned(self, other: "Interactions") -> tuple[Self, "Interactions"]:
+        """Both over the ids of either, spelled as these are where they can be."""
+        (users, own_users, their_users), (items, own_items, their_items) = (
+            self.users.union(other.users),
+            self.items.union(other.items),
+        )
+        ids: dict[str, Any] = {"users": users, "items": items}
+        return (
+            replace(self, **ids, user_index=own_users[self.user_index], item_index=own_items[self.item_index]),
+            replace(other, **ids, user_index=their_users[other.user_index], item_index=their_items[other.item_index]),
+        )
 
     def to_frame(self, frame: FrameKind = "pandas") -> Any:
         """Columns user and item, and value and time where the data has them."""
@@ -79,15 +106,16 @@ class Interactions:
         """The marked rows, on the same scale. Ids without a row are gone."""
         users, user_index = _compacted(self.users, self.user_index[keep])
         items, item_index = _compacted(self.items, self.item_index[keep])
-        values, times = (None if cells is None else cells[keep] for cells in (self.values, self.times))
+        optional: dict[str, Any] = {
+            name: cells[keep] for name in _OPTIONAL if (cells := getattr(self, name)) is not None
+        }
         return replace(
             self,
             users=users,
             items=items,
             user_index=user_index,
             item_index=item_index,
-            values=values,
-            times=times,
+            **optional,
         )
 
     def filter(

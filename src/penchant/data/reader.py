@@ -1,7 +1,8 @@
 """`read`: from whatever the user has to `Interactions`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from datetime import timedelta
 from functools import partial
 from typing import Any, Literal
 
@@ -10,6 +11,7 @@ import numpy as np
 from penchant.compute.pool import run
 from penchant.data import roles
 from penchant.data.cells import Column
+from penchant.data.events import half_life_in_ticks, read_events
 from penchant.data.ids import Ids
 from penchant.data.interactions import Interactions, Origin
 from penchant.data.roles import Choice
@@ -27,6 +29,10 @@ def read(
     item: Choice = None,
     value: Choice = None,
     time: Choice = None,
+    event: Choice = None,
+    weights: Mapping[Any, float] | None = None,
+    seen: Iterable[Any] | None = None,
+    half_life: float | str | timedelta | None = None,
     values: Kind | None = None,
     liked: float | None = None,
     scale: tuple[float, float] | None = None,
@@ -42,6 +48,9 @@ def read(
     Args:
         user, item, value, time: a column's name or position, where its name is not obvious.
             `value=False` and `time=False` leave such a column unused.
+        event, weights: the column with each row's type, and what each type counts for.
+        seen: the types that keep an item out of the user's lists; by default all.
+        half_life: the days, or a span such as "12h", after which a count is worth half.
         values: whether the values are "ratings" or "counts", where name and spread mislead.
         liked: the least value that ranking models and metrics take as a like.
         scale: the lowest and the highest rating, where the data does not reach both.
@@ -49,57 +58,82 @@ def read(
         separator, header, encoding, decimal, dayfirst: how a text file is written, where that
             cannot be seen from the file.
     """
-    arguments = dict(locals())
     check_choice("way with invalid rows", invalid, ("error", "drop"))
     check_choice("decimal mark", decimal, (None, ".", ","))
-    if isinstance(source, Interactions):
-        if all(arguments[name] == default for name, default in (read.__kwdefaults__ or {}).items()):
-            return source
-        source = source.to_frame()
-        values = values or (arguments["source"].scale.kind if value is not False else None)
-
     choices = {"user": user, "item": item, "value": value, "time": time}
-    table = Source(source, choices, TextOptions(separator, header, encoding))
-    table.require("user", "item")
-    columns = table.columns()
-    if not len(columns["user"]):
-        raise DataError(f"There are no rows in {table.label}.")
-    three_by_position = not table.named and value is time is None and list(columns) == ["user", "item", "value"]
-    if three_by_position and looks_like_times(columns["value"]):
-        columns["time"] = columns.pop("value")
-    if values == "ratings" and "value" not in columns:
-        table.require("value")
+    if weights is not None or seen is not None or (event is not None and event is not False):
+        choices["event"] = event
+    if isinstance(source, Interactions):
+        if "event" in choices or any(choice is not None for choice in choices.values()):
+            raise SettingError("These rows have been read already, so their columns cannot be chosen again.")
+        found = source.scale
+        meaning = replace(found, kind=values or found.kind, liked=found.liked if liked is None else float(liked))
+        return _with_meaning(source, meaning, scale, half_life)
 
+    table = Source(source, choices, TextOptions(separator, header, encoding))
+    table.require(
+        "user", "item", *(["event"] if "event" in choices else []), *(["value"] if values == "ratings" else [])
+    )
+    columns = _settled(table, table.columns(), choices)
     parsers: dict[str, Callable[[Column], Any]] = {
         "user": Ids.encode,
         "item": Ids.encode,
-        "value": partial(read_numbers, decimal=decimal),
+        "value": partial(read_numbers, decimal=decimal, blank=1 if "event" in columns else np.nan),
         "time": partial(read_times, dayfirst=dayfirst),
+        "event": partial(read_events, weights=weights, seen=seen),
     }
     parsed = dict(zip(columns, run(lambda role: parsers[role](columns[role]), list(columns)), strict=True))
     used = {role: column.name for role, column in columns.items()}
     origin = Origin(used, tuple(name for name in table.names if name not in used.values()))
     (users, user_index), (items, item_index) = parsed["user"], parsed["item"]
+    numbers, barring = parsed.get("event", (parsed.get("value"), None))
+    if "event" in parsed and "value" in parsed:
+        numbers = numbers * parsed["value"]
+    provisional = Scale.of(None, None, liked)
     data = Interactions(
-        users,
-        items,
-        user_index,
-        item_index,
-        parsed.get("value"),
-        parsed.get("time"),
-        Scale.of(None, None, liked),
-        origin,
+        users, items, user_index, item_index, numbers, parsed.get("time"), provisional, origin, seen=barring
     )
     data = _without_invalid(data, columns, invalid == "drop")
-    found = Scale.of(data.values, values or ("ratings" if scale else roles.kind_named(used.get("value", ""))), liked)
-    return replace(data, scale=found if scale is None else _stated(found, scale))
+    kind = values or (
+        "ratings" if scale else "counts" if "event" in columns else roles.kind_named(used.get("value", ""))
+    )
+    return _with_meaning(
+        data, replace(Scale.of(data.values, kind, liked), weighted="event" in columns), scale, half_life
+    )
+
+
+def _settled(table: Source, columns: dict[str, Column], choices: Mapping[str, Choice]) -> dict[str, Column]:
+    """Correct the roles that names and positions alone get wrong."""
+    if not len(columns["user"]):
+        raise DataError(f"There are no rows in {table.label}.")
+    if "value" in columns and choices["value"] is None:
+        if not table.named and choices["time"] is None and "time" not in columns and looks_like_times(columns["value"]):
+            columns["time"] = columns.pop("value")
+        elif "event" in columns and roles.kind_named(columns["value"].name) != "counts":
+            del columns["value"]  # A quantity multiplies an event's weight; a price or a rating does not.
+    return columns
+
+
+def _with_meaning(
+    data: Interactions, found: Scale, stated: tuple[float, float] | None, half_life: float | str | timedelta | None
+) -> Interactions:
+    if half_life is not None:
+        data, found = (
+            replace(data, half_life=half_life_in_ticks(half_life, data.required_times())),
+            replace(found, weighted=True),
+        )
+    if found.weighted and found.kind == "ratings":
+        raise DataError(
+            "Ratings cannot be weighted or faded. Keep those that are likes, and read them with value=False."
+        )
+    return replace(data, scale=found if stated is None else _stated(found, stated))
 
 
 def _without_invalid(data: Interactions, columns: dict[str, Column], drop: bool) -> Interactions:
     checks = (("value", data.values, f"a number within ±{LARGEST_VALUE:g}"), ("time", data.times, "a time"))
     valid = np.ones(len(data), np.bool_)
     for role, cells, expected in checks:
-        if cells is not None and cells.dtype.kind in "fM":
+        if role in columns and cells is not None and cells.dtype.kind in "fM":
             valid &= np.isfinite(cells)
             if not valid.any() or not (drop or valid.all()):
                 way_out = (

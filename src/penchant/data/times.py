@@ -96,6 +96,13 @@ def as_time(moment: object, times: Times) -> Any:
     return (date - pd.Timestamp(0)) / pd.Timedelta(1, _epoch_unit(float(times.max())))
 
 
+def ticks_per_day(times: Times) -> float | None:
+    """None where the times are numbers too small to be epoch times."""
+    if times.dtype.kind != "M" and times.max() < _LEAST_EPOCH:
+        return None
+    return pd.Timedelta(days=1) / pd.Timedelta(1, "us" if times.dtype.kind == "M" else _epoch_unit(float(times.max())))
+
+
 def _epoch_unit(number: float) -> str:
     if number < _LEAST_EPOCH:
         raise SettingError(

@@ -14,6 +14,7 @@ from penchant.data.cells import Column, is_text, matches
 from penchant.errors import SettingError, check_choice
 
 Kind = Literal["ratings", "counts"]
+Strength = Literal["binary", "log", "raw"]
 
 LARGEST_VALUE = 1e12
 _NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
@@ -74,26 +75,42 @@ class Scale:
         liked = histories.where(self.is_like(histories.values))
         return liked.with_values(self.counts(liked.values))
 
+    @property
+    def usual_strength(self) -> Strength:
+        return "log" if self.weighted else "binary"
+
+    def strengths(self, histories: Rows, strength: Strength) -> Rows:
+        """The liked entries, each as 1, as log₂(1 + value) or as its value."""
+        liked = histories.where(self.is_like(histories.values))
+        if strength == "binary":
+            return liked.with_values(np.ones_like(liked.values))
+        # On a scale that dips below zero, a like is measured from its bottom.
+        values = liked.values - np.float32(min(self.low, 0) if self.least_like <= 0 else 0)
+        return liked.with_values(values if strength == "raw" else np.log1p(values) / np.log(np.float32(2)))
+
     def counts(self, likes: Floats) -> Floats:
         return likes if self.kind == "counts" and self.least_like > 0 else np.ones_like(likes)
 
 
-def read_numbers(column: Column, decimal: str | None) -> Floats:
-    """The column as numbers, with NaN for each cell that is not one."""
+def read_numbers(column: Column, decimal: str | None, blank: float) -> Floats:
+    """The column as numbers, with `blank` for an empty cell and NaN for any other that is not one."""
     cells = column.cells
     if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
-        return _usable(cells)
-    distinct, _ = column.encoded
+        return _usable(cells, cells, blank)
+    distinct = cells = column.encoded[0]
     if is_text(distinct):
         distinct = _from_text(column, distinct, decimal)
     elif pa.types.is_temporal(distinct.type) or pa.types.is_binary(distinct.type):
         raise column.error(0, "is not a number")
-    return column.spread(_usable(distinct.cast(pa.float64())))
+    return column.spread(_usable(distinct.cast(pa.float64()), cells, blank))
 
 
-def _usable(numbers: Any) -> Floats:
+def _usable(numbers: Any, cells: Any, blank: float) -> Floats:
     values = numbers.cast(pa.float32(), safe=False).to_numpy(zero_copy_only=False)
-    return np.where(abs(values) <= LARGEST_VALUE, values, np.float32("nan"))
+    values = np.where(abs(values) <= LARGEST_VALUE, values, np.float32("nan"))
+    if cells.null_count:
+        values[cells.is_null().to_numpy(zero_copy_only=False)] = blank
+    return values
 
 
 def _from_text(column: Column, text: Any, decimal: str | None) -> Any:

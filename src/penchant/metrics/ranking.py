@@ -27,7 +27,7 @@ def recall(hits: Flags, relevant: Longs, n: int) -> Doubles:
 
 
 def hit_rate(hits: Flags, relevant: Longs, n: int) -> Doubles:
-    return hits.any(axis=1).astype(np.float64)
+    return np.asarray(hits.any(axis=1), np.float64)
 
 
 def ndcg(hits: Flags, relevant: Longs, n: int) -> Doubles:

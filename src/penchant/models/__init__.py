@@ -1,25 +1,38 @@
 """The models, by their command-line names."""
 
+import re
+
 from penchant.core.model import Model
 from penchant.core.model_file import open_model_file
 from penchant.data.writer import StrPath
 from penchant.errors import ModelFileError, unknown_choice
 from penchant.models.baseline import Baseline
+from penchant.models.factors.bpr import BPR
+from penchant.models.factors.fism import FISM
+from penchant.models.factors.integrated import Integrated
 from penchant.models.factors.mf import MF
+from penchant.models.factors.pmf import PMF, ConstrainedPMF
+from penchant.models.factors.svdpp import AsymmetricSVD, SVDpp
+from penchant.models.factors.truncated_svd import TruncatedSVD
 from penchant.models.factors.wmf import WMF
+from penchant.models.neighbors.ease import EASE
+from penchant.models.neighbors.knn import ItemKNN, UserKNN
+from penchant.models.neighbors.slim import SLIM
 from penchant.models.popular import Popular
 
-__all__ = ["MF", "MODELS", "WMF", "Baseline", "Popular", "load"]
+_FOR_RANKING = (Popular, WMF, BPR, SLIM, EASE, FISM)
+_FOR_RATINGS = (Baseline, MF, SVDpp, AsymmetricSVD, Integrated, PMF, ConstrainedPMF)
+_FOR_EITHER = (ItemKNN, UserKNN, TruncatedSVD)
 
-MODELS: dict[str, type[Model]] = {model.name: model for model in (Popular, WMF, Baseline, MF)}
+MODELS: dict[str, type[Model]] = {model.name: model for model in (*_FOR_RANKING, *_FOR_RATINGS, *_FOR_EITHER)}
 
 
 def model_named(name: str) -> type[Model]:
-    """By its command-line name or its class name, in any letter case."""
-    for model in MODELS.values():
-        if name.lower() in (model.name, model.__name__.lower()):
-            return model
-    raise unknown_choice("model", name, MODELS)
+    """However it is spelled: SVDpp, svd++, item-knn."""
+    plain = re.sub(r"[-_ ]", "", name.lower()).replace("+", "p")
+    if plain not in MODELS:
+        raise unknown_choice("model", name, MODELS)
+    return MODELS[plain]
 
 
 def load(path: StrPath) -> Model:

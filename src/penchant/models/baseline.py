@@ -11,7 +11,7 @@ from penchant.core.model import Model
 from penchant.core.settings import setting
 from penchant.core.state import State
 from penchant.core.training import Loop
-from penchant.core.training_set import ITEM_SHRINK, USER_SHRINK, TrainingSet, user_biases
+from penchant.core.training_set import ITEM_SHRINK, USER_SHRINK, Centres, TrainingSet
 from penchant.core.validation import Validation
 
 
@@ -54,10 +54,12 @@ class _BaselineScorer(DotScorer):
         users, items = state.n_users, state.n_items
         biases = state.learned("user_biases", users), state.learned("item_means", items)
         super().__init__(no_vectors(users), no_vectors(items), *biases)
-        self._shrink = shrink
+        self._centres = Centres(self.biases, shrink)
 
     def visitors(self, histories: Rows, users: Ints) -> Probes:
-        return Probes(no_vectors(len(users)), user_biases(histories, self.biases, self._shrink))
+        return Probes(no_vectors(len(users)), self._centres.deviations(histories)[1])
 
     def shares(self, history: Rows, user: int, item: int) -> Doubles:
-        return (history.values - self.biases[history.columns]).astype(np.float64) / (history.size + self._shrink)
+        return (history.values - self.biases[history.columns]).astype(np.float64) / (
+            history.size + self._centres.shrink
+        )

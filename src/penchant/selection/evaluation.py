@@ -151,7 +151,7 @@ class _Trial:
         self._users = state.users.find_all(rows.users)
         self._pair_users = self._users[self._pairs.owners()]
         self._pair_items = state.items.find_all(rows.items)[self._pairs.columns]
-        self._overlap = state.histories.holds(self._pair_users, self._pair_items)
+        self._overlap = state.seen.holds(self._pair_users, self._pair_items)
         self._candidates = Candidates.of(allow, deny, rows.users, state.items)
         self.counts = {
             "rows": self._pairs.size,
@@ -233,7 +233,7 @@ class _Trial:
             scorer, places = task
             users, candidates = self._users[self.ranked[places]], self._candidates.take(self.ranked[places])
             if not self._include_seen:
-                candidates = candidates.barring(fitted.state.histories.take(users))
+                candidates = candidates.barring(fitted.state.seen.take(users))
             result[places] = auc(candidates.scores(scorer, scorer.stored(users), len(users)), relevant.take(places))
 
         known = fitted.state.informative[self._users[self.ranked]]

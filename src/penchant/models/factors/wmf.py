@@ -1,4 +1,4 @@
-"""Weighted matrix factorization, by alternating least squares."""
+"""Weighted matrix factorization."""
 
 from functools import cached_property
 from typing import Any, Literal
@@ -15,11 +15,13 @@ from penchant.compute.rows import Rows
 from penchant.core.arrays import Named
 from penchant.core.dot_scorer import DotScorer
 from penchant.core.iterative import IterativeModel
+from penchant.core.search import Search
 from penchant.core.settings import setting
 from penchant.core.state import State
 from penchant.core.training import Stopping, Trainer
 from penchant.core.training_set import TrainingSet
 from penchant.data.values import Scale
+from penchant.models.factors.all_cells_sgd import AllCellsSGD
 from penchant.models.factors.tables import factors_setting, random_table, require_room
 
 _ROTATION_CELLS = 1 << 17
@@ -61,12 +63,15 @@ class WMF(IterativeModel):
     reg_exponent: float = setting(
         float, "How the penalty grows with a row's weight; 0 where reg is given", least=0, most=2
     )
-    cg_steps: int = setting(int, "Conjugate gradient steps for each vector in each epoch", least=1, most=1000)
+    solver: Literal["als", "sgd"] = setting(str, "How to minimise", default="als", choices=("als", "sgd"))
+    lr: float = setting(float, "SGD: the learning rate", above=0)
+    lr_decay: float = setting(float, "SGD: multiplies it after each epoch; 1 where lr is given", above=0, most=1)
+    negatives: int = setting(int, "SGD: random cells for each observed one", least=1, most=1000)
+    cg_steps: int = setting(int, "ALS: conjugate gradient steps for each vector in each epoch", least=1, most=1000)
 
     def _defaults(self, data: TrainingSet) -> dict[str, Any]:
-        likes = data.likes
-        per_user, per_item = (likes.size / np.count_nonzero(n) for n in (likes.lengths(), likes.column_counts()))
-        density, least = per_user * per_item / likes.size, float(likes.values.min())
+        likes, (per_user, per_item) = data.likes, data.mean_likes
+        density, least = data.density, float(likes.values.min())
         confidence = self.confidence or ("log" if self.alpha is None and likes.values.max() > least else "linear")
         epsilon = self.epsilon or (float(likes.values.mean()) if data.scale.weighted else least)
         typical = float(_counts(likes.values, confidence, epsilon).mean(dtype=np.float64))
@@ -91,12 +96,20 @@ class WMF(IterativeModel):
             "missing": missing,
             "c0": data.n_items,
             "popularity_exponent": 0.4,
+            "lr": 0.08 / (weight * zero),
+            "lr_decay": 0.95 if self.lr is None else 1.0,
+            "negatives": int(np.clip(1 / (density * weight), 3, 16)),
             # Heavier likes are further from the preconditioner, which knows only the zeros.
             "cg_steps": 1 if weight <= 2 else 2 if weight <= 100 else 8,
         }
 
     def _stopping(self) -> Stopping:
-        return Stopping(usual=15, fewest=4, most=30, patience=2, least_gain=1e-3, penalty="reg")
+        if self.solver == "sgd":
+            return Stopping(usual=60, fewest=15, most=150, patience=10, least_gain=2e-3)
+        return Stopping(usual=15, fewest=4, most=30, patience=2, least_gain=1e-3)
+
+    def _search(self, data: TrainingSet) -> Search | None:
+        return Search(("reg",)) if self.solver == "als" else None
 
     def _missing_weights(self, likes_per_item: NDArray[Any]) -> Floats:
         if self.missing == "uniform":
@@ -124,7 +137,7 @@ class WMF(IterativeModel):
             confidence = 1 + abs(cells.values)
             pulls = np.where(cells.values < 0, np.float32(0), confidence)
             cells = cells.with_values(confidence - row_weights[cells.owners()] * column_weights[cells.columns])
-        totals = cells.sums()[0] + row_weights * column_weights.sum(dtype=np.float64) if self.reg_exponent else 1
+        totals = cells.row_sums() + row_weights * column_weights.sum(dtype=np.float64) if self.reg_exponent else 1
         return Terms.of(cells, row_weights, totals**self.reg_exponent, pulls)
 
     def _against(self, fixed: Matrix, gram_diagonal: Floats, weights: Floats) -> LeastSquares:
@@ -135,7 +148,7 @@ class WMF(IterativeModel):
 
     def _trainer(self, data: TrainingSet, generator: np.random.Generator) -> Trainer:
         require_room(data, self.factors)
-        return _ALS(self, data, generator)
+        return (_ALS if self.solver == "als" else _SGD)(self, data, generator)
 
     def _scorer(self, state: State) -> DotScorer:
         return _Scorer(self, state)
@@ -152,11 +165,13 @@ class _Side:
         self.table, self.weights, self.terms = table, weights, terms
         self._even = bool((weights == 1).all())
 
-    def summary(self, span: slice) -> tuple[Matrix, float]:
-        """These rows' part of the weighted Gram matrix, and of what `reg` multiplies."""
+    def gram(self, span: slice) -> Matrix:
         rows = self.table[span]
-        squares = float(np.einsum("ij,ij->i", rows, rows) @ self.terms.scales[span, 1])
-        return rows.T @ (rows if self._even else rows * self.weights[span, None]), squares
+        return rows.T @ (rows if self._even else rows * self.weights[span, None])
+
+    def squares(self, span: slice) -> float:
+        """What `reg` multiplies."""
+        return float(np.einsum("ij,ij->i", self.table[span], self.table[span]) @ self.terms.scales[span, 1])
 
 
 class _ALS(Trainer):
@@ -170,7 +185,7 @@ class _ALS(Trainer):
         self._users = _Side(padded_zeros(data.n_users, model.factors), ones, model._terms(cells, ones, weights))
         items = random_table(data.n_items, model.factors, 0.03, generator)
         self._items = _Side(items, weights, model._terms(cells.transposed(), weights, ones))
-        self._gram, self._squares = self._items.summary(slice(None))
+        self._gram, self._squares = self._items.gram(slice(None)), self._items.squares(slice(None))
         self._gram_diagonal = np.zeros(model.factors, np.float32)
 
     def step(self, epoch: int) -> float:
@@ -196,7 +211,8 @@ class _ALS(Trainer):
 
         def improve(span: slice) -> tuple[float, Matrix, float]:
             rotate(solved.table[span])
-            return problem.improve(solved.terms, span, solved.table[span], steps, stride), *solved.summary(span)
+            loss = problem.improve(solved.terms, span, solved.table[span], steps, stride)
+            return loss, solved.gram(span), solved.squares(span)
 
         run(lambda span: rotate(fixed.table[span]), spans(len(fixed.table), rows_at_once))
         losses, grams, squares = zip(*run(improve, row_spans(solved.terms.rows)), strict=True)
@@ -218,6 +234,23 @@ class _ALS(Trainer):
         # gets what a visitor with the same history would.
         self._solve(self._users, self._items, steps=None, stride=1)
         return self.arrays()
+
+
+class _SGD(_ALS):
+    """It ends as ALS does, so that explanations are exact and visitors are served alike."""
+
+    def __init__(self, model: WMF, data: TrainingSet, generator: np.random.Generator) -> None:
+        super().__init__(model, data, generator)
+        self._sgd = AllCellsSGD(self._users.terms, self._items.terms, self._items.weights, model.negatives, generator)
+
+    def step(self, epoch: int) -> float:
+        model, users, items = self._model, self._users, self._items
+        loss = self._sgd.sweep(epoch, users.table, items.table, model.lr * model.lr_decay**epoch, model.reg)
+        return loss + model.reg * (users.squares(slice(None)) + items.squares(slice(None)))
+
+    def finish(self) -> Named:
+        self._gram = self._items.gram(slice(None))
+        return super().finish()
 
 
 class _Scorer(DotScorer):

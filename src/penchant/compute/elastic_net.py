@@ -1,0 +1,203 @@
+"""Each column of a sparse matrix regressed on the others, by coordinate descent on the Gram matrix G.
+
+    minimise  ½ |x − Xw|² + ½ l2 |w|² + l1 |w|₁
+
+Descent runs on a small working set, whose part of G fits in the cache. The set then takes in the
+coordinates that would gain most, until none would gain or it is full.
+"""
+
+import numpy as np
+
+from penchant.compute.jit import (
+    Floats,
+    Ints,
+    Longs,
+    Matrix,
+    OutIntMatrix,
+    OutInts,
+    OutLongMatrix,
+    OutMatrix,
+    Single,
+    helper,
+    kernel,
+)  # fmt: skip
+from penchant.compute.lanes import LANES, fma, load, padded_zeros, splat, store
+from penchant.compute.memory import require_memory
+from penchant.compute.pool import run, spans, thread_count
+from penchant.compute.products import times_sparse
+from penchant.compute.rows import Rows, starts_of
+from penchant.compute.topk import Best, blank_lists, clear, offer, unload
+
+_WEIGHTS, _GRADIENT, _CURVATURE = range(3)
+_FIRST_SET = 128
+_MOST_ROUNDS, _MOST_SWEEPS = 50, 2000
+_DENSE_FROM = 0.15  # the share of G's cells in use
+_SAMPLE_ROWS = 200
+
+
+def dense_gram(matrix: Rows) -> OutMatrix:
+    """XᵀX, padded to whole lanes."""
+    return times_sparse(matrix.transposed(), matrix, padded_zeros(matrix.width, matrix.width))
+
+
+class ElasticNet:
+    def __init__(self, matrix: Rows, way_out: str) -> None:
+        size, by_row = matrix.width, matrix.to_scipy()
+        by_column = by_row.T.tocsr()
+        self._diagonal = matrix.with_values(np.square(matrix.values)).column_sums().astype(np.float32)
+        sample = by_column[np.random.default_rng(0).choice(size, min(size, _SAMPLE_ROWS), replace=False)] @ by_row
+        cells = sample.nnz * size / sample.shape[0]
+        is_dense = cells > _DENSE_FROM * size**2
+        require_memory(4 * size**2 if is_dense else 16 * cells, f"The Gram matrix of {size:,} items", way_out)
+        self._dense, self._sparse = padded_zeros(0, size), Rows.empty(size, size)
+        if is_dense:
+            self._dense = dense_gram(matrix)
+        else:
+            parts = run(lambda span: by_column[span] @ by_row, spans(size, 1024))
+            starts = starts_of(np.concatenate([np.diff(part.indptr) for part in parts]))
+            columns = np.concatenate([part.indices for part in parts], dtype=np.int32)
+            self._sparse = Rows(starts, columns, np.concatenate([part.data for part in parts]), size)
+
+    def solve(self, targets: slice, l1: float, l2: float, signed: bool, most: int, tolerance: float) -> Best:
+        """The `most` weights of largest size for each target column, whose own weight is zero."""
+        size = len(self._diagonal)
+        room = min(size, max(2 * most, _FIRST_SET))
+        require_memory(4 * room**2 * thread_count(), f"A working set of {room:,} items", "Lower max_weights.")
+        best, sparse = blank_lists(targets.stop - targets.start, min(most, size)), self._sparse
+
+        def work(span: slice) -> None:
+            _solve(
+                targets.start + span.start, self._dense, sparse.starts, sparse.columns, sparse.values, self._diagonal,
+                l1, l2, signed, tolerance, padded_zeros(1, size), np.full(size, -1, np.int32), padded_zeros(3, room),
+                padded_zeros(room, room), np.empty((2, room), np.int32), np.empty((2, room), np.float32),
+                np.empty((1, room), np.int64), best.indices[span], best.scores[span],
+            )  # fmt: skip
+
+        run(work, spans(len(best.indices), 32))
+        return best
+
+
+@helper
+def _excess(gradient: np.float32, l1: float, signed: bool) -> np.float32:
+    """The soft threshold: how far the gradient passes l1."""
+    above = max(gradient - l1, np.float32(0))
+    return above + min(gradient + l1, np.float32(0)) if signed else above
+
+
+@helper
+def _descend(
+    count: int, small: OutMatrix, state: OutMatrix, l1: float, l2: float, signed: bool, tolerance: float
+) -> np.float32:
+    """Converge on the working set, and return the largest weight's size."""
+    largest = np.float32(0)
+    for _ in range(_MOST_SWEEPS):
+        largest = moved = np.float32(0)
+        for at in range(count):
+            old, curvature = state[_WEIGHTS, at], state[_CURVATURE, at]
+            new = _excess(fma(old, curvature - l2, state[_GRADIENT, at]), l1, signed) / curvature
+            if new != old:
+                state[_WEIGHTS, at] = new
+                for f in range(0, count, LANES):
+                    store(state, _GRADIENT, f, fma(splat(old - new), load(small, at, f), load(state, _GRADIENT, f)))
+            largest, moved = max(largest, abs(new)), max(moved, abs(new - old))
+        if moved <= tolerance * largest:
+            break
+    return largest
+
+
+@helper
+def _full_gradient(
+    target: int, count: int, members: OutInts, state: OutMatrix, dense: Matrix,
+    starts: Longs, columns: Ints, values: Floats, signed: bool, gradient: OutMatrix,
+) -> None:  # fmt: skip
+    """G's row for `target`, less G w. Unless `signed`, it is right only where that row has entries."""
+    if len(dense):
+        for f in range(0, dense.shape[1], LANES):
+            store(gradient, 0, f, load(dense, target, f))
+        for a in range(0, count, 2):
+            b = min(a + 1, count - 1)
+            weight_a, weight_b = splat(-state[_WEIGHTS, a]), splat(-state[_WEIGHTS, b] if b > a else 0)
+            for f in range(0, dense.shape[1], LANES):
+                partial = fma(weight_a, load(dense, members[a], f), load(gradient, 0, f))
+                store(gradient, 0, f, fma(weight_b, load(dense, members[b], f), partial))
+        return
+    for f in range(0, gradient.shape[1] if signed else 0, LANES):
+        store(gradient, 0, f, splat(0))
+    for link in range(starts[target], starts[target + 1]):
+        gradient[0, columns[link]] = values[link]
+    for at in range(count):
+        for entry in range(np.uint64(starts[members[at]]), np.uint64(starts[members[at] + 1])):
+            gradient[0, np.uint32(columns[entry])] -= state[_WEIGHTS, at] * values[entry]
+
+
+@helper
+def _gather(
+    count: int, members: OutInts, slots: OutInts, dense: Matrix, starts: Longs, columns: Ints, values: Floats,
+    small: OutMatrix,
+) -> None:  # fmt: skip
+    """The working set's part of G."""
+    for at in range(count):
+        row = small[at]
+        for f in range(0, count, LANES):
+            store(small, at, f, splat(0))
+        if len(dense):
+            source = dense[members[at]]
+            for other in range(np.uint64(count)):
+                row[other] = source[np.uint32(members[other])]
+        else:
+            for entry in range(np.uint64(starts[members[at]]), np.uint64(starts[members[at] + 1])):
+                slot = slots[np.uint32(columns[entry])]
+                if slot >= 0:
+                    row[slot] = values[entry]
+
+
+@kernel
+def _solve(
+    first_target: int, dense: Matrix, starts: Longs, columns: Ints, values: Floats, diagonal: Floats,
+    l1: Single, l2: Single, signed: bool, tolerance: Single, gradient: OutMatrix, slots: OutInts, state: OutMatrix,
+    small: OutMatrix, lists: OutIntMatrix, gains: OutMatrix, heaps: OutLongMatrix,
+    indices: OutIntMatrix, weights: OutMatrix,
+) -> None:  # fmt: skip
+    members, room = lists[0], lists.shape[1]
+    for row in range(len(indices)):
+        target, count, largest = first_target + row, 0, np.float32(0)
+        for _ in range(_MOST_ROUNDS):
+            heap = heaps[:, : min(room - count, max(count, _FIRST_SET))]
+            if heap.shape[1] <= room // 16:
+                break
+            _full_gradient(target, count, members, state, dense, starts, columns, values, signed, gradient)
+            clear(heap, 0)
+            anywhere = signed or len(dense) > 0
+            for place in range(len(diagonal) if anywhere else starts[target + 1] - starts[target]):
+                other = place if anywhere else columns[starts[target] + place]
+                excess, curvature = _excess(gradient[0, other], l1, signed), diagonal[other] + l2
+                if abs(excess) > tolerance * largest * curvature and slots[other] < 0 and other != target:
+                    offer(heap, 0, excess * excess / curvature, other)
+            unload(heap, 0, lists, gains, 1)
+            if lists[1, 0] < 0:
+                break
+            for other in lists[1, : heap.shape[1]]:
+                if other >= 0:
+                    members[count], slots[other], state[_WEIGHTS, count] = other, count, 0
+                    count += 1
+            for at in range(count):
+                state[_GRADIENT, at], state[_CURVATURE, at] = gradient[0, members[at]], diagonal[members[at]] + l2
+            _gather(count, members, slots, dense, starts, columns, values, small)
+            largest = _descend(count, small, state, l1, l2, signed, tolerance)
+            kept = 0
+            for at in range(count):
+                slots[members[at]] = -1
+                if state[_WEIGHTS, at]:
+                    members[kept], state[_WEIGHTS, kept] = members[at], state[_WEIGHTS, at]
+                    slots[members[kept]] = kept
+                    kept += 1
+            count = kept
+        heap = heaps[:, : indices.shape[1]]
+        clear(heap, 0)
+        for at in range(count):
+            offer(heap, 0, abs(state[_WEIGHTS, at]), members[at])
+        unload(heap, 0, indices, weights, row)
+        for place in range(min(count, indices.shape[1])):
+            weights[row, place] = state[_WEIGHTS, slots[indices[row, place]]]
+        for member in members[:count]:
+            slots[member] = -1

@@ -1,0 +1,194 @@
+"""What MF and Koren's three models share: μ + b_u + b_i + q_i·(the user's vector), and SGD on it."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from penchant.compute.dot_search import Probes
+from penchant.compute.grid import Grid
+from penchant.compute.jit import Floats, Ints, Longs, Matrix, OutFloats, OutMatrix, Single, kernel
+from penchant.compute.lanes import LANES, fma, load, padded_zeros, splat, store, total
+from penchant.compute.least_squares import LeastSquares, Terms
+from penchant.compute.rows import Rows
+from penchant.core.arrays import Named
+from penchant.core.dot_scorer import DotScorer
+from penchant.core.iterative import IterativeModel
+from penchant.core.settings import setting
+from penchant.core.state import State
+from penchant.core.training import Trainer
+from penchant.core.training_set import TrainingSet
+from penchant.models.factors.pooled import NO_TABLE, PooledHistory, user_vector
+from penchant.models.factors.tables import factors_setting, random_table, shares_of
+
+NO_VALUES = np.empty(0, np.float32)
+
+
+class BiasedFactors(IterativeModel):
+    goals = ("rating",)
+
+    factors: int = factors_setting()
+    lr: float = setting(float, "SGD's learning rate", above=0, search=(0.002, 0.05))
+    lr_decay: float = setting(
+        float, "Multiplies all learning rates after each epoch; 1 where lr is given", above=0, most=1
+    )
+    reg: float = setting(float, "The penalty on factors, for each rating", least=0, search=(0.005, 0.3))
+    ridge: float = setting(
+        float, "The penalty on factors, for each user and item; 0 where reg is given", least=0, search=(0.1, 50)
+    )
+    bias_lr: float = setting(float, "The learning rate of biases; lr where that is given", above=0)
+    bias_reg: float = setting(float, "The penalty on biases, for each rating; reg where that is given", least=0)
+    bias_ridge: float = setting(float, "The penalty on biases, for each user and item; 0 where reg is given", least=0)
+    init_sd: float = setting(float, "The standard deviation of the factors at the start", above=0)
+
+    def _usual(self, data: TrainingSet) -> dict[str, Any]:
+        """The defaults where neither lr nor reg is given."""
+        unit = data.spread  # Ratings ten times as large give the same model, ten times as large.
+        return {
+            "factors": 128 if data.histories.size > 300_000 and min(data.histories.shape) > 500 else 64,
+            "lr": 0.01 / unit,
+            "lr_decay": 0.99,
+            "reg": 0.03 * unit,
+            "ridge": 3 * unit,
+            "bias_lr": 0.01,
+            "bias_reg": 0.0,
+            "bias_ridge": 4.0,
+            "init_sd": 0.02 * unit**0.5,
+        }
+
+    def _defaults(self, data: TrainingSet) -> dict[str, Any]:
+        """Given alone, lr and reg are the papers': one rate, and one penalty for each rating, on everything."""
+        defaults = self._usual(data)
+        for name in defaults:
+            if self.lr is not None and name.endswith(("_lr", "_decay")):
+                defaults[name] = self.lr if name.endswith("_lr") else 1.0
+            if self.reg is not None and name.endswith(("_reg", "ridge")):
+                defaults[name] = self.reg if name.endswith("_reg") else 0.0
+        return defaults
+
+    @property
+    def _has_biases(self) -> bool:
+        return True
+
+    def _against(self, factors: Matrix, biases: Floats, mean: float, counts: Longs) -> LeastSquares:
+        """The problem for one side's factors and, in the column after them, its bias."""
+        size = self.factors
+        fixed = padded_zeros(len(factors), size + 1)
+        fixed[:, :size], fixed[:, size] = factors[:, :size], self._has_biases
+        spread = np.einsum("i,ij,ij->j", (counts / max(counts.sum(), 1)).astype(np.float32), fixed, fixed)[: size + 1]
+        ridge, per_rating = (
+            np.append(np.full(size, on_factors), on_bias)
+            for on_factors, on_bias in ((self.ridge, self.bias_ridge), (self.reg, self.bias_reg))
+        )
+        return LeastSquares(fixed, ridge, per_rating, spread, np.float32(mean) + biases)
+
+
+def named(mean: float, user_factors: Matrix, item_factors: Matrix, user_biases: Floats, item_biases: Floats) -> Named:
+    return {
+        "mean": np.array([mean], np.float32),
+        "user_factors": user_factors,
+        "item_factors": item_factors,
+        "user_biases": user_biases,
+        "item_biases": item_biases,
+    }
+
+
+class BiasedScorer(DotScorer):
+    """A visitor gets the least-squares vector and bias for their ratings."""
+
+    def __init__(self, model: BiasedFactors, state: State) -> None:
+        super().__init__(
+            state.learned("user_factors", state.n_users, model.factors),
+            state.learned("item_factors", state.n_items, model.factors),
+            state.learned("user_biases", state.n_users),
+            state.learned("mean", 1) + state.learned("item_biases", state.n_items),
+        )
+        self._model, self._state = model, state
+
+    @cached_property
+    def _problem(self) -> LeastSquares:
+        return self._model._against(self.members, self.biases, 0.0, self._state.histories.column_counts())
+
+    def visitors(self, histories: Rows, users: Ints) -> Probes:
+        solutions, size = self._problem.solve(Terms.of(histories)), self._model.factors
+        return Probes(solutions[:, :size].copy(), solutions[:, size].copy())
+
+
+class BiasedSGD(Trainer):
+    """All tables are in the grid's numbering."""
+
+    def __init__(self, model: BiasedFactors, data: TrainingSet, generator: np.random.Generator) -> None:
+        self._model, self._mean = model, data.mean if model._has_biases else 0.0
+        self._grid = grid = Grid(data.histories, generator)
+        self._user_factors = random_table(data.n_users, model.factors, model.init_sd, generator)
+        self._item_factors = random_table(data.n_items, model.factors, model.init_sd, generator)
+        self._user_biases, self._item_biases = np.zeros(data.n_users, np.float32), np.zeros(data.n_items, np.float32)
+        self._user_shares = shares_of(data.histories.lengths(), grid.row_places)
+        self._item_shares = shares_of(data.histories.column_counts(), grid.column_places)
+
+    def step(self, epoch: int) -> float:
+        return self._sweep(self._model.lr_decay**epoch, self._grid.values)
+
+    def _sweep(
+        self, decay: float, targets: Floats, history: PooledHistory | None = None, own_weights: Floats = NO_VALUES
+    ) -> float:
+        model, grid = self._model, self._grid
+        pool = (history.pooled, history.gains, history.own, history.own_moves) if history else None
+        pooled, gains, own, own_moves = pool or (NO_TABLE, NO_VALUES, NO_TABLE, NO_TABLE)
+
+        def work(blocks: Longs, losses: OutFloats) -> None:
+            _descend(
+                blocks, grid.starts, grid.rows, grid.columns, targets, self._mean,
+                self._user_factors, self._item_factors, self._user_biases, self._item_biases,
+                self._user_shares, self._item_shares, pooled, gains, own, own_moves, own_weights,
+                model.lr * decay, model.reg, model.ridge,
+                model.bias_lr * decay * model._has_biases, model.bias_reg, model.bias_ridge, losses,
+            )  # fmt: skip
+
+        return grid.sweep(work) / len(targets)
+
+    def _user_vectors(self) -> Matrix:
+        return self._user_factors
+
+    def arrays(self) -> Named:
+        users, items, size = self._grid.row_places, self._grid.column_places, self._model.factors
+        factors = self._user_vectors()[users, :size], self._item_factors[items, :size]
+        return named(self._mean, *factors, self._user_biases[users], self._item_biases[items])
+
+
+@kernel
+def _descend(
+    blocks: Longs, starts: Longs, users: Ints, items: Ints, ratings: Floats, mean: Single,
+    user_factors: OutMatrix, item_factors: OutMatrix, user_biases: OutFloats, item_biases: OutFloats,
+    user_shares: Floats, item_shares: Floats,
+    pooled: Matrix, gains: Floats, own: Matrix, own_moves: OutMatrix, own_weights: Floats,
+    lr: Single, reg: Single, ridge: Single, bias_lr: Single, bias_reg: Single, bias_ridge: Single, losses: OutFloats,
+) -> None:  # fmt: skip
+    width, one = user_factors.shape[1], np.float32(1)
+    keep, pull = one - lr * reg, lr * ridge
+    bias_keep, bias_pull = one - bias_lr * bias_reg, bias_lr * bias_ridge
+    for block in blocks:
+        loss = 0.0
+        for entry in range(np.uint64(starts[block]), np.uint64(starts[block + 1])):
+            user, item = np.uint32(users[entry]), np.uint32(items[entry])
+            own_weight = own_weights[entry] if len(own) else np.float32(0)
+            product = splat(0)
+            for f in range(0, width, LANES):
+                vector = user_vector(load(user_factors, user, f), pooled, user, own, item, own_weight, f)
+                product = fma(vector, load(item_factors, item, f), product)
+            error = ratings[entry] - mean - user_biases[user] - item_biases[item] - total(product)
+            loss += error * error
+            user_share, item_share = user_shares[user], item_shares[item]
+            user_biases[user] = fma(user_biases[user], fma(-bias_pull, user_share, bias_keep), bias_lr * error)
+            item_biases[item] = fma(item_biases[item], fma(-bias_pull, item_share, bias_keep), bias_lr * error)
+            step = splat(lr * error)
+            user_step = step * splat(gains[user]) if len(gains) else step
+            user_keep, item_keep = splat(fma(-pull, user_share, keep)), splat(fma(-pull, item_share, keep))
+            for f in range(0, width, LANES):
+                p, q = load(user_factors, user, f), load(item_factors, item, f)
+                vector = user_vector(p, pooled, user, own, item, own_weight, f)
+                store(user_factors, user, f, fma(user_step, q, user_keep * p))
+                store(item_factors, item, f, fma(step, vector, item_keep * q))
+                if len(own):
+                    store(own_moves, item, f, fma(step * splat(own_weight), q, load(own_moves, item, f)))
+        losses[block] = loss

@@ -1,0 +1,186 @@
+"""Factored item similarities."""
+
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from penchant.compute.dot_search import Probes
+from penchant.compute.jit import Doubles, Flags, Floats, Ints, Matrix, OutMatrix
+from penchant.compute.lanes import padded, padded_zeros
+from penchant.compute.products import times_dense
+from penchant.compute.rows import Rows
+from penchant.compute.topk import Best
+from penchant.core.arrays import Named
+from penchant.core.dot_scorer import DotRanker
+from penchant.core.iterative import IterativeModel
+from penchant.core.scorer import Scorer
+from penchant.core.settings import setting
+from penchant.core.state import Side, State
+from penchant.core.training import Stopping, Trainer
+from penchant.core.training_set import TrainingSet
+from penchant.models.factors.pooled import PooledHistory, by_length, curvature_bound
+from penchant.models.factors.sampled import Rates, SampledSGD
+from penchant.models.factors.tables import factors_setting, random_table, require_room
+from penchant.models.shared import FromLikes
+
+
+class FISM(FromLikes, IterativeModel):
+    """SLIM with the weights factorized as W_ji = y_j·q_i, so that items with no user in common can be linked.
+
+        s_ui = b_i + c^-alpha q_i·Σ r_uj y_j  over the user's c likes other than i
+
+    The squared loss pulls each like to 1 and `negatives` sampled items to 0. The pairwise loss is
+    BPR's, against the hardest of `negatives` draws, and leaves the like out of both scores.
+
+    Kabbur, Ning and Karypis 2013, "FISM: Factored Item Similarity Models for Top-N Recommender Systems".
+    """
+
+    name = "fism"
+    goals = ("ranking",)
+
+    factors: int = factors_setting()
+    loss: Literal["pairwise", "squared"] = setting(
+        str, "What to minimise", default="pairwise", choices=("pairwise", "squared")
+    )
+    negatives: int = setting(int, "Items drawn for each like", least=1, most=1000, search=(2, 32))
+    alpha: float = setting(
+        float, "How much a long history is scaled down", default=0.5, least=0, most=1, search=(0.2, 0.9)
+    )
+    lr: float = setting(float, "SGD's learning rate", above=0, search=(0.002, 0.1))
+    lr_decay: float = setting(float, "Multiplies it after each epoch; 1 where lr is given", above=0, most=1)
+    reg: float = setting(float, "The penalty on q_i and b_i, each time they are used", least=0, search=(0.001, 0.1))
+    history_reg: float = setting(
+        float, "The penalty on y_j, for each user who likes j; reg where that is given", least=0, search=(0.001, 1)
+    )
+    init_sd: float = setting(float, "The standard deviation of the factors at the start", default=0.02, above=0)
+
+    def _defaults(self, data: TrainingSet) -> dict[str, Any]:
+        pairwise = self.loss == "pairwise"
+        return super()._defaults(data) | {
+            "factors": 128 if data.likes.size > 300_000 else 64,
+            "negatives": int(np.clip(1 / data.density**0.5, 2, 16)),
+            "lr": 0.07 if pairwise else 0.03,
+            "lr_decay": 0.93 if self.lr is None else 1.0,
+            "reg": 0.01,
+            "history_reg": 0.03 if self.reg is None else self.reg,
+        }
+
+    def _stopping(self) -> Stopping:
+        return Stopping(usual=40, fewest=10, most=60, patience=5, least_gain=2e-3)
+
+    def _trainer(self, data: TrainingSet, generator: np.random.Generator) -> Trainer:
+        require_room(data, self.factors, tables=3)
+        return _Trainer(self, data, generator)
+
+    def _scorer(self, state: State) -> Scorer[Any]:
+        return _Scorer(self, state)
+
+
+class _Trainer(Trainer):
+    """The pool is scaled for c − 1 likes, as a like's own score needs it."""
+
+    def __init__(self, model: FISM, data: TrainingSet, generator: np.random.Generator) -> None:
+        self._model, likes = model, data.scale.strengths(data.histories, model.strength)
+        self._typical = np.sqrt([np.square(likes.values).mean(dtype=np.float64)]).astype(np.float32)
+        weights = by_length(likes.with_values(likes.values / self._typical), model.alpha, fewer=1)
+        items, start = (random_table(data.n_items, model.factors, model.init_sd, generator) for _ in range(2))
+        self._sgd = SampledSGD(weights, padded_zeros(data.n_users, model.factors), items, generator)
+        self._history = PooledHistory(weights, start, self._sgd.users, 1.0, free=False, own_from=0)
+        self._counts, self._popularity = likes.lengths().astype(np.float32), likes.column_counts().astype(np.float32)
+        self._rescales = ((np.maximum(self._counts - 1, 1) / np.maximum(self._counts, 1)) ** model.alpha).astype(
+            np.float32
+        )
+
+    def step(self, epoch: int) -> float:
+        model, lr, pairwise = self._model, self._model.lr * self._model.lr_decay**epoch, self._model.loss == "pairwise"
+        rates = Rates(lr, 0.0, model.reg, model.reg, lr)
+        loss = self._sgd.sweep(epoch, rates, pairwise, model.negatives, self._history, self._rescales)
+        items, ones = self._sgd.items, np.ones_like(self._counts)
+        of_likes, of_any = (
+            curvature_bound(items, self._popularity),
+            curvature_bound(items, np.ones(len(items), np.float32)),
+        )
+        curvature = (of_likes + of_any) / 4 if pairwise else of_likes + model.negatives * of_any
+        self._history.write_back(ones, lr * self._counts * curvature, ones * (1 - lr * model.history_reg), 0)
+        return loss
+
+    def arrays(self) -> Named:
+        size = self._model.factors
+        return {
+            "item_factors": self._sgd.items[:, :size],
+            "item_biases": self._sgd.biases,
+            "history_factors": self._history.table()[:, :size] / self._typical,
+        }
+
+
+class _Queries(NamedTuple):
+    probes: Probes
+    weights: Rows
+    """The likes, each with its weight in the vector."""
+
+
+class _Scorer(Scorer[_Queries]):
+    """A dot product, but for the user's own likes, which are taken out of their own scores."""
+
+    def __init__(self, model: FISM, state: State) -> None:
+        self._model, self._state, self.width = model, state, state.n_items
+        self._items, self._biases = (
+            state.learned("item_factors", self.width, model.factors),
+            state.learned("item_biases", self.width),
+        )
+        self._dot = DotRanker(self._items[:0], self._items, biases=self._biases)
+
+    @cached_property
+    def _table(self) -> Matrix:
+        return padded(self._state.learned("history_factors", self.width, self._model.factors))
+
+    def stored(self, indices: Ints) -> _Queries:
+        return self.visitors(self._state.histories.take(indices), indices)
+
+    def visitors(self, histories: Rows, users: Ints) -> _Queries:
+        weights = by_length(self._state.scale.strengths(histories, self._model.strength), self._model.alpha)
+        vectors = np.ascontiguousarray(times_dense(weights, self._table)[:, : self._model.factors])
+        return _Queries(Probes(vectors, np.zeros(len(vectors), np.float32)), weights)
+
+    def part(self, queries: _Queries, span: slice) -> _Queries:
+        return _Queries(self._dot.part(queries.probes, span), queries.weights.part(span))
+
+    def pairs(self, queries: _Queries, which: Ints, members: Ints) -> Floats:
+        scores, entries = self._dot.pairs(queries.probes, which, members), queries.weights.find(which, members)
+        own = np.flatnonzero(entries >= 0)
+        items, others = members[own], queries.weights.lengths()[which[own]] - 1
+        itself = queries.weights.values[entries[own]] * self._self_weights[items]
+        rescales = np.where(others, ((others + 1) / np.maximum(others, 1)) ** self._model.alpha, 0)
+        scores[own] = self._biases[items] + rescales * (scores[own] - self._biases[items] - itself)
+        return scores
+
+    @cached_property
+    def _self_weights(self) -> Floats:
+        return np.einsum("ij,ij->i", self._table[:, : self._model.factors], self._items)
+
+    def block(self, queries: _Queries, count: int) -> OutMatrix:
+        scores, own = (
+            Scorer.block(self._dot, queries.probes, count),
+            (queries.weights.owners(), queries.weights.columns),
+        )
+        scores[own] = self.pairs(queries, *own)
+        return scores
+
+    def best(self, queries: _Queries, n: int, barred: Rows, allowed: Flags | None) -> Best:
+        if barred.holds(queries.weights.owners(), queries.weights.columns).all():
+            return self._dot.best(queries.probes, n, barred, allowed)
+        return super().best(queries, n, barred, allowed)
+
+    def shares(self, history: Rows, user: int, item: int) -> Doubles:
+        likes = self._state.scale.strengths(history, self._model.strength)
+        others = by_length(likes.where(likes.columns != item), self._model.alpha)
+        terms = others.values * (self._table[others.columns, : self._model.factors] @ self._items[item].astype(float))
+        return history.gathered(others.columns, terms)
+
+    def vectors(self, side: Side) -> Matrix:
+        return (
+            self._items
+            if side == "item"
+            else self.stored(np.arange(self._state.n_users, dtype=np.int32)).probes.vectors
+        )

@@ -1,0 +1,146 @@
+"""SVD++ with learned neighbourhood weights."""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from penchant.compute.dot_search import Probes
+from penchant.compute.jit import Doubles, Floats, Ints, Matrix, OutMatrix
+from penchant.compute.memory import require_memory
+from penchant.compute.rows import Rows
+from penchant.compute.similarity import Similarity
+from penchant.core.arrays import Named, nested, pack_rows
+from penchant.core.scorer import Scorer
+from penchant.core.settings import setting
+from penchant.core.state import Side, State
+from penchant.core.training import Trainer
+from penchant.core.training_set import Biases, TrainingSet, rated
+from penchant.models.factors.neighborhood import Neighborhood
+from penchant.models.factors.neighborhood_sgd import NeighborhoodSGD
+from penchant.models.factors.svdpp import PooledFactors, PooledScorer, PooledSGD
+from penchant.models.factors.tables import MOST_FACTORS, require_room
+
+
+class Integrated(PooledFactors):
+    """SVD++ plus a learned neighbourhood model, which is all that is left with `factors=0`.
+
+        r̂_ui = SVD++ + |Rᵏ(i;u)|^-½ Σ (r_uj − b_uj) w_ij + |Nᵏ(i;u)|^-½ Σ c_ij
+
+    Rᵏ(i;u) and Nᵏ(i;u) are R(u) and N(u) within the K items most similar to i, by shrunken Pearson
+    correlation of `Baseline`'s residuals. In an explanation, q_i·p_u is part of the base.
+
+    Koren 2008, "Factorization Meets the Neighborhood".
+    """
+
+    name = "integrated"
+
+    factors: int = setting(int, "The length of each vector", least=0, most=MOST_FACTORS, search=(8, 256))
+    neighbors: int = setting(int, "K", default=300, least=1, most=30_000, search=(20, 500))
+    shrink: float = setting(
+        float, "A similarity from n users is multiplied by n / (n + shrink)", default=100.0, least=0
+    )
+    neighbor_lr: float = setting(float, "The learning rate of w; lr where that is given", above=0, search=(2e-4, 0.01))
+    neighbor_reg: float = setting(
+        float, "Its penalty, each time it is used; reg where that is given", least=0, search=(0.01, 1)
+    )
+    offset_lr: float = setting(float, "The learning rate of c; neighbor_lr or lr where given", above=0)
+    offset_reg: float = setting(float, "Its penalty; neighbor_reg or reg where given", least=0)
+
+    def _defaults(self, data: TrainingSet) -> dict[str, Any]:
+        like_w = {"offset_lr": self.neighbor_lr, "offset_reg": self.neighbor_reg}
+        return super()._defaults(data) | {name: value for name, value in like_w.items() if value is not None}
+
+    def _usual(self, data: TrainingSet) -> dict[str, Any]:
+        unit, rate = data.spread, 0.005 if self.factors == 0 else 0.0015
+        return super()._usual(data) | {
+            "neighbor_lr": rate / unit**2,
+            "neighbor_reg": 0.01 * unit**2,
+            "offset_lr": rate,
+            "offset_reg": 0.01,
+        }
+
+    def _trainer(self, data: TrainingSet, generator: np.random.Generator) -> Trainer:
+        require_room(data, self.factors, tables=3)
+        links = min(self.neighbors, data.n_items)
+        needed = data.histories.size * (links / 4 + 40) + 40 * data.n_items * links
+        require_memory(needed, f"Integrated with {links:,} neighbours", "Lower neighbors, or use SVDpp.")
+        return _Trainer(self, data, generator)
+
+    def _scorer(self, state: State) -> Scorer[Any]:
+        return _Scorer(self, state)
+
+
+def _residuals(evidence: Rows, biases: Biases) -> Rows:
+    """r_uj − b_uj, and NaN where the item was only touched."""
+    values = evidence.values.copy()
+    values[~np.isnan(values)] = biases.centres.deviations(rated(evidence))[0].values
+    return evidence.with_values(values)
+
+
+class _Trainer(PooledSGD):
+    """The factors and the neighbourhood take turns, each on the ratings less the other's part."""
+
+    _model: Integrated
+
+    def __init__(self, model: Integrated, data: TrainingSet, generator: np.random.Generator) -> None:
+        super().__init__(model, data, generator)
+        residuals = _residuals(data.evidence, data.biases)
+        by_item, everyone = rated(residuals).transposed(), np.arange(data.n_items, dtype=np.int32)
+        nearest = Similarity(by_item, model.shrink, shared_only=True).nearest(by_item, everyone, model.neighbors)
+        self._neighborhood = NeighborhoodSGD(self._grid, residuals, nearest.rows(data.n_items))
+
+    def step(self, epoch: int) -> float:
+        model, decay = self._model, self._model.lr_decay**epoch
+        targets = self._neighborhood.sweep(
+            self._user_vectors(), self._item_factors, self._user_biases + np.float32(self._mean), self._item_biases,
+            (model.neighbor_lr * decay, model.neighbor_reg, model.offset_lr * decay, model.offset_reg),
+        )  # fmt: skip
+        return self._epoch(decay, targets)
+
+    def arrays(self) -> Named:
+        links, offsets = self._neighborhood.weights()
+        return super().arrays() | nested("neighbors", pack_rows(links)) | {"neighbor_offsets": offsets}
+
+
+class _Queries(NamedTuple):
+    probes: Probes
+    residuals: Rows
+
+
+class _Scorer(Scorer[_Queries]):
+    def __init__(self, model: Integrated, state: State) -> None:
+        self._state, self._factors, self.width = state, PooledScorer(model, state), state.n_items
+
+    @cached_property
+    def _neighborhood(self) -> Neighborhood:
+        links = self._state.learned_rows("neighbors", self.width, self.width)
+        return Neighborhood(links, self._state.learned("neighbor_offsets", links.size))
+
+    def stored(self, indices: Ints) -> _Queries:
+        return _Queries(
+            self._factors.stored(indices), _residuals(self._state.evidence.take(indices), self._state.biases)
+        )
+
+    def visitors(self, histories: Rows, users: Ints) -> _Queries:
+        residuals, ratings = _residuals(histories, self._state.biases), rated(histories)
+        targets = ratings.values - self._neighborhood.pairs(residuals, ratings.owners(), ratings.columns)
+        return _Queries(self._factors.folded(histories, ratings.with_values(targets)), residuals)
+
+    def part(self, queries: _Queries, span: slice) -> _Queries:
+        return _Queries(self._factors.part(queries.probes, span), queries.residuals.part(span))
+
+    def pairs(self, queries: _Queries, which: Ints, members: Ints) -> Floats:
+        from_factors = self._factors.pairs(queries.probes, which, members)
+        return from_factors + self._neighborhood.pairs(queries.residuals, which, members)
+
+    def block(self, queries: _Queries, count: int) -> OutMatrix:
+        from_factors = Scorer.block(self._factors, queries.probes, count)  # By pairs, since BLAS rounds by batch.
+        return from_factors + self._neighborhood.block(queries.residuals)
+
+    def shares(self, history: Rows, user: int, item: int) -> Doubles:
+        from_neighbors = self._neighborhood.shares(_residuals(history, self._state.biases), item)
+        return self._factors.pool_shares(history, item) + from_neighbors
+
+    def vectors(self, side: Side) -> Matrix | None:
+        return self._factors.vectors(side)

@@ -1,0 +1,213 @@
+"""SGD on each like together with items that the user does not like. BPR and FISM share this."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from penchant.compute.jit import (
+    Bytes,
+    Floats,
+    Ints,
+    Longs,
+    Matrix,
+    OutFloats,
+    OutInts,
+    OutMatrix,
+    Single,
+    helper,
+    kernel,
+)
+from penchant.compute.lanes import LANES, fma, load, padded_zeros, splat, store, total
+from penchant.compute.logistic import logistic
+from penchant.compute.random import below, new_stream
+from penchant.compute.rows import Rows
+from penchant.compute.sampling import SamplingGrid, entry_filter, is_entry
+from penchant.models.factors.pooled import NO_TABLE, PooledHistory, user_vector
+
+_BATCH = 8
+_RETRIES = 8  # further draws when all were the user's own; after those the like is passed over
+_ZERO, _ONE = np.float32(0), np.float32(1)
+
+
+class Rates(NamedTuple):
+    lr: float
+    user_reg: float
+    positive_reg: float
+    negative_reg: float
+    bias_lr: float
+
+
+class SampledSGD:
+    """`likes` has each like's weight or, with a history, its weight in the pool."""
+
+    def __init__(self, likes: Rows, users: OutMatrix, items: OutMatrix, generator: np.random.Generator) -> None:
+        self.users, self.items, self._likes, self._generator = users, items, likes, generator
+        self._biases = padded_zeros(likes.width, 1)  # a cache line each, so that threads never share one
+        self._grids, self._filter = SamplingGrid(likes, generator), entry_filter(likes)
+
+    @property
+    def biases(self) -> Floats:
+        return self._biases[:, 0]
+
+    def sweep(
+        self, epoch: int, rates: Rates, pairwise: bool, samples: int,
+        history: PooledHistory | None = None, rescales: Floats | None = None,
+    ) -> float:  # fmt: skip
+        """Pairwise, against the hardest of `samples` draws; or else squared loss with that many zeros.
+
+        `rescales` turns each user's pool into the one for an item that is not in it.
+        """
+        grid, likes, stream = self._grids.for_epoch(epoch), self._likes, new_stream(self._generator)
+        nothing = np.empty(0, np.float32)
+        pool = (history.pooled, history.gains, history.own, history.own_moves) if history else None
+        pooled, gains, own, own_moves = pool or (NO_TABLE, nothing, NO_TABLE, NO_TABLE)
+
+        def work(blocks: Longs, losses: OutFloats) -> None:
+            (_pairwise if pairwise else _squared)(
+                blocks, grid.starts, grid.rows, grid.columns, grid.values, grid.column_members, grid.column_starts,
+                likes.starts, likes.columns, self._filter, self.users, self.items, self._biases,
+                pooled, gains, own, own_moves, nothing if rescales is None else rescales,
+                samples, stream, *rates, padded_zeros(_BATCH, self.items.shape[1]),
+                np.empty(_BATCH, np.int32), np.empty(_BATCH, np.float32), losses,
+            )  # fmt: skip
+
+        return grid.sweep(work) / likes.size
+
+
+@helper
+def score(vector: OutMatrix, row: int, items: Matrix, item: int) -> np.float32:
+    product = splat(0)
+    for f in range(0, items.shape[1], LANES):
+        product = fma(load(vector, row, f), load(items, item, f), product)
+    return total(product)
+
+
+@helper
+def hardest(
+    vectors: OutMatrix, row: int, user: int, candidates: Ints, draws: int, counter: int,
+    items: Matrix, biases: Matrix, like_starts: Longs, liked: Ints, like_filter: Bytes,
+) -> np.int64:  # fmt: skip
+    """The best-scoring of `draws` random candidates that the user does not like, or -1."""
+    counter *= draws + _RETRIES
+    chosen, highest = np.int64(-1), np.float32(-np.inf)
+    for draw in range(draws if draws > 1 else 0):
+        item = np.uint32(candidates[np.uint64(below(len(candidates), counter + draw))])
+        value = score(vectors, row, items, item) + biases[item, 0]
+        wins = (value > highest) & (not is_entry(user, item, len(items), like_starts, liked, like_filter))
+        chosen, highest = np.int64(item) if wins else chosen, value if wins else highest
+    draw = draws
+    while chosen < 0 and draw < draws + _RETRIES:
+        item = np.uint32(candidates[np.uint64(below(len(candidates), counter + draw))])
+        chosen = np.int64(-1) if is_entry(user, item, len(items), like_starts, liked, like_filter) else np.int64(item)
+        draw += 1
+    return chosen
+
+
+@helper
+def doubt(vectors: OutMatrix, row: int, items: Matrix, biases: Matrix, positive: int, negative: int) -> np.float32:
+    """σ(s_j − s_i): the probability of the wrong order, and the slope of the loss."""
+    product = splat(0)
+    for f in range(0, items.shape[1], LANES):
+        product = fma(load(vectors, row, f), load(items, negative, f) - load(items, positive, f), product)
+    return logistic(total(product) + (biases[negative, 0] - biases[positive, 0]))
+
+
+@kernel
+def _pairwise(
+    blocks: Longs, starts: Longs, users: Ints, positives: Ints, weights: Floats, members: Ints, member_starts: Longs,
+    like_starts: Longs, liked: Ints, like_filter: Bytes, user_factors: OutMatrix, items: OutMatrix, biases: OutMatrix,
+    pooled: Matrix, gains: Floats, own: Matrix, own_moves: OutMatrix, rescales: Floats, draws: int, stream: int,
+    lr: Single, user_reg: Single, positive_reg: Single, negative_reg: Single, bias_lr: Single,
+    vectors: OutMatrix, negatives: OutInts, errors: OutFloats, losses: OutFloats,
+) -> None:  # fmt: skip
+    """A few likes at a time go through each stage, since one like's stages can only wait for each other."""
+    width = items.shape[1]
+    user_keep, positive_keep, negative_keep = _ONE - lr * user_reg, _ONE - lr * positive_reg, _ONE - lr * negative_reg
+    for block in blocks:
+        group, loss = block % (len(member_starts) - 1), 0.0
+        candidates = members[member_starts[group] : member_starts[group + 1]]
+        for first in range(starts[block], starts[block + 1], _BATCH):
+            batch = slice(first, min(first + _BATCH, starts[block + 1]))
+            batch_users, batch_positives, batch_weights = users[batch], positives[batch], weights[batch]
+            for at in range(len(batch_users)):
+                user, positive, weight = batch_users[at], batch_positives[at], batch_weights[at]
+                for f in range(0, width, LANES):
+                    store(
+                        vectors, at, f, user_vector(load(user_factors, user, f), pooled, user, own, positive, weight, f)
+                    )
+                negatives[at] = hardest(
+                    vectors,
+                    at,
+                    user,
+                    candidates,
+                    draws,
+                    stream + first + at,
+                    items,
+                    biases,
+                    like_starts,
+                    liked,
+                    like_filter,
+                )
+            for at in range(len(batch_users)):
+                positive, negative = np.uint32(batch_positives[at]), np.uint32(max(negatives[at], 0))
+                errors[at] = doubt(vectors, at, items, biases, positive, negative)
+            for at in range(len(batch_users)):
+                if negatives[at] < 0:
+                    continue
+                user, positive, negative = batch_users[at], np.uint32(batch_positives[at]), np.uint32(negatives[at])
+                loss += errors[at]
+                error = errors[at] if len(own) else errors[at] * batch_weights[at]
+                biases[positive, 0] += bias_lr * (error - positive_reg * biases[positive, 0])
+                biases[negative, 0] -= bias_lr * (error + negative_reg * biases[negative, 0])
+                step = splat(lr * error)
+                user_step = step * splat(gains[user]) if len(gains) else step
+                for f in range(0, width, LANES):
+                    x, q_i, q_j = load(vectors, at, f), load(items, positive, f), load(items, negative, f)
+                    store(
+                        user_factors, user, f, fma(user_step, q_i - q_j, splat(user_keep) * load(user_factors, user, f))
+                    )
+                    store(items, positive, f, fma(step, x, splat(positive_keep) * q_i))
+                    store(items, negative, f, splat(negative_keep) * q_j - step * x)
+                    if len(own):
+                        own_step = step * splat(batch_weights[at])
+                        store(own_moves, positive, f, fma(own_step, q_i - q_j, load(own_moves, positive, f)))
+        losses[block] = loss
+
+
+@kernel
+def _squared(
+    blocks: Longs, starts: Longs, users: Ints, positives: Ints, weights: Floats, members: Ints, member_starts: Longs,
+    like_starts: Longs, liked: Ints, like_filter: Bytes, user_factors: OutMatrix, items: OutMatrix, biases: OutMatrix,
+    pooled: Matrix, gains: Floats, own: Matrix, own_moves: OutMatrix, rescales: Floats, zeros: int, stream: int,
+    lr: Single, user_reg: Single, positive_reg: Single, negative_reg: Single, bias_lr: Single,
+    vectors: OutMatrix, negatives: OutInts, errors: OutFloats, losses: OutFloats,
+) -> None:  # fmt: skip
+    """Always with a history. Sample 0 is the like, and the others are its zeros."""
+    width = items.shape[1]
+    for block in blocks:
+        group, loss = block % (len(member_starts) - 1), 0.0
+        candidates = members[member_starts[group] : member_starts[group + 1]]
+        for entry in range(starts[block], starts[block + 1]):
+            user = np.uint32(users[entry])
+            for sample in range(zeros + 1):
+                item, target, own_weight, rescale, reg = positives[entry], _ONE, weights[entry], _ONE, positive_reg
+                if sample:
+                    item = candidates[np.uint64(below(len(candidates), (stream + entry) * zeros + sample))]
+                    target, own_weight, rescale, reg = _ZERO, _ZERO, rescales[user], negative_reg
+                    if is_entry(user, item, len(items), like_starts, liked, like_filter):
+                        continue
+                left_out = own[:0] if sample else own
+                for f in range(0, width, LANES):
+                    whole = user_vector(load(user_factors, user, f), pooled, user, left_out, item, own_weight, f)
+                    store(vectors, 0, f, splat(rescale) * whole)
+                error = target - score(vectors, 0, items, item) - biases[item, 0]
+                loss += error * error
+                biases[item, 0] += bias_lr * (error - reg * biases[item, 0])
+                step, user_step = splat(lr * error), splat(lr * error * rescale * gains[user])
+                for f in range(0, width, LANES):
+                    q = load(items, item, f)
+                    store(user_factors, user, f, fma(user_step, q, load(user_factors, user, f)))
+                    store(items, item, f, fma(step, load(vectors, 0, f), splat(_ONE - lr * reg) * q))
+                    if not sample:
+                        store(own_moves, item, f, fma(step * splat(own_weight), q, load(own_moves, item, f)))
+        losses[block] = loss

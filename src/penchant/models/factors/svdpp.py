@@ -1,0 +1,195 @@
+"""Koren's models in which a user's vector takes in the items that they touched."""
+
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from penchant.compute.dot_search import Probes
+from penchant.compute.jit import Doubles, Floats, Ints, Matrix
+from penchant.compute.lanes import padded
+from penchant.compute.products import times_dense
+from penchant.compute.rows import Rows
+from penchant.core.arrays import Named
+from penchant.core.scorer import Scorer
+from penchant.core.settings import setting
+from penchant.core.state import State
+from penchant.core.training import Trainer
+from penchant.core.training_set import Biases, TrainingSet, rated, shrunken
+from penchant.models.factors.biased import NO_VALUES, BiasedFactors, BiasedScorer, BiasedSGD
+from penchant.models.factors.pooled import PooledHistory, by_length, curvature_bound
+from penchant.models.factors.tables import random_table, require_room
+
+
+class PooledFactors(BiasedFactors):
+    takes_implicit = True
+    _has_user_factors: ClassVar[bool] = True
+
+    history_lr: float = setting(float, "The learning rate of the history's factors; lr where that is given", above=0)
+    history_reg: float = setting(float, "Their penalty, for each rating of each user who has the item", least=0)
+    history_ridge: float = setting(
+        float, "Their penalty, for each item; 0 where reg is given", least=0, search=(1, 300)
+    )
+
+    def _usual(self, data: TrainingSet) -> dict[str, Any]:
+        usual, unit = super()._usual(data), data.spread
+        return usual | {
+            "history_lr": usual["lr"],
+            "history_reg": 0.0,
+            "history_ridge": (70 if self._has_user_factors else 20) * unit,
+        }
+
+    def _pool_weights(self, evidence: Rows, biases: Biases) -> Rows:
+        """The a_uj, from histories in which an item that was only touched has the value NaN."""
+        return by_length(evidence.with_values(np.ones(evidence.size)), 0.5)
+
+    def _own_weights(self, ratings: Rows, biases: Biases) -> Floats:
+        """What is left out of the pool for each rating's own prediction, if anything."""
+        return NO_VALUES
+
+    def _trainer(self, data: TrainingSet, generator: np.random.Generator) -> Trainer:
+        require_room(data, self.factors, tables=3)
+        return PooledSGD(self, data, generator)
+
+    def _scorer(self, state: State) -> Scorer[Any]:
+        return PooledScorer(self, state)
+
+
+class SVDpp(PooledFactors):
+    """SVD++: matrix factorization that also learns from which items a user touched.
+
+        r̂_ui = b_ui + q_i·(p_u + |N(u)|^-½ Σ y_j)  over j in N(u)
+
+    N(u) is the rated items, and with `fit(ratings, implicit=views)` those of that log as well.
+    The penalties are MF's.
+
+    Koren 2008, "Factorization Meets the Neighborhood".
+    """
+
+    name = "svdpp"
+
+
+class AsymmetricSVD(PooledFactors):
+    """A user is nothing but their history, so visitors need no training and explanations are exact.
+
+        r̂_ui = b_ui + q_i·(|R(u)|^-½ Σ (r_uj − b_uj) x_j + |N(u)|^-½ Σ y_j)
+
+    The b_uj inside is `Baseline`'s, and stays fixed. N(u) is as for SVD++.
+
+    Koren 2008, "Factorization Meets the Neighborhood".
+    """
+
+    name = "asymmetricsvd"
+    _has_user_factors = False
+
+    residual_unit: float = setting(
+        float, "What residuals are divided by; their spread, or 1 where lr is given", above=0
+    )
+    leave_out: bool = setting(
+        bool, "Whether training keeps a rating's own residual out of its prediction; the paper does not", default=True
+    )
+
+    def _usual(self, data: TrainingSet) -> dict[str, Any]:
+        return super()._usual(data) | {"residual_unit": data.spread if self.lr is None else 1.0}
+
+    def _pool_weights(self, evidence: Rows, biases: Biases) -> Rows:
+        """The y_j come first in the table, and then the x_j."""
+        return super()._pool_weights(evidence, biases).beside(self._residuals(rated(evidence), biases))
+
+    def _own_weights(self, ratings: Rows, biases: Biases) -> Floats:
+        return self._residuals(ratings, biases).values if self.leave_out else NO_VALUES
+
+    def _residuals(self, ratings: Rows, biases: Biases) -> Rows:
+        residuals = biases.centres.deviations(ratings)[0]
+        return by_length(residuals.with_values(residuals.values / np.float32(self.residual_unit)), 0.5)
+
+    def _scorer(self, state: State) -> Scorer[Any]:
+        return _AsymmetricScorer(self, state)
+
+
+class PooledSGD(BiasedSGD):
+    _model: PooledFactors
+
+    def __init__(self, model: PooledFactors, data: TrainingSet, generator: np.random.Generator) -> None:
+        super().__init__(model, data, generator)
+        grid, weights = self._grid, model._pool_weights(data.evidence, data.biases)
+        self._places = np.concatenate([grid.column_places + first for first in range(0, weights.width, data.n_items)])
+        own_weights = model._own_weights(data.histories, data.biases)
+        self._own_weights = grid.arranged(data.histories.with_values(own_weights)) if len(own_weights) else own_weights
+        self._user_factors *= model._has_user_factors
+        self._history = PooledHistory(
+            weights.renumbered(grid.row_places, self._places),
+            random_table(weights.width, model.factors, model.init_sd, generator),
+            self._user_factors,
+            model.history_lr / model.lr,
+            model._has_user_factors,
+            data.n_items if len(own_weights) else None,
+        )
+        self._counts = np.bincount(grid.rows, minlength=data.n_users).astype(np.float32)
+
+    def step(self, epoch: int) -> float:
+        return self._epoch(self._model.lr_decay**epoch, self._grid.values)
+
+    def _epoch(self, decay: float, targets: Floats) -> float:
+        model, counts = self._model, self._counts
+        loss = self._sweep(decay, targets, self._history, self._own_weights)
+        lr, history_lr = model.lr * decay, model.history_lr * decay
+        self._history.write_back(
+            user_keep=(1 - lr * (model.reg + model.ridge * self._user_shares)) ** counts,
+            stiffness=lr * counts * curvature_bound(self._item_factors, 1 / self._item_shares),
+            keep=np.float32(1 - history_lr * model.history_reg) ** counts,
+            pull=history_lr * model.history_ridge,
+        )
+        return loss
+
+    def _user_vectors(self) -> Matrix:
+        return self._user_factors + self._history.pooled
+
+    def arrays(self) -> Named:
+        return super().arrays() | {"history_factors": self._history.table()[self._places, : self._model.factors]}
+
+
+class PooledScorer(BiasedScorer):
+    """A visitor's pool comes from their history, and p_u and b_u by least squares on what it leaves."""
+
+    _model: PooledFactors
+
+    @cached_property
+    def _table(self) -> Matrix:
+        rows = self._state.n_items * (1 if self._model._has_user_factors else 2)
+        return padded(self._state.learned("history_factors", rows, self._model.factors))
+
+    def visitors(self, histories: Rows, users: Ints) -> Probes:
+        return self.folded(histories, rated(histories))
+
+    def folded(self, evidence: Rows, targets: Rows) -> Probes:
+        """`targets` are the ratings, less whatever else of the model explains them."""
+        weights = self._model._pool_weights(evidence, self._state.biases)
+        pooled = times_dense(weights, self._table)[:, : self._model.factors].copy()
+        owners, items = targets.owners(), targets.columns
+        from_pool = self.pairs(Probes(pooled, np.zeros(len(pooled), np.float32)), owners, items) - self.biases[items]
+        return self._completed(pooled, targets.with_values(targets.values - from_pool), targets)
+
+    def _completed(self, pooled: Matrix, unexplained: Rows, ratings: Rows) -> Probes:
+        own = super().visitors(unexplained, np.empty(0, np.int32))
+        return Probes(pooled + own.vectors, own.offsets)
+
+    def pool_shares(self, evidence: Rows, item: int) -> Doubles:
+        weights = self._model._pool_weights(evidence, self._state.biases)
+        terms = weights.values * (
+            self._table[weights.columns, : self._model.factors] @ self.members[item].astype(float)
+        )
+        return evidence.gathered(weights.columns % np.int32(self.width), terms)
+
+
+class _AsymmetricScorer(PooledScorer):
+    def _completed(self, pooled: Matrix, unexplained: Rows, ratings: Rows) -> Probes:
+        model, items = self._model, ratings.columns
+        errors = unexplained.values - self.biases[items]
+        if len(own_weights := model._own_weights(ratings, self._state.biases)):
+            errors += own_weights * (self._table[self.width + items, : model.factors] * self.members[items]).sum(axis=1)
+        counts = ratings.lengths() * (1 + model.bias_reg)
+        return Probes(pooled, shrunken(ratings.with_values(errors).row_sums(), counts, model.bias_ridge))
+
+    def shares(self, history: Rows, user: int, item: int) -> Doubles:
+        return self.pool_shares(history, item)

@@ -1,0 +1,1 @@
+"""Models that score an item by its links to the items of a history, or to similar users."""

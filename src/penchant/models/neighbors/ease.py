@@ -1,0 +1,76 @@
+"""A linear item-to-item model in closed form."""
+
+from typing import Any
+
+import numpy as np
+
+from penchant.compute.elastic_net import dense_gram
+from penchant.compute.lanes import LINE
+from penchant.compute.memory import require_memory
+from penchant.compute.pool import run, spans, threaded_blas
+from penchant.core.arrays import Named
+from penchant.core.search import Search
+from penchant.core.settings import setting
+from penchant.core.state import State
+from penchant.core.training import Loop
+from penchant.core.training_set import TrainingSet
+from penchant.core.validation import Validation
+from penchant.core.weight_scorer import WeightScorer
+from penchant.errors import TrainingError
+from penchant.models.neighbors.slim import usual_l2
+from penchant.models.shared import FromLikes
+
+_MOST_ITEMS_TO_SEARCH = 6000
+_BAND = 256
+
+
+class EASE(FromLikes):
+    """SLIM without the L1 penalty or the sign constraint, which leaves one matrix inverse.
+
+        P = (RᵀR + l2·I)⁻¹,  W_ji = −P_ji / P_ii,  W_ii = 0;  score = r_u W
+
+    Memory is 4 bytes times the square of the number of items, and time grows as its cube.
+
+    Steck 2019, "Embarrassingly Shallow Autoencoders for Sparse Data".
+    """
+
+    name = "ease"
+    goals = ("ranking",)
+
+    l2: float = setting(float, "The penalty on the squares of the weights", above=0, search=(10, 10_000))
+
+    def _defaults(self, data: TrainingSet) -> dict[str, Any]:
+        way_out = "SLIM and WMF need far less, or drop rare items with filter(min_per_item=)."
+        require_memory(4.4 * data.n_items**2, f"EASE on {data.n_items:,} items", way_out)
+        defaults = super()._defaults(data)
+        return defaults | {"l2": usual_l2(data, self.strength or defaults["strength"])}
+
+    def _search(self, data: TrainingSet) -> Search | None:
+        return Search(("l2",), step=2) if data.n_items <= _MOST_ITEMS_TO_SEARCH else None
+
+    def _learn(self, data: TrainingSet, loop: Loop, validation: Validation | None) -> Named:
+        from scipy.linalg.lapack import spotrf, spotri
+
+        likes = data.scale.strengths(data.histories, self.strength)
+        size = -(-data.n_items // LINE) * LINE  # Items that nobody has make the padded matrix square.
+        matrix = dense_gram(type(likes)(likes.starts, likes.columns, likes.values, size))
+        matrix.reshape(-1)[:: size + 1] += np.float32(self.l2)
+        with threaded_blas():  # LAPACK sees the transpose, and works in place on one triangle.
+            _, failed = spotrf(matrix.T, lower=True, clean=False, overwrite_a=True)
+            if failed:
+                raise TrainingError(f"l2={self.l2:g} is too small to invert the Gram matrix in float32. Raise it.")
+            spotri(matrix.T, lower=True, overwrite_c=True)
+        scaling = -1 / matrix.diagonal()
+
+        def mirror(band: slice) -> None:
+            corner = np.triu(matrix[band, band], 1)
+            matrix[band, band] = corner + corner.T
+            matrix[band, : band.start] = matrix[: band.start, band].T
+
+        run(mirror, spans(size, _BAND))
+        run(lambda band: np.multiply(matrix[band], scaling, out=matrix[band]), spans(size, _BAND))
+        return {"weights": matrix[: data.n_items]}
+
+    def _scorer(self, state: State) -> WeightScorer:
+        weights = state.learned("weights", state.n_items, -(-state.n_items // LINE) * LINE)
+        return WeightScorer(state, weights, self.strength)

@@ -1,0 +1,197 @@
+"""Nearest neighbours among items, or among users."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+
+from penchant.compute.jit import Floats, Ints
+from penchant.compute.memory import require_memory
+from penchant.compute.rows import Rows
+from penchant.compute.similarity import Similarity
+from penchant.core.arrays import Named, nested, pack_rows
+from penchant.core.scorer import Scorer
+from penchant.core.search import Search
+from penchant.core.settings import setting
+from penchant.core.state import State
+from penchant.core.training import Loop
+from penchant.core.training_set import Centres, TrainingSet, shrunken
+from penchant.core.validation import Validation
+from penchant.core.weight_scorer import WeightScorer
+from penchant.errors import SettingError
+from penchant.models.neighbors.averages import ItemAverages, UserAverages
+from penchant.models.shared import EitherGoal
+
+_LINK_BUDGET, _FEWEST_CANDIDATES = 30_000_000, 200
+_BM25_K1, _BM25_B = 1.2, 0.75
+
+Finder = Callable[[Rows, Ints], Rows]
+
+
+class _KNN(EitherGoal):
+    neighbors: int = setting(int, "K, the number of neighbours that count", least=1, search=(10, 500))
+    similarity: Literal["cosine", "pearson", "baseline"] = setting(
+        str, "Of the values; of those less their mean; or of r − b_ui", choices=("cosine", "pearson", "baseline")
+    )
+    shrink: float = setting(
+        float, "A similarity from n in common is multiplied by n / (n + shrink)", least=0, search=(1, 500)
+    )
+    centre: Literal["baseline", "mean"] = setting(
+        str, "Ratings: what deviations are taken from", default="baseline", choices=("baseline", "mean")
+    )
+    damping: float = setting(float, "Ratings: added to Σ s; 0 where similarity is given", least=0, search=(0.01, 3))
+    candidates: int = setting(int, "Ratings: how many of the most similar are kept to draw the K from", least=1)
+    weighting: Literal["none", "bm25"] = setting(
+        str, "Ranking: BM25 discounts what nearly everything shares", choices=("none", "bm25")
+    )
+
+    def _common_defaults(self, data: TrainingSet, members: int) -> dict[str, Any]:
+        defaults = super()._defaults(data)
+        rates = defaults["goal"] == "rating"
+        if self.similarity == "baseline" and not rates:
+            raise SettingError("similarity='baseline' needs goal='rating'. For ranking use 'cosine' or 'pearson'.")
+        if self.weighting == "bm25" and rates:
+            raise SettingError("BM25 weighting is for ranking. Add goal='ranking'.")
+        return defaults | {
+            "similarity": "baseline" if rates else "cosine",
+            "damping": 0.0 if self.similarity or not rates else 0.2,
+            "candidates": min(members, max(_LINK_BUDGET // members, _FEWEST_CANDIDATES, self.neighbors or 0)),
+            "weighting": "none" if rates or self.similarity else "bm25",
+        }
+
+    def _finder(self, members: Rows) -> Finder:
+        """From rows like `members` (for ratings, see `_compared`) to their neighbours, most similar first."""
+        rates = self.goal == "rating"
+        weigh = _bm25(members) if self.weighting == "bm25" else lambda rows: rows
+        similarity = Similarity(weigh(members), self.shrink, rates, not rates and self.similarity == "pearson")
+        n = self.candidates if rates else self.neighbors
+        return lambda rows, themselves: similarity.nearest(weigh(rows), themselves, n).rows(len(members))
+
+    def _compared(self, ratings: Rows, residuals: Rows) -> Rows:
+        if self.similarity == "pearson":
+            return ratings.with_values(ratings.values - _means(ratings, 0)[ratings.owners()])
+        return residuals if self.similarity == "baseline" else ratings
+
+
+def _means(rows: Rows, otherwise: float) -> Floats:
+    return np.where(rows.lengths() > 0, shrunken(rows.row_sums(), rows.lengths(), 0), np.float32(otherwise))
+
+
+def _bm25(members: Rows) -> Callable[[Rows], Rows]:
+    """Robertson's weighting, with rows as documents and columns as terms."""
+    holders = members.column_counts()
+    rarity = np.log1p((len(members) - holders + 0.5) / (holders + 0.5)).astype(np.float32)
+    usual_length = members.values.sum(dtype=np.float64) / len(members)
+
+    def weigh(rows: Rows) -> Rows:
+        length = (1 - _BM25_B + _BM25_B * rows.row_sums() / usual_length).astype(np.float32)[rows.owners()]
+        return rows.with_values(rarity[rows.columns] * rows.values * (_BM25_K1 + 1) / (rows.values + _BM25_K1 * length))
+
+    return weigh
+
+
+class ItemKNN(_KNN):
+    """Items that are similar to those of the user's history.
+
+        ratings:  centre_ui + Σ s_ij (r_uj − centre_uj) / (Σ s_ij + damping)
+        ranking:  Σ s_ij over the user's likes j that have i among their K most similar items
+
+    For ratings, the sums run over the K items most similar to i among those that u rated. The
+    centre is b_ui or the item's mean, and s is taken over the users who rated both. Only positive
+    similarities count. All of them are kept for up to about 5,500 items, and beyond that each
+    item's `candidates` largest.
+
+    Sarwar et al. 2001, "Item-Based Collaborative Filtering Recommendation Algorithms"; Koren 2008.
+    """
+
+    name = "itemknn"
+
+    def _defaults(self, data: TrainingSet) -> dict[str, Any]:
+        defaults = self._common_defaults(data, data.n_items)
+        return defaults | (
+            {"neighbors": 30, "shrink": 100} if defaults["goal"] == "rating" else {"neighbors": 100, "shrink": 5}
+        )
+
+    def _search(self, data: TrainingSet) -> Search | None:
+        return Search(("neighbors",), step=2)
+
+    def _learn(self, data: TrainingSet, loop: Loop, validation: Validation | None) -> Named:
+        rates = self.goal == "rating"
+        links = data.n_items * min(data.n_items, self.candidates if rates else self.neighbors)
+        require_memory(
+            16 * links, f"Keeping {links:,} similarities", "Lower candidates or neighbors, or use MF or WMF."
+        )
+        if rates:
+            ratings = data.histories.transposed()
+            members = self._compared(ratings, data.biases.centres.deviations(data.histories)[0].transposed())
+            means = {"item_means": _means(ratings, data.mean)}
+        else:
+            members, means = data.scale.strengths(data.histories, self.strength).transposed(), {}
+        find, everyone = self._finder(members), np.arange(data.n_items, dtype=np.int32)
+        parts = [find(members.part(items), everyone[items]) for items in loop.batches(data.n_items)]
+        return means | nested("neighbors", pack_rows(Rows.stacked(parts)))
+
+    def _scorer(self, state: State) -> Scorer[Any]:
+        links = state.learned_rows("neighbors", state.n_items, state.n_items)
+        if self.goal == "ranking":
+            return WeightScorer(state, links, self.strength)
+        means = state.learned("item_means", state.n_items)
+        centres = state.biases.centres if self.centre == "baseline" else Centres(means, np.inf)
+        return ItemAverages(state, centres, self.neighbors, self.damping, links)
+
+
+class UserKNN(_KNN):
+    """What users with similar histories think.
+
+        ratings:  centre_ui + Σ s_uv (r_vi − centre_vi) / (Σ s_uv + damping)
+        ranking:  Σ s_uv over the K users most similar to u who like i
+
+    For ratings, the sums run over the K users most similar to u among those who rated i; the centre
+    is b_ui or the user's mean. Neighbours are found when they are needed, so the model is no larger
+    than the histories, and a visitor is served exactly as a stored user is.
+
+    Resnick et al. 1994, "GroupLens"; Herlocker et al. 1999.
+    """
+
+    name = "userknn"
+
+    def _defaults(self, data: TrainingSet) -> dict[str, Any]:
+        defaults = self._common_defaults(data, data.n_users)
+        return defaults | (
+            {"neighbors": 40, "shrink": 100} if defaults["goal"] == "rating" else {"neighbors": 100, "shrink": 5}
+        )
+
+    def _search(self, data: TrainingSet) -> Search | None:
+        return Search(("neighbors",), step=2, most_pairs=1_000_000)
+
+    def _learn(self, data: TrainingSet, loop: Loop, validation: Validation | None) -> Named:
+        return {}
+
+    def _scorer(self, state: State) -> Scorer[Any]:
+        if self.goal == "ranking":
+            likes = state.scale.strengths(state.histories, self.strength)
+            return _NeighborsLikes(state, likes, self, self._finder(likes))
+
+        def compared(ratings: Rows) -> Rows:
+            return self._compared(ratings, state.biases.centres.deviations(ratings)[0])
+
+        find = self._finder(compared(state.histories))
+        no_means = Centres(np.full(state.n_items, state.biases.mean, np.float32), 0)
+        centres = state.biases.centres if self.centre == "baseline" else no_means
+        return UserAverages(
+            state, centres, self.neighbors, self.damping, lambda rows, users: find(compared(rows), users)
+        )
+
+
+class _NeighborsLikes(WeightScorer):
+    """The query is the user's neighbours, and the weights are their likes."""
+
+    def __init__(self, state: State, likes: Rows, model: UserKNN, find: Finder) -> None:
+        super().__init__(state, likes, model.strength)
+        self._find = find
+
+    def visitors(self, histories: Rows, users: Ints) -> Rows:
+        return self._find(super().visitors(histories, users), users)
+
+    def shares(self, history: Rows, user: int, item: int) -> None:
+        return None

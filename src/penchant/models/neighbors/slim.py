@@ -1,0 +1,75 @@
+"""A sparse linear item-to-item model."""
+
+from typing import Any
+
+import numpy as np
+
+from penchant.compute.elastic_net import ElasticNet
+from penchant.compute.rows import Rows
+from penchant.core.arrays import Named, nested, pack_rows
+from penchant.core.search import Search
+from penchant.core.settings import setting
+from penchant.core.state import State
+from penchant.core.training import Loop
+from penchant.core.training_set import TrainingSet
+from penchant.core.validation import Validation
+from penchant.core.weight_scorer import WeightScorer
+from penchant.data.values import Strength
+from penchant.models.shared import FromLikes
+
+_MOST_ITEMS_TO_SEARCH = 20_000
+
+
+class SLIM(FromLikes):
+    """Each item's likes as a sparse weighted sum of other items' likes.
+
+        minimise  ½ |R − RW|² + ½ l2 |W|² + l1 |W|₁,  with diag(W) = 0 and W ≥ 0;  score = r_u W
+
+    scikit-learn's and irspack's (alpha, l1_ratio) are l1 = users·alpha·l1_ratio and
+    l2 = users·alpha·(1 − l1_ratio). Each item is solved on at most twice `max_weights` others (128
+    at least), and the largest weights are kept. RᵀR is held sparse unless 15% of it is filled.
+
+    Ning and Karypis 2011, "SLIM: Sparse Linear Methods for Top-N Recommender Systems".
+    """
+
+    name = "slim"
+    goals = ("ranking",)
+
+    l1: float = setting(float, "The penalty on the sizes of the weights", least=0, search=(0.01, 30))
+    l2: float = setting(float, "The penalty on their squares", least=0, search=(10, 5000))
+    positive: bool = setting(bool, "Whether weights must not be negative", default=True)
+    max_weights: int = setting(int, "The most weights that lead to one item", least=1, search=(50, 1000))
+    tolerance: float = setting(
+        float, "Descent stops when no weight moves by this share of the largest", default=0.005, above=0, most=1
+    )
+
+    def _defaults(self, data: TrainingSet) -> dict[str, Any]:
+        defaults = super()._defaults(data)
+        l2 = usual_l2(data, self.strength or defaults["strength"])
+        return defaults | {
+            "l1": l2 / 100 if data.n_items <= _MOST_ITEMS_TO_SEARCH and data.mean_likes[1] > 30 else l2 / 500,
+            "l2": l2,
+            "max_weights": 100 if data.n_items > 10_000 else 300,
+        }
+
+    def _search(self, data: TrainingSet) -> Search | None:
+        return Search(("l2",), step=2, most_pairs=1_500_000) if data.n_items <= _MOST_ITEMS_TO_SEARCH else None
+
+    def _learn(self, data: TrainingSet, loop: Loop, validation: Validation | None) -> Named:
+        likes = data.scale.strengths(data.histories, self.strength)
+        net = ElasticNet(likes, "WMF needs far less, or drop rare items with filter(min_per_item=).")
+        parts = [
+            net.solve(items, self.l1, self.l2, not self.positive, self.max_weights, self.tolerance).rows(data.n_items)
+            for items in loop.batches(data.n_items)
+        ]
+        return nested("weights", pack_rows(Rows.stacked(parts).transposed()))
+
+    def _scorer(self, state: State) -> WeightScorer:
+        return WeightScorer(state, state.learned_rows("weights", state.n_items, state.n_items), self.strength)
+
+
+def usual_l2(data: TrainingSet, strength: Strength) -> float:
+    """About the noise in the Gram matrix, whose rows add up products of whole histories."""
+    likes = data.scale.strengths(data.histories, strength)
+    per_user, per_item = data.mean_likes
+    return 4 * (per_user * per_item) ** 0.5 * float(np.square(likes.values).mean(dtype=np.float64))
