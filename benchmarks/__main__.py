@@ -10,7 +10,7 @@ from datetime import date
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import core
+from benchmarks import core, defaults, ranking, ratings
 from benchmarks.datasets import Datasets
 from benchmarks.harness import THREADS, Comparison, Row
 from penchant.compute.pool import using_threads
@@ -23,8 +23,12 @@ COMPARISONS: dict[str, Comparison] = {
         core.mf,
         core.top_n,
         core.reading,
-        core.rating_defaults,
-        core.ranking_defaults,
+        ratings.rating_peers,
+        ratings.epochs,
+        ranking.ranking_peers,
+        ranking.published,
+        defaults.rating_defaults,
+        defaults.ranking_defaults,
         core.command_line,
     )
 }

@@ -14,7 +14,7 @@ import pandas as pd
 
 import penchant as pc
 from benchmarks import peers
-from benchmarks.datasets import RATING_SETS, Datasets
+from benchmarks.datasets import Datasets
 from benchmarks.generated import generate
 from benchmarks.harness import THREADS, Row, duration, race, ratio
 
@@ -164,44 +164,6 @@ def reading(data: Datasets) -> Iterator[Row]:
                 "pandas": duration(peer.seconds),
                 "Lead": ratio(ours.seconds, peer.seconds),
             }
-
-
-def rating_defaults(data: Datasets) -> Iterator[Row]:
-    import surprise
-
-    row_of: dict[str, Row] = {}
-    for name in RATING_SETS:
-        train, test = data.ratings(name)
-        svd = peers.surprise_fit(partial(surprise.SVD, random_state=0), train)()
-        scores = {"Surprise `SVD()`": f"{peers.rmse(peers.surprise_predictions(svd, test), test):.4f}"}
-        for model in _default_models("rating"):
-            timed = race({"fit": partial(model.fit, pc.read(train))}, 1)["fit"]
-            scores[f"`{model!r}`"] = f"{peers.rmse(model.predict(test).score, test):.4f} ({duration(timed.seconds)})"
-        for label, score in scores.items():
-            row_of.setdefault(label, {"RMSE (time to fit)": label})[name] = score
-    yield from row_of.values()
-
-
-def ranking_defaults(data: Datasets) -> Iterator[Row]:
-    row_of: dict[str, Row] = {}
-    for name, metric in (("ML-1M", "ndcg@10"), ("Gowalla", "recall@20"), ("Last.fm", "ndcg@10")):
-        indexed, (train, test) = peers.Indexed(data.clicks(name)), data.clicks(name)
-        lists = indexed.frame(peers.implicit_lists(peers.implicit_als(indexed.matrix), indexed.matrix, 20))
-        scores = {"implicit `AlternatingLeastSquares()`": f"{peers.list_quality(lists, test, metric):.4f}"}
-        for model in _default_models("ranking"):
-            timed = race({"fit": partial(model.fit, pc.read(train))}, 1)["fit"]
-            quality = peers.list_quality(model.recommend(n=20), test, metric)
-            scores[f"`{model!r}`"] = f"{quality:.4f} ({duration(timed.seconds)})"
-        for label, score in scores.items():
-            row_of.setdefault(label, {"Score (time to fit)": label})[f"{name} {metric}"] = score
-    yield from row_of.values()
-
-
-def _default_models(goal: str) -> list[pc.Model]:
-    models = [model() for model in pc.MODELS.values() if goal in model.goals]
-    models += [pc.MF(solver="als")] if goal == "rating" else []
-    small = generate(20_000, 400, 300)
-    return [model.fit(small) for model in models]  # so that compiling is not timed
 
 
 def command_line(data: Datasets) -> Iterator[Row]:

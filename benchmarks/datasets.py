@@ -53,6 +53,13 @@ class Datasets:
                 return Split(rows, rows[:0])
         raise KeyError(name)
 
+    def candidates(self) -> tuple[pd.DataFrame, Split]:
+        """He et al.'s 100 candidates for each ML-1M user, one of them held out."""
+        listed = pd.read_parquet(self.folder / "ml-1m/ncf_candidates.parquet")
+        pairs, test = pd.concat(self.clicks("ML-1M")), listed.loc[listed.held_out, ["user", "item"]]
+        train = pairs[~pd.MultiIndex.from_frame(pairs).isin(pd.MultiIndex.from_frame(test))]
+        return listed[["user", "item"]], Split(train, test)
+
     def _frame(self, path: str, value: str) -> pd.DataFrame:
         return pc.read(self.folder / path, time=False).to_frame().rename(columns={"value": value})
 

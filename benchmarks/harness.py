@@ -40,3 +40,15 @@ def duration(seconds: float) -> str:
 
 def ratio(ours: float, peer: float) -> str:
     return f"**{peer / ours:.1f}x**"
+
+
+def versus(work: str, peer_name: str, ours: Timed, peer: Timed, our_quality: float, their_quality: float) -> Row:
+    return {
+        "Work": work,
+        "Peer": peer_name,
+        "Penchant": duration(ours.seconds),
+        "Theirs": duration(peer.seconds),
+        "Lead": ratio(ours.seconds, peer.seconds),
+        "Our quality": f"{our_quality:.4f}",
+        "Their quality": f"{their_quality:.4f}",
+    }

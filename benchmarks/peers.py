@@ -22,6 +22,10 @@ class Indexed:
         at = self.users.get_indexer(split.train.user), self.items.get_indexer(split.train.item)
         self.matrix = sparse.csr_matrix((np.asarray(values, np.float32), at))
 
+    def best_ten(self, scores: np.ndarray) -> pd.DataFrame:
+        scores[self.matrix.nonzero()] = -np.inf
+        return self.frame(np.argsort(-scores, axis=1)[:, :10])
+
     def frame(self, lists: np.ndarray) -> pd.DataFrame:
         """Each user's list of item indices, as `recommend` would give it."""
         users, n = lists.shape
