@@ -58,12 +58,18 @@ def test_visitors_filters_and_reasons(cli, write):
     asked = "recommend m --history 1000=5 1007=1 1014 -n 2"
     assert cli(asked).item.tolist() == expected[:2]
     assert cli(f"{asked} --deny {expected[0]} {expected[2]}").item.tolist() == expected[1::2]
-    for content in (f"{expected[0]}\n{expected[2]}\n", f"sku,price\n{expected[0]},1\n{expected[2]},2\n"):
-        write(content, "sold.txt")
+    assert cli(f"{asked} --deny {expected[0]},{expected[2]}").item.tolist() == expected[1::2]
+    for form in ("{}\n{}\n", "sku,price\n{},1\n{},2\n", "id,title\n{},a\n{},b\n"):
+        write(form.format(*expected[::2]), "sold.txt")
+        assert not set(expected[::2]) & set(model.recommend(n=99, deny="sold.txt").item)
         assert cli(f"{asked} --deny sold.txt").item.tolist() == expected[1::2]
     for content in ("", "sku\n"):
         write(content, "sold.txt")
         assert cli(f"{asked} --deny sold.txt").item.tolist() == expected[:2]
+    for content in ("user,thing\n10,1000\n", "10,1000\n", "who,item\n10,1000\n13,1000\n"):
+        write(content, "unclear.csv")
+        cli("recommend m --deny unclear.csv", 1)
+        assert "the header user,item" in cli.error
     write(f"user,item\n10,{expected[0]}\n", "own.csv")
     assert cli("recommend m --allow own.csv --include-seen")[["user", "item"]].to_numpy().tolist() == [
         [10, expected[0]]
@@ -102,6 +108,9 @@ def test_a_terminal_gets_a_table_whose_text_stays_text(cli, monkeypatch):
         ("train missing.csv -o x", 1, "no file missing.csv"),
         ("train titles.csv -o x", 1, "Name it with --user-column"),
         ("train ratings.csv -o ratings.csv", 1, "is an input"),
+        ("train rating?.csv -o ratings.csv", 1, "is an input"),
+        ("predict m ratings.csv -o ratings.csv", 1, "is an input"),
+        ("evaluate ratings.csv -o ratings.csv", 1, "is an input"),
         ("train ratings.csv -o no/folder/x", 1, "folder does not exist"),
         ("train ratings.csv -o x --model wfm", 1, "Did you mean 'wmf'"),
         ("train ratings.csv -o x --factors many", 1, "factors must be a whole number"),

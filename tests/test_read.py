@@ -39,6 +39,8 @@ SAVED = {
     "title, no header": "Ratings export\n" + BODY,
     "excel's hint": "sep=;\n" + CLEAN.replace(",", ";"),
     "blank rows": CLEAN.replace("\nbob", "\n\n,,\n  \nbob") + ",,\n\n",
+    "joined exports": CLEAN.replace("\nbob", "\nuser,item,rating\nbob"),
+    "gzip by another name": gzip.compress(CLEAN.encode()),
     "spaces around": CLEAN.replace(",", " , "),
     "quoted": '"user","item","rating"\n"ann","Amélie","4.5"\n"bob","Heat","2"\n"ann","Heat","3"\n',
     "other names": "Stars,price,Product ID,CUSTOMER_ID\n4.5,9,Amélie,ann\n2,9,Heat,bob\n3,9,Heat,ann\n",
@@ -61,6 +63,25 @@ def test_gzip_globs_and_awkward_names(write, tmp_path):
     write("user,item\n1,x\n", "part3.csv")
     with pytest.raises(pc.DataError, match=r"part3\.csv has columns for user, item"):
         pc.read(tmp_path / "part*")
+
+
+def test_a_header_in_only_some_files_is_refused(write, tmp_path):
+    write("item,user\n100,1\n", "a.csv"), write("200,2\n", "b.csv")
+    with pytest.raises(pc.DataError, match="has a header"):
+        pc.read(tmp_path / "*.csv")
+
+
+def test_stray_quotes_far_down_swallow_nothing(write):
+    rows = rows_of(write("user\titem\n" + "0\ta\n" * 150 + '1\t"Weird Al\n2\tb\n3\t12" mix\n'))
+    assert rows[150:] == [[1, '"Weird Al'], [2, "b"], [3, '12" mix']]
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["ann,tea,view\nbob,jam,buy\nplayer,game,buy\n", "a1f,B00X\nb2c,12345\nc3,B11\n", "ann,book\nbob,jam\ncy,tea\n"],
+)
+def test_data_is_not_taken_for_a_header(write, content):
+    assert len(pc.read(write(content), user=0, item=1, value=False, time=False)) == 3
 
 
 def test_line_ends_in_quotes_all_through_a_large_file(write):
@@ -92,6 +113,7 @@ def test_ids_in_frames():
         return pc.read({"user": column, "item": ["x"] * len(column)}).users.values.tolist()
 
     assert users([2.0, 1.0]) == [1, 2]
+    assert users(["1.0", "1", "2.0", "a"]) == ["1", "2.0", "a"]
     assert users(["10", "9"]) == ["9", "10"]
     assert users([1, "1", 1.0, "a"]) == ["1", "a"]
     assert users(pd.Series(pd.Categorical(["b"], categories=["a", "b"]))) == ["b"]
@@ -158,6 +180,8 @@ def test_repeats(write):
     [
         ("2024-01-31", "2024-02-01"),
         ("2024-01-31T01:00:00+01:00", "2024-02-01T00:00:00Z"),
+        ("20240131", "20240201"),
+        ("20240131000000", "20240201000000"),
         ("2024/01/31", "2024/02/01"),
         ("31/01/2024", "01/02/2024"),
         ("1/31/2024 12:00 AM", "2/1/2024 12:00 AM"),
@@ -199,6 +223,11 @@ def test_what_is_ambiguous_can_be_settled(write):
         ("user,item,time\n1,2,2024-01-01\n1,3,soon\n", "row 2 .* is not a time"),
         ("user,item,time\n1,2,10:30\n", "time of day"),
         ('user,item,text\n1,2,"open\n1,3,a\n1,4,b\n', "never closed"),
+        ('user,item,note,rating\n1,1,"great,5\n2,2,ok,4\n3,3,7 inch",3\n', "never closed"),
+        ("user,101,102\n1,5,3\n", "No item column"),
+        ("user,item,date\n1,2,24-01-15\n", "year first or last"),
+        ("user,item,date\n1,2,2024-01-15\n1,3,now\n", "row 2 .* is not a time"),
+        ("user,item,date\n1,2,15-Jan\n", "is not a time"),
         (b"PAR1 and no more", "Cannot read"),
         (b"PK\x03\x04", "workbook"),
     ],
@@ -220,11 +249,11 @@ def test_missing_files_and_other_things(tmp_path):
 
 
 def test_invalid_rows_can_be_dropped_and_are_counted():
-    frame = pd.DataFrame({"user": [1, 2, 3], "item": [1, 1, 1], "rating": [4, np.nan, np.inf]})
+    frame = pd.DataFrame({"user": [1, 2, 3, None], "item": [1, 1, 1, 1], "rating": [4, np.nan, np.inf, 3]})
     with pytest.raises(pc.DataError, match="row 2 of the frame"):
-        pc.read(frame)
+        pc.read(frame[:3])
     data = pc.read(frame, invalid="drop")
-    assert (len(data), data.n_users, data.origin.dropped) == (1, 1, 2)
+    assert (len(data), data.n_users, data.origin.dropped) == (1, 1, 3)
 
 
 def test_later_changes_to_a_frame_do_not_reach_the_data():
@@ -240,6 +269,7 @@ def test_later_changes_to_a_frame_do_not_reach_the_data():
         'movieId,title,genres\n1,"Heat, The",Crime\n9,x,y\n',
         "1::Heat, The::Crime\n9::x::y\n",
         "name\tid\nHeat, The\t1\n",
+        "id;item_id;title\n2;1;Heat, The\n",
     ],
 )
 def test_titles(write, content):

@@ -68,6 +68,7 @@ def test_filter_by_value_and_time(timed):
     as_dates = timed.assign(time=pd.to_datetime(timed.time, unit="s"))
     for source in (timed, timed.assign(time=timed.time * 1000), as_dates):
         assert pairs(pc.read(source).filter(since="2024-01-01", before="2024-02-01")) == expected
+        assert pairs(pc.read(source).filter(since=2024, before=20240201)) == expected
     with pytest.raises(pc.DataError, match="none of the"):
         data.filter(min_value=9)
 

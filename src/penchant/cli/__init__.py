@@ -12,8 +12,9 @@ from penchant.errors import PenchantError
 def main(words: Sequence[str] | None = None) -> int:
     try:
         arguments = parse(sys.argv[1:] if words is None else list(words))
-        from penchant.cli import commands  # Only now, so that --help and typing slips are answered at once.
+        from penchant.cli import commands, inputs  # Only now, so that --help and typing slips are answered at once.
 
+        inputs.check_output(arguments)
         getattr(commands, arguments.command)(arguments)
         sys.stdout.flush()
     except PenchantError as error:

@@ -3,7 +3,6 @@
 import inspect
 import time
 from argparse import Namespace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,6 @@ from penchant.core.model import Model
 from penchant.core.model_file import is_model_file
 from penchant.data.frames import make_frame
 from penchant.data.splits import split
-from penchant.data.writer import check_writable
 from penchant.errors import SettingError, check_count
 from penchant.metrics.rating import RATING_METRICS
 from penchant.models import MODELS, load, model_named
@@ -29,11 +27,6 @@ _REASONS = 2
 
 def train(arguments: Namespace) -> None:
     model = inputs.untrained_model(arguments)
-    output = Path(arguments.output)
-    check_writable(output)
-    for source in (*arguments.data, arguments.items, arguments.validation, arguments.implicit):
-        if source and output.exists() and Path(source).exists() and output.samefile(source):
-            raise SettingError(f"{output} is an input, and the model would replace it. Choose another name for -o.")
     data = inputs.filtered_rows(arguments.data, arguments)
     note(data)
     validation = arguments.validation and inputs.rows(arguments.validation, arguments)
@@ -42,25 +35,21 @@ def train(arguments: Namespace) -> None:
     settings = model.resolved_params.items()
     resolved = ", ".join(f"{name} {_short(value)}" for name, value in settings if value is not None)
     note(f"Trained {type(model).__name__} in {time.perf_counter() - started:.1f} s: {resolved}")
-    model.save(output)
-    note(f"Saved {output}")
+    model.save(arguments.output)
+    note(f"Saved {arguments.output}")
 
 
 def _short(value: object) -> str:
     return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
-def _load(arguments: Namespace) -> Model:
-    model = load(arguments.model_file)
-    if arguments.output and Path(arguments.output).exists() and is_model_file(arguments.output):
-        raise SettingError(f"{arguments.output} is a model, and the results would replace it.")
-    return model
-
-
 def recommend(arguments: Namespace) -> None:
-    model = _load(arguments)
+    model = load(arguments.model_file)
     items = model.fitted.state.items
-    users, history = arguments.user, inputs.history(arguments.history, items)
+    users, history = (
+        arguments.user and inputs.ids(arguments.user, model.fitted.state.users),
+        inputs.history(arguments.history, items),
+    )
     lists = {name: inputs.id_list(getattr(arguments, name), items) for name in ("allow", "deny")}
     options = {"n": arguments.n, "include_seen": arguments.include_seen, **lists}
     if arguments.reasons and users is None and history is None:
@@ -68,7 +57,7 @@ def recommend(arguments: Namespace) -> None:
     if history is None:
         batches = model.recommend_batches(users, **options, frame="arrow")
     elif users is None or len(users) == 1:
-        batches = iter([_visitor_table(model, users and users[0], history, options)])
+        batches = iter([_visitor_table(model, users[0] if users else None, history, options)])
     else:
         raise SettingError("--history goes with one --user at most.")
     if arguments.reasons:
@@ -99,23 +88,23 @@ def _reasons(model: Model, batch: Any, history: Any) -> Any:
 
 
 def predict(arguments: Namespace) -> None:
-    model = _load(arguments)
+    model = load(arguments.model_file)
     pairs = inputs.rows(arguments.pairs, arguments, value=False, time=False)
     show([model.predict(pairs, frame="arrow")], arguments.output)
 
 
 def similar(arguments: Namespace) -> None:
-    model = _load(arguments)
+    model = load(arguments.model_file)
     of_users = arguments.user is not None
     known = model.fitted.state.ids("user" if of_users else "item")
-    names = [*arguments.ids, *(arguments.user or arguments.item or ())] or None
+    names = inputs.ids([*arguments.ids, *(arguments.user or arguments.item or ())], known) or None
     allow, deny = (inputs.id_list(words, known) for words in (arguments.allow, arguments.deny))
     find = model.similar_users if of_users else model.similar_items
     show([find(names, arguments.n, allow, deny, frame="arrow")], arguments.output)
 
 
 def explain(arguments: Namespace) -> None:
-    model = _load(arguments)
+    model = load(arguments.model_file)
     history = inputs.history(arguments.history, model.fitted.state.items)
     parts = model.explain(arguments.user, arguments.item, history=history, frame="arrow")
     show([parts if arguments.n is None else parts[: check_count("-n", arguments.n)]], arguments.output)
@@ -157,7 +146,7 @@ def evaluate(arguments: Namespace) -> None:
 
 
 def info(arguments: Namespace) -> None:
-    model = _load(arguments)
+    model = load(arguments.model_file)
     model.fitted.state.arrays.check_all()
     facts = model.info()
     table = {"property": list(facts), "value": [_short(value) for value in facts.values()]}

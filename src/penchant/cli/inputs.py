@@ -8,13 +8,16 @@ from typing import Any
 
 from penchant.cli.arguments import DEFAULT_MODEL
 from penchant.core.model import Model
+from penchant.data.id_lists import names_a_file
 from penchant.data.ids import Ids
 from penchant.data.interactions import Interactions
 from penchant.data.reader import read
+from penchant.data.sources import expand
+from penchant.data.writer import check_writable, table_format, user_path
 from penchant.errors import DataError, SettingError
 from penchant.models import model_named
 
-_FILE_ENDINGS = (".csv", ".tsv", ".txt", ".gz", ".parquet")
+_INPUTS = ("data", "files", "pairs", "model_file", "items", "validation", "implicit", "test", "allow", "deny")
 
 
 def _given(arguments: Namespace, function: Any) -> dict[str, Any]:
@@ -51,7 +54,7 @@ def filtered_rows(source: Any, arguments: Namespace) -> Interactions:
 def number_or_text(text: str) -> int | float | str:
     for kind in (int, float):
         with suppress(ValueError):
-            return kind(text)
+            return kind(text[:-1]) / 100 if text.endswith("%") else kind(text)
     return text
 
 
@@ -69,19 +72,38 @@ def untrained_model(arguments: Namespace) -> Model:
 
 
 def id_list(words: list[str] | None, known: Ids) -> list[str] | Path | None:
-    """The ids themselves, or the file that one word names. A mistyped file must not pass for an unknown id."""
-    files = [
-        word
-        for word in words or ()
-        if known.find(word) < 0 and (Path(word).is_file() or word.lower().endswith(_FILE_ENDINGS))
-    ]
-    if files and len(words or ()) > 1:
-        raise SettingError(f"Give ids or one file, not {files[0]} among others.")
-    return Path(files[0]) if files else words
+    """The ids themselves, which commas may also separate, or the file that one word names."""
+    if words is None:
+        return None
+    if files := [word for word in words if names_a_file(word, known)]:
+        if len(words) > 1:
+            raise SettingError(f"Give ids or one file, not {files[0]} among others.")
+        return Path(files[0])
+    return ids(words, known)
+
+
+def ids(words: list[str], known: Ids) -> list[str]:
+    return [part for word in words for part in ([word] if known.find(word) >= 0 else listed([word]))]
+
+
+def check_output(arguments: Namespace) -> None:
+    """Before any work: the output can be written, and would not replace a file that the command reads."""
+    if arguments.output is None:
+        return
+    check_writable(arguments.output)
+    if arguments.command != "train":
+        table_format(arguments.output)
+    output = user_path(arguments.output)
+    given = (getattr(arguments, name, None) or [] for name in _INPUTS)
+    for word in (word for words in given for word in ([words] if isinstance(words, str) else words)):
+        with suppress(DataError, OSError):
+            if any(output.samefile(path) for path in expand(word)):
+                raise SettingError(f"{output} is an input, and would be replaced. Choose another name for -o.")
 
 
 def history(words: list[str] | None, known: Ids) -> list[str] | dict[str, float | None] | None:
     """ITEM=VALUE gives a value, unless the whole word is an item's id."""
+    words = words and ids(words, known)
     if words is None or all("=" not in word or known.find(word) >= 0 for word in words):
         return words
     values: dict[str, float | None] = {}

@@ -3,7 +3,6 @@
 import json
 import mmap
 import zlib
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from penchant.core.arrays import Arrays, checksum
-from penchant.data.writer import StrPath, replacing
+from penchant.data.writer import StrPath, replacing, user_path
 from penchant.errors import ModelFileError, WriteError
 
 FORMAT = 1
@@ -31,7 +30,7 @@ def write_model_file(path: StrPath, description: dict[str, Any], arrays: Arrays)
 
 def is_model_file(path: StrPath) -> bool:
     try:
-        with Path(path).expanduser().open("rb") as file:
+        with user_path(path).open("rb") as file:
             return file.read(24)[8:] == b'{"__metadata__":'
     except OSError:
         return False
@@ -39,7 +38,7 @@ def is_model_file(path: StrPath) -> bool:
 
 def open_model_file(path: StrPath) -> tuple[dict[str, Any], Arrays]:
     """The description, and the arrays mapped into memory but not yet read."""
-    file_path = Path(path).expanduser()
+    file_path = user_path(path)
     try:
         with file_path.open("rb") as file:
             if not is_model_file(path):

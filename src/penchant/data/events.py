@@ -1,5 +1,6 @@
 """A shop's log of views, carts and purchases: what each type of event weighs, and how age fades it."""
 
+import re
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from numbers import Real
@@ -40,6 +41,12 @@ def read_events(
     return by_row, column.spread(np.array([name in barring for name in types], np.uint8)).view(np.bool_)
 
 
+def times_quantity(weights: Floats, quantities: Floats) -> Floats:
+    """A view may be logged with quantity 0, and a return with both a negative weight and a negative quantity."""
+    sizes = np.where(quantities == 0, np.float32(1), abs(quantities))
+    return np.where(quantities < 0, -abs(weights), weights) * sizes
+
+
 def _plain(name: object) -> str:
     return "" if name is None else str(canonical(name)).strip().casefold()
 
@@ -52,10 +59,12 @@ def half_life_in_ticks(half_life: float | str | timedelta, times: Times) -> floa
     """A number is days, or the times' own unit where they are not dates or epoch times."""
     per_day = ticks_per_day(times)
     try:
-        if isinstance(half_life, str | timedelta | np.timedelta64):
-            ticks = pd.Timedelta(half_life) / pd.Timedelta(days=1) * (per_day or np.nan)
+        if isinstance(half_life, timedelta | np.timedelta64) or re.search(r"[a-df-zA-DF-Z:]", str(half_life)):
+            ticks = (
+                pd.Timedelta(re.sub(r"(?<=[\d ])d\b", "D", str(half_life))) / pd.Timedelta(days=1) * (per_day or np.nan)
+            )
         else:
-            ticks = float(half_life) * (per_day or 1)
+            ticks = float(str(half_life)) * (per_day or 1)
     except (TypeError, ValueError):
         ticks = np.nan
     if not 0 < ticks < np.inf:

@@ -12,11 +12,12 @@ from penchant.compute.rows import Rows
 from penchant.data.ids import Ids
 from penchant.data.interactions import Interactions
 from penchant.data.reader import read_pairs
-from penchant.data.roles import is_known_name
+from penchant.data.roles import has_role, is_known_name
 from penchant.data.sources import Source
 from penchant.data.text_files import TextOptions
 from penchant.errors import DataError
 
+_FILE_ENDINGS = (".csv", ".tsv", ".txt", ".gz", ".parquet")
 _ONE_CELL_A_LINE = TextOptions(separator="\x1f", header=False)
 
 
@@ -25,6 +26,11 @@ def read_id_list(listed: Any, askers: Ids, catalogue: Ids, what: str, pair: tupl
 
     `pair` names the two columns of a table with a list for each asker. Unknown ids are passed over.
     """
+    if isinstance(listed, str) and names_a_file(listed, catalogue):
+        listed = Path(listed)
+    is_table = isinstance(listed, os.PathLike) or hasattr(listed, "columns") or hasattr(listed, "tocoo")
+    if is_table or (isinstance(listed, Mapping) and set(listed) == set(pair)):
+        return _from_table(listed, askers, catalogue, pair)
     if isinstance(listed, Mapping):
         lists = [
             [ids] if isinstance(ids, str) or not isinstance(ids, Iterable) else list(ids) for ids in listed.values()
@@ -34,9 +40,12 @@ def read_id_list(listed: Any, askers: Ids, catalogue: Ids, what: str, pair: tupl
     if isinstance(listed, Interactions):
         (owners_ids, owners), (ids, codes) = read_pairs(listed)
         return _rows(askers.find_all(owners_ids)[owners], catalogue.find_all(ids)[codes], askers, catalogue)
-    if isinstance(listed, os.PathLike) or hasattr(listed, "columns"):
-        return _from_table(listed, askers, catalogue, pair)
     return _flags(catalogue.find_each(listed, what), catalogue)
+
+
+def names_a_file(word: str, known: Ids) -> bool:
+    """Also where the file is missing, since a mistyped one must not pass for an unknown id."""
+    return known.find(word) < 0 and (word.lower().endswith(_FILE_ENDINGS) or os.path.isfile(word))  # noqa: PTH113
 
 
 def _from_table(source: Any, askers: Ids, catalogue: Ids, pair: tuple[str, str]) -> Flags | Rows:
@@ -52,11 +61,19 @@ def _from_table(source: Any, askers: Ids, catalogue: Ids, pair: tuple[str, str])
         return _rows(found[asker], found[member], askers, catalogue)
     if table.separator and not (table.named and any(map(is_known_name, table.names))):
         table = Source(source, {member: 0}, _ONE_CELL_A_LINE)
-    elif len(table.names) == 1 or not table.roles:
-        table = Source(source, {member: 0 if len(table.names) == 1 else "id"}, TextOptions())
-    elif not table.named:
+    elif len(table.names) == 1:
+        table = Source(source, {member: 0}, TextOptions())
+    elif table.named and asker not in table.roles:
+        # An id is surer than a title, which is the item's role only for want of anything better.
+        by_id = member not in table.roles or has_role(table.roles[member], "title")
+        table = (
+            Source(source, {member: "id"}, TextOptions()) if by_id and "id" in map(str.lower, table.names) else table
+        )
+    if set(table.roles) != {member}:
         raise _needs_header(table.label, pair)
-    ids, _ = Ids.encode(next(iter(table.columns().values())))
+    ids, codes = Ids.encode(table.columns()[member])
+    if len(table.names) > 1 and len(ids) < len(codes):  # Repeats suggest a list for each of someone.
+        raise _needs_header(table.label, pair)
     indices = catalogue.find_all(ids)
     if ids.is_text and (indices < 0).all() and any(set(name) & set(",;\t| ") for name in ids.values[:100]):
         raise _needs_header(table.label, pair)

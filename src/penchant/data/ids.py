@@ -54,14 +54,17 @@ class Ids:
     def encode(cls, column: Column) -> tuple[Self, Ints]:
         """The column's distinct ids, and each row's index among them."""
         distinct, _ = column.encoded
-        column.refuse(distinct.is_null(nan_is_null=True).to_numpy(False), "is empty; fill it in or remove the row")
+        column.refuse(
+            distinct.is_null(nan_is_null=True).to_numpy(False),
+            "is empty; fill it in, remove the row or, when reading, pass invalid='drop'",
+        )
         if pa.types.is_floating(distinct.type):
             distinct = _whole_numbers(column, distinct.to_numpy())
         elif not pa.types.is_integer(distinct.type) and not is_text(distinct):
             distinct = pa.array([str(cell) for cell in distinct.to_pylist()], pa.large_string())
         numbers = _integers(distinct)
         if numbers is None:
-            distinct = unescaped(distinct) if column.separator else distinct
+            distinct = _without_twins(unescaped(distinct) if column.separator else distinct)
             indices = pc.rank(distinct, tiebreaker="dense").to_numpy().astype(np.int64) - 1
             holders = np.empty(indices.max() + 1, np.int64)
             holders[indices] = np.arange(len(indices))
@@ -144,6 +147,14 @@ def to_cells(values: Any) -> Any:
     except (pa.ArrowException, OverflowError):
         cells = pa.array([None if pd.isna(cell) is True else str(canonical(cell)) for cell in values])
     return cells if isinstance(cells, pa.ChunkedArray) else pa.chunked_array([cells])
+
+
+def _without_twins(text: Any) -> Any:
+    """Among other text, "1.0" is kept as typed unless "1" is there too."""
+    if not pc.any(pc.ends_with(text, ".0")).as_py():
+        return text
+    plain = pc.replace_substring_regex(text, f"^{_PLAIN_INTEGER}$", r"\1")
+    return pc.if_else(pc.is_in(plain, text), plain, text)
 
 
 def _whole_numbers(column: Column, numbers: NDArray[np.floating]) -> Any:

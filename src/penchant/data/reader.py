@@ -11,7 +11,7 @@ import numpy as np
 from penchant.compute.pool import run
 from penchant.data import roles
 from penchant.data.cells import Column
-from penchant.data.events import half_life_in_ticks, read_events
+from penchant.data.events import half_life_in_ticks, read_events, times_quantity
 from penchant.data.ids import Ids
 from penchant.data.interactions import Interactions, Origin
 from penchant.data.roles import Choice
@@ -54,7 +54,7 @@ def read(
         values: whether the values are "ratings" or "counts", where name and spread mislead.
         liked: the least value that ranking models and metrics take as a like.
         scale: the lowest and the highest rating, where the data does not reach both.
-        invalid: "drop" leaves out, and counts, rows whose value or time is missing or unreadable.
+        invalid: "drop" leaves out, and counts, rows with an empty id, or a value or time that is missing or unreadable.
         separator, header, encoding, decimal, dayfirst: how a text file is written, where that
             cannot be seen from the file.
     """
@@ -67,14 +67,16 @@ def read(
         if "event" in choices or any(choice is not None for choice in choices.values()):
             raise SettingError("These rows have been read already, so their columns cannot be chosen again.")
         found = source.scale
-        meaning = replace(found, kind=values or found.kind, liked=found.liked if liked is None else float(liked))
+        meaning = replace(
+            found, kind=values or found.kind, liked=found.liked if liked is None else Scale.of(None, None, liked).liked
+        )
         return _with_meaning(source, meaning, scale, half_life)
 
     table = Source(source, choices, TextOptions(separator, header, encoding))
     table.require(
         "user", "item", *(["event"] if "event" in choices else []), *(["value"] if values == "ratings" else [])
     )
-    columns = _settled(table, table.columns(), choices)
+    columns = _settled(table, table.columns(("user", "item") if invalid == "drop" else ()), choices)
     parsers: dict[str, Callable[[Column], Any]] = {
         "user": Ids.encode,
         "item": Ids.encode,
@@ -84,11 +86,11 @@ def read(
     }
     parsed = dict(zip(columns, run(lambda role: parsers[role](columns[role]), list(columns)), strict=True))
     used = {role: column.name for role, column in columns.items()}
-    origin = Origin(used, tuple(name for name in table.names if name not in used.values()))
+    origin = Origin(used, tuple(name for name in table.names if name not in used.values()), table.dropped)
     (users, user_index), (items, item_index) = parsed["user"], parsed["item"]
     numbers, barring = parsed.get("event", (parsed.get("value"), None))
     if "event" in parsed and "value" in parsed:
-        numbers = numbers * parsed["value"]
+        numbers = times_quantity(numbers, parsed["value"])
     provisional = Scale.of(None, None, liked)
     data = Interactions(
         users, items, user_index, item_index, numbers, parsed.get("time"), provisional, origin, seen=barring
@@ -120,7 +122,7 @@ def _with_meaning(
     if half_life is not None:
         data, found = (
             replace(data, half_life=half_life_in_ticks(half_life, data.required_times())),
-            replace(found, weighted=True),
+            replace(found, weighted=True, faded=True),
         )
     if found.weighted and found.kind == "ratings":
         raise DataError(
@@ -144,7 +146,7 @@ def _without_invalid(data: Interactions, columns: dict[str, Column], drop: bool)
                 raise columns[role].error(int(valid.argmin()), f"is not {expected}. {way_out}")
     if valid.all():
         return data
-    return replace(data.take(valid), origin=replace(data.origin, dropped=int((~valid).sum())))
+    return replace(data.take(valid), origin=replace(data.origin, dropped=data.origin.dropped + int((~valid).sum())))
 
 
 def _stated(found: Scale, scale: tuple[float, float]) -> Scale:

@@ -20,7 +20,7 @@ _COUNTS = (
 _NAMES = {
     "user": (
         f"user{_ID}|uid",
-        f"(?:customer|cust|visitor|member|client|reviewer|account|person|listener|reader|viewer|player){_ID}|username",
+        f"(?:customer|cust|visitor|member|client|reviewer|account|person|listener|reader|viewer|player|shopper|buyer){_ID}|username",
         f"session{_ID}",
     ),
     "item": (
@@ -53,6 +53,10 @@ def _plain(name: str) -> str:
 
 def is_known_name(name: str) -> bool:
     return _ANY_NAME.fullmatch(_plain(name)) is not None
+
+
+def has_role(name: str, role: str) -> bool:
+    return any(re.fullmatch(pattern, _plain(name)) for pattern in _NAMES[role])
 
 
 def kind_named(name: str) -> Kind | None:

@@ -3,7 +3,7 @@
 import glob
 import os
 import sys
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol
@@ -13,10 +13,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from penchant.compute.jit import Flags
+from penchant.compute.pool import run
 from penchant.data import roles
 from penchant.data.cells import Column
 from penchant.data.ids import to_cells
 from penchant.data.text_files import TextFile, TextOptions
+from penchant.data.writer import user_path
 from penchant.errors import DataError, PenchantError
 
 
@@ -59,14 +62,16 @@ class Source:
     """One table, or several files with the same columns, with the roles of its columns settled."""
 
     def __init__(self, source: Any, choices: Mapping[str, roles.Choice], options: TextOptions) -> None:
-        chosen = [choice.casefold() for choice in choices.values() if isinstance(choice, str)]
-        self._tables = _open(source, options, [name for name in chosen if not name.isdecimal()])
+        chosen = [str(choice).casefold() for choice in choices.values() if choice is not None and choice is not False]
+        self._tables = _open(source, options, chosen)
         self._positions = [roles.assign(table.names, table.named, choices, table.label) for table in self._tables]
         first = self._tables[0]
         self.label, self.names, self.named = first.label, first.names, first.named
-        self.separator = first.separator
+        self.separator, self.dropped = first.separator, 0
         self.roles = {role: first.names[at] for role, at in self._positions[0].items()}
         for table, positions in zip(self._tables, self._positions, strict=True):
+            if table.named != first.named:
+                raise DataError(f"Only one of {first.label} and {table.label} has a header. Give both one, or neither.")
             if set(positions) != set(self.roles):
                 raise DataError(
                     f"{table.label} has columns for {', '.join(positions) or 'nothing'}, but {first.label} "
@@ -76,8 +81,11 @@ class Source:
     def require(self, *needed: str) -> None:
         roles.require(self._positions[0], needed, self.names, self.label)
 
-    def columns(self) -> dict[str, Column]:
-        """Each role's column over all the tables, without the rows in which all of them are blank."""
+    def columns(self, needed: Collection[str] = ()) -> dict[str, Column]:
+        """Each role's column over all the tables, without rows that are blank or repeat the header.
+
+        Rows that lack one of the `needed` roles are left out too, and counted in `dropped`.
+        """
         parts = []
         for table, positions in zip(self._tables, self._positions, strict=True):
             with _reading(table.label):
@@ -96,14 +104,24 @@ class Source:
         }
         if any(len(column) != len(kept) for column in columns.values()):
             raise DataError(f"The columns of {self.label} differ in length.")
-        if len(kept) and next(iter(columns.values())).encoded[0].null_count:
-            blanks = [
-                column.encoded[0].is_null(nan_is_null=True).to_numpy(False)[column.encoded[1]]
-                for column in columns.values()
-            ]
-            kept = np.flatnonzero(~np.logical_and.reduce(blanks))
-            columns = {role: column.take(kept, place) for role, column in columns.items()}
-        return columns
+        # Only id columns are looked at first; a column of times has too many distinct cells for that to be cheap.
+        probed = [columns[role] for role in list(columns)[:2]]
+        if not any(run(lambda column: _void(column).any(), probed)):
+            return columns
+        void = {role: column.spread(_void(column).view(np.uint8)).view(np.bool_) for role, column in columns.items()}
+        no_row = np.logical_and.reduce(list(void.values()))
+        lacking = ~no_row & np.logical_or.reduce([no_row, *(void[role] for role in needed)])
+        kept, self.dropped = np.flatnonzero(~no_row & ~lacking), int(lacking.sum())
+        return {role: column.take(kept, place) for role, column in columns.items()}
+
+
+def _void(column: Column) -> Flags:
+    """Which distinct cells are blank or, in a text file, the column's own name."""
+    distinct = column.encoded[0]
+    void = distinct.is_null(nan_is_null=True)
+    if column.separator and not column.name.isdecimal():
+        void = pc.or_kleene(void, pc.equal(distinct, column.name))
+    return void.to_numpy(zero_copy_only=False)
 
 
 def _joined(parts: list[Any]) -> Any:
@@ -128,12 +146,12 @@ def _open(source: Any, options: TextOptions, chosen_names: Collection[str]) -> S
     if isinstance(source, str | os.PathLike):
         source = [source]
     if isinstance(source, list | tuple) and source and all(isinstance(part, str | os.PathLike) for part in source):
-        return [_open_file(path, options, chosen_names) for pattern in source for path in _expand(pattern)]
+        return [_open_file(path, options, chosen_names) for pattern in source for path in expand(pattern)]
     return [_in_memory(source)]
 
 
-def _expand(pattern: str | os.PathLike[str]) -> list[Path]:
-    path = Path(pattern).expanduser()
+def expand(pattern: str | os.PathLike[str]) -> list[Path]:
+    path = user_path(pattern)
     with _reading(pattern):
         if path.is_dir():
             raise DataError(f"{pattern} is a folder. Name a file, or a pattern such as '{path / '*.csv'}'.")
@@ -155,7 +173,7 @@ def _open_file(path: Path, options: TextOptions, chosen_names: Collection[str]) 
             return _ParquetFile(path)
         if signature == b"PK\x03\x04":
             raise DataError(f"{path} is a workbook or a zip archive. Save the table as CSV or Parquet.")
-        return TextFile(path, options, chosen_names)
+        return TextFile(path, signature.startswith(b"\x1f\x8b"), options, chosen_names)
 
 
 def _in_memory(source: Any) -> _Table:
@@ -169,6 +187,8 @@ def _in_memory(source: Any) -> _Table:
             source = source.reset_index(allow_duplicates=True)
         return _InMemory("the frame", source.columns, [source.iloc[:, at] for at in range(source.shape[1])])
     if isinstance(source, Mapping):
+        if not all(isinstance(cells, Iterable) and not isinstance(cells, str) for cells in source.values()):
+            raise DataError("A dict must hold a list of cells for each column.")
         return _InMemory("the columns", list(source), list(source.values()))
     if hasattr(source, "__arrow_c_stream__") and hasattr(source, "schema"):
         table = pa.table(source)

@@ -23,19 +23,30 @@ def read_times(column: Column, dayfirst: bool | None) -> Times:
     if pa.types.is_dictionary(cells.type):
         cells = decoded(cells)
     if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
-        return cells.to_numpy().copy()
+        return _unless_digits_of_dates(cells.to_numpy().copy())
     if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
         return cells.to_numpy().astype("datetime64[us]")
     for kind in (pa.int64(), pa.timestamp("us"), pa.timestamp("us", "UTC"), pa.float64()):
         try:
             cells[:1].cast(kind)  # A failing cast goes through every cell before it says so.
-            return cells.cast(kind).to_numpy()
+            return _unless_digits_of_dates(cells.cast(kind).to_numpy())
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             continue
     distinct, codes = column.encoded
     if not is_text(distinct):
         raise column.error(0, "is not a date; name another column with time=, or none with time=False")
     return _from_text(column, distinct, dayfirst).take(codes)
+
+
+def _unless_digits_of_dates(times: Times) -> Times:
+    """Numbers such as 20240131 and 20240131120000 are dates, if all of them are."""
+    for spelling, scale in (("%Y%m%d", 1), ("%Y%m%d%H%M%S", 10**6)):
+        if times.dtype.kind in "iu" and 1900_01_01 * scale <= int(times.min()) <= int(times.max()) < 2100_00_00 * scale:
+            distinct, codes = np.unique(times, return_inverse=True)
+            dates = pd.to_datetime(distinct.astype(str), format=spelling, errors="coerce")
+            if dates.notna().all():
+                return dates.to_numpy("datetime64[us]")[codes]
+    return times
 
 
 def _from_text(column: Column, distinct: Any, dayfirst: bool | None) -> Times:
@@ -48,6 +59,12 @@ def _from_text(column: Column, distinct: Any, dayfirst: bool | None) -> Times:
         numbers = pd.to_numeric(text, errors="coerce")
         if numbers.notna().mean() > 0.5:
             return numbers.to_numpy()
+    text = text.where(text.str.contains(r"\d", na=False))  # pandas would read "now" off the clock.
+    if dayfirst is None:
+        column.refuse(
+            matches(distinct, r"\d\d-\d\d-\d\d(?:[ T].*)?"),
+            "could have the year first or last; write all four digits of it or, if it is last, give dayfirst=",
+        )
     parts = text.str.extract(_DAY_AND_MONTH)
     dayfirst = parts[0].notna().any() and _day_comes_first(column, parts, dayfirst)
     with warnings.catch_warnings(action="ignore"):  # pandas warns when it finds no common format.
@@ -60,7 +77,7 @@ def _from_text(column: Column, distinct: Any, dayfirst: bool | None) -> Times:
         ):
             parsed = pd.to_datetime(text[chosen], errors="coerce", utc=True, dayfirst=order, format="mixed")
             dates[chosen] = parsed.dt.as_unit("us")
-    return dates.dt.tz_localize(None).to_numpy()
+    return dates.where(dates.dt.year > 1).dt.tz_localize(None).to_numpy()  # A date without a year gets year 1.
 
 
 def _day_comes_first(column: Column, parts: Any, dayfirst: bool | None) -> bool:
@@ -84,9 +101,14 @@ def as_time(moment: object, times: Times) -> Any:
     """`moment`, a number or anything that names a date, in the terms of `times`."""
     holds_dates = times.dtype.kind == "M"
     if isinstance(moment, int | float | np.number):
-        if not holds_dates:
+        if ticks_per_day(times) is None or (not holds_dates and not 0 < moment < _LEAST_EPOCH):
             return moment
-        moment = pd.Timestamp(moment, unit=_epoch_unit(float(moment)))
+        # Too small for an epoch time, it is a year or a date's digits.
+        moment = (
+            str(moment)
+            if 0 < moment < _LEAST_EPOCH
+            else pd.Timestamp(moment, unit=_epoch_unit(max(float(moment), _LEAST_EPOCH)))
+        )
     try:
         date = pd.to_datetime(moment, utc=True, format="ISO8601").tz_localize(None)
     except (ValueError, TypeError, AttributeError):

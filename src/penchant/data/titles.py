@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
@@ -16,7 +17,9 @@ from penchant.errors import DataError
 
 def read_titles(source: Any, items: Ids) -> NDArray[np.object_]:
     """The title of each of `items`, or "" where the table, or the dict from id to title, has none."""
-    if isinstance(source, Mapping) and all(isinstance(title, str) for title in source.values()):
+    if isinstance(source, Mapping) and all(
+        isinstance(title, str) or pd.isna(title) is True for title in source.values()
+    ):
         source = {"item": list(source), "title": list(source.values())}
     table, id_role = _open(source)
     columns = table.columns()
@@ -36,15 +39,13 @@ def read_titles(source: Any, items: Ids) -> NDArray[np.object_]:
 
 
 def _open(source: Any) -> tuple[Source, str]:
-    """The table, and the role under which its ids were found."""
-    table = Source(source, {"title": None, "id": None}, TextOptions())
-    if not table.named:
-        table = Source(source, {"id": None, "title": None}, TextOptions())
-    elif "id" not in table.roles:
-        table = Source(source, {"title": None, "item": None}, TextOptions())
+    """The table, and the role under which its ids were found. `item_id` beats a bare `id`."""
+    table = Source(source, {"title": None, "item": None, "id": None}, TextOptions())
+    id_role = "item" if "item" in table.roles and table.named else "id"
+    table = Source(source, dict.fromkeys(("title", id_role) if table.named else (id_role, "title")), TextOptions())
     if len(table.roles) < 2:
         raise DataError(
-            f"{table.label} needs a column of ids, such as 'item' or 'id', and one named 'title' or 'name'. "
-            f"It has {', '.join(map(repr, table.names[:20]))}."
+            f"Titles need a column of ids, such as 'item' or 'id', and one named 'title' or 'name'; "
+            f"found in {table.label}: {', '.join(map(repr, table.names[:20]))}."
         )
-    return table, "id" if "id" in table.roles else "item"
+    return table, id_role

@@ -31,6 +31,7 @@ class Scale:
     """Whether the user gave the ends, rather than the data."""
     weighted: bool = False
     """Whether the counts carry weights of events or of age, which no model may then ignore by default."""
+    faded: bool = False
 
     def __post_init__(self) -> None:
         check_choice("kind of values", self.kind, ("ratings", "counts"))
@@ -86,6 +87,11 @@ class Scale:
             return liked.with_values(np.ones_like(liked.values))
         # On a scale that dips below zero, a like is measured from its bottom.
         values = liked.values - np.float32(min(self.low, 0) if self.least_like <= 0 else 0)
+        if self.faded and strength == "log":
+            # Someone who has been away still has tastes, and still shows which items go together.
+            lengths = liked.lengths()
+            strongest = np.maximum.reduceat(values, liked.starts[:-1][lengths > 0])
+            values = values / np.repeat(np.minimum(strongest, 1), lengths[lengths > 0])
         return liked.with_values(values if strength == "raw" else np.log1p(values) / np.log(np.float32(2)))
 
     def counts(self, likes: Floats) -> Floats:

@@ -19,9 +19,15 @@ from penchant.errors import PenchantError, SettingError, WriteError
 StrPath = str | os.PathLike[str]
 
 
+def user_path(path: StrPath) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise SettingError(f"A file is named by a path, not by {path!r}.")
+    return Path(os.path.expanduser(path))  # noqa: PTH111  # Path's own raises on a name such as ~draft.
+
+
 def check_writable(path: StrPath) -> None:
     """Fail before long work whose result could not be written."""
-    target = Path(path).expanduser().resolve()
+    target = user_path(path).resolve()
     if target.exists() and not target.is_file():
         raise WriteError(f"Cannot write {path}: it is a folder or a device. Name a file.")
     if not os.access(target.parent, os.W_OK):
@@ -36,7 +42,7 @@ def replacing(path: StrPath, mode: int = 0o666) -> Iterator[Path]:
 
     A new file gets `mode`, less the umask; one that is replaced keeps its own.
     """
-    target = Path(path).expanduser().resolve()
+    target = user_path(path).resolve()
     scratch = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.part")
     try:
         check_writable(path)
@@ -57,16 +63,22 @@ def replacing(path: StrPath, mode: int = 0o666) -> Iterator[Path]:
             scratch.unlink()
 
 
+def table_format(path: StrPath) -> str:
+    name = user_path(path).name.lower()
+    for ending in (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet"):
+        if name.endswith(ending):
+            return ending
+    raise SettingError(f"Cannot tell the format of {path}. End it in .csv, .tsv, .csv.gz or .parquet.")
+
+
 def write_table(batches: Iterable[Any], path: StrPath) -> int:
     """Write Arrow tables to one file, in the format that its name ends in, and count their rows."""
-    name = Path(path).name.lower()
-    if not name.removesuffix(".gz").endswith((".csv", ".tsv")) and not name.endswith(".parquet"):
-        raise SettingError(f"Cannot tell the format of {path}. End it in .csv, .tsv, .csv.gz or .parquet.")
+    name = table_format(path)
     with replacing(path) as scratch:
         if name.endswith(".parquet"):
             return _write_parquet(iter(batches), scratch)
         with pa.output_stream(scratch, "gzip" if name.endswith(".gz") else None) as stream:
-            return write_csv(batches, stream, "\t" if name.removesuffix(".gz").endswith(".tsv") else ",")
+            return write_csv(batches, stream, "\t" if ".tsv" in name else ",")
 
 
 def _write_parquet(batches: Iterator[Any], path: Path) -> int:

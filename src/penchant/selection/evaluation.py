@@ -20,6 +20,7 @@ from penchant.core.predictions import score_pairs
 from penchant.core.scorer import CELLS_PER_BLOCK
 from penchant.data.interactions import Interactions
 from penchant.data.reader import read
+from penchant.data.roles import has_role
 from penchant.errors import DataError, SettingError, unknown_choice
 from penchant.metrics.ranking import CATALOGUE_METRICS, HIT_METRICS, auc, find_hits
 from penchant.metrics.rating import RATING_METRICS
@@ -92,6 +93,8 @@ def evaluate(
         liked: the least test value that is relevant; by default, as in the model's training data.
         include_seen, allow, deny: the candidates to rank, as for `recommend`.
     """
+    if not isinstance(model, Model):
+        raise SettingError(f"evaluate takes a fitted model, such as penchant.load(path), not {model!r:.60}.")
     fitted = model.fitted
     wanted = parse_metrics(DEFAULT_METRICS[fitted.state.goal] if metrics is None else metrics)
     with using_threads(model.threads), single_threaded_blas():
@@ -111,7 +114,7 @@ def evaluate(
 
 def parse_metrics(labels: Iterable[str] | str) -> list[_Metric]:
     metrics = []
-    for label in [labels] if isinstance(labels, str) else labels:
+    for label in [labels] if isinstance(labels, str) or not isinstance(labels, Iterable) else labels:
         name, at, length = str(label).strip().lower().partition("@")
         name = _OTHER_NAMES.get(name, name)
         has_length = name in HIT_METRICS or name in CATALOGUE_METRICS
@@ -140,6 +143,12 @@ class _Trial:
         longest: int,
     ) -> None:
         state = fitted.state
+        if (
+            state.scale.weighted
+            and not rows.scale.weighted
+            and any(has_role(name, "event") for name in rows.origin.unused)
+        ):
+            raise DataError("The model was trained on weighted events. Read the test rows with the same weights=.")
         self.fitted, self.rows, self._include_seen, self._longest = fitted, rows, include_seen, longest
         # A few test rows say little about the scale; but clicks can test a model of ratings, and the reverse.
         comparable = rows.values is not None and (state.scale.low < state.scale.high or rows.scale.kind == "counts")
