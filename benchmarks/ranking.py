@@ -17,8 +17,17 @@ from benchmarks.harness import THREADS, Row, duration, race, versus
 
 # Chosen on validation rows.
 _BPR_TO_WARP = pc.BPR(factors=64, epochs=12, lr=0.15, lr_decay=0.85)
-_GOWALLA = ((pc.ItemKNN(), 0.1570), (pc.BPR(), 0.1627), (pc.SLIM(), 0.1699), (pc.WMF(), None))
-_CANDIDATES = ((pc.TruncatedSVD(), 0.6937), (pc.SLIM(), 0.7162), (pc.WMF(), 0.7109))
+_GOWALLA = (
+    (pc.ItemKNN(neighbors=200), 0.1570),
+    (pc.BPR(epochs=25), 0.1627),
+    (pc.SLIM(l1=0.1, l2=75), 0.1699),
+    (pc.WMF(factors=384, alpha=60, reg=0.003, reg_exponent=1, epochs=8), None),
+)
+_CANDIDATES = (
+    (pc.TruncatedSVD(factors=48), 0.6937),
+    (pc.SLIM(l1=1, l2=400, max_weights=500), 0.7162),
+    (pc.WMF(factors=128, alpha=5, reg=0.009, reg_exponent=1, epochs=10), 0.7109),
+)
 
 
 def _irspack_lists(model: Any, users: int) -> np.ndarray:

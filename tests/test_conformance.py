@@ -107,6 +107,10 @@ class TestTraining:
         scores = all_scores(clone(blank).fit(stretched))
         assert np.corrcoef(scores.ravel(), all_scores(model).ravel())[0, 1] > 0.95
 
+    def test_a_few_wild_values(self, blank, ratings):
+        wild = ratings.assign(rating=ratings.rating.mask(ratings.index % 700 == 0, 99))
+        assert np.isfinite(all_scores(clone(blank).fit(pc.read(wild, liked=3)))).all()
+
     def test_lopsided_counts(self, blank, ratings):
         plays = ratings[["user", "item"]].assign(plays=np.where(ratings.item % 10 == 0, 660, 1))
         model = clone(blank).fit(plays)
@@ -226,6 +230,10 @@ class TestLists:
             found = model.recommend_one(n=3, deny=popular[:1], **asked)
             assert found.fallback
             assert items_of(found) == popular[1:]
+
+    def test_a_history_that_links_to_nothing_gets_the_popular_items(self, blank, ratings):
+        model = clone(blank).fit(pd.concat([ratings, pd.DataFrame([{"user": 1, "item": 1, "rating": 5.0}])]))
+        assert model.recommend_one(1).fallback == model.recommend_one(history=[1]).fallback == (not rates(model))
 
     def test_follow_tastes(self, blank):
         model = clone(blank).fit(two_tastes())

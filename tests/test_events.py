@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import all_scores
+from conftest import all_scores, make_ratings
 
 import penchant as pc
 from penchant.cli import main
@@ -28,7 +28,17 @@ def test_weights_multiply_quantities_and_add_up(write):
     assert counts(pc.read(write(LOG), weights=WEIGHTS, value=False)) == [[10, 0, 4], [0, 1, 10]]
 
 
-@pytest.mark.parametrize("half_life", [10, "10D", "240h", pd.Timedelta(days=10)])
+def test_returns_are_dislikes_and_views_need_no_quantity():
+    log = {"user": [1] * 3, "item": [1, 2, 3], "type": ["return", "buy", "view"], "quantity": [-2, -1, 0]}
+    assert counts(pc.read(log, weights=WEIGHTS | {"return": -5})) == [[-10, -10, 1]]
+
+
+def test_a_test_log_needs_the_weights_too(write):
+    with pytest.raises(pc.DataError, match="same weights"):
+        pc.evaluate(pc.Popular().fit(pc.read(write(LOG), weights=WEIGHTS)), pc.read(write(LOG), value=False))
+
+
+@pytest.mark.parametrize("half_life", [10, "10", "10d", "240h", pd.Timedelta(days=10)])
 def test_half_life(write, half_life):
     frame = pd.read_csv(write(LOG), parse_dates=["date"])
     seconds = frame.assign(date=(frame.date - pd.Timestamp(0)) // pd.Timedelta("1s"))
@@ -57,6 +67,15 @@ def test_no_model_ignores_weights_or_age(ratings, kind):
         all_scores(kind().fit(pc.read(log, **options))) for options in ({}, {"weights": WEIGHTS}, {"half_life": 50})
     )
     assert max(np.corrcoef(plain.ravel(), other.ravel())[0, 1] for other in (weighted, faded)) < 0.99
+
+
+@pytest.mark.parametrize("kind", [kind for kind in RANKERS if kind is not pc.Popular])
+def test_a_short_half_life_leaves_a_useful_model(kind):
+    """Each user was active for one day in three years."""
+    log = make_ratings(400, 100)[["user", "item"]].eval("time = 1e9 + user * 86400")
+    train, test = pc.split(pc.read(log, half_life=7), by="random")
+    ours, trivial = (pc.evaluate(model.fit(train), test)["ndcg@10"] for model in (kind(), pc.Popular()))
+    assert ours > 1.2 * trivial
 
 
 @pytest.mark.parametrize(

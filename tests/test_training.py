@@ -43,6 +43,19 @@ def test_the_users_own_validation_rows(larger, model, metric):
         model.fit(train, validation=[("x", "y", 5)])
 
 
+@pytest.mark.parametrize("model", [pc.MF(), pc.SVDpp()], ids=repr)
+def test_stopping_waits_for_the_factors_on_sparse_data(model):
+    generator = np.random.default_rng(0)
+    stars = (
+        3
+        + 0.45 * generator.normal(size=(400, 3)) @ generator.normal(size=(3, 200))
+        + generator.normal(0, 0.4, (400, 200))
+    )
+    user, item = np.nonzero(generator.random(stars.shape) < 0.08)
+    train, test = pc.split({"user": user, "item": item, "rating": stars[user, item]})
+    assert pc.evaluate(model.fit(train), test)["rmse"] < 0.93 * pc.evaluate(pc.Baseline().fit(train), test)["rmse"]
+
+
 def test_divergence_is_an_error_and_changes_nothing(ratings):
     model = pc.MF(epochs=3).fit(ratings)
     before = all_scores(model)

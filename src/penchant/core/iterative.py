@@ -21,17 +21,25 @@ class IterativeModel(Model):
     @abstractmethod
     def _trainer(self, data: TrainingSet, generator: np.random.Generator) -> Trainer: ...
 
-    def _stopping(self) -> Stopping:
+    def _stopping(self, data: TrainingSet) -> Stopping:
         # Patience carries SGD over the lull before the first factors emerge from their small start.
-        return Stopping(usual=60, fewest=4, most=200, patience=10, least_gain=1e-4)
+        slowness = data.slowness
+        return Stopping(
+            usual=round(30 * slowness),
+            fewest=4,
+            most=round(150 * slowness),
+            patience=round(10 * slowness**1.5),
+            least_gain=1e-4,
+        )
 
-    def _without_validation(self) -> dict[str, Any]:
-        return {"epochs": self._stopping().usual} if self.epochs is None else {}
+    def _without_validation(self, data: TrainingSet) -> dict[str, Any]:
+        return {"epochs": self._stopping(data).usual} if self.epochs is None else {}
 
     def _validated(self, loop: Loop, validation: Validation) -> tuple[dict[str, Any], float]:
         if self.epochs is not None:
             return super()._validated(loop, validation)
-        trainer, stopping = self._trainer(validation.training, np.random.default_rng(self.seed)), self._stopping()
+        data = validation.training
+        trainer, stopping = self._trainer(data, np.random.default_rng(self.seed)), self._stopping(data)
         best = loop.run(trainer, stopping.most, self._scorer, validation, stopping)
         return {"epochs": best.epoch}, best.validation or 0.0
 

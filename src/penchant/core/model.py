@@ -22,7 +22,7 @@ from penchant.core.scorer import Scorer
 from penchant.core.search import Search, Trial, line_search
 from penchant.core.settings import Configurable, setting
 from penchant.core.state import Side, State, shared_arrays
-from penchant.core.training import Epoch, Loop
+from penchant.core.training import Diverged, Epoch, Loop
 from penchant.core.training_set import Goal, TrainingSet
 from penchant.core.validation import Validation
 from penchant.core.visitor import Recommendations, recommend_to_one
@@ -75,7 +75,7 @@ class Model(Configurable, ABC):
     def _search(self, data: TrainingSet) -> Search | None:
         return None
 
-    def _without_validation(self) -> dict[str, Any]:
+    def _without_validation(self, data: TrainingSet) -> dict[str, Any]:
         """Fallbacks for the settings that are still open once the defaults are in."""
         return {}
 
@@ -83,11 +83,14 @@ class Model(Configurable, ABC):
         """The best values of those open settings on held-out rows, and the score there."""
         return {}, validation.judge(loop.sound(self._learn(validation.training, loop, None)), self._scorer)
 
-    def _resolve(self, data: TrainingSet, loop: Loop, validation: Validation | None) -> Self:
+    def _resolve(self, data: TrainingSet, loop: Loop, validation: Validation | None, caution: float) -> Self:
         """A copy with every setting filled in. Given `epochs`, nothing is searched for."""
         given = {name: value for name, value in self.get_params().items() if value is not None}
-        resolved = type(self)(**self._defaults(data) | given)
-        search, fallbacks = resolved._search(data), resolved._without_validation()
+        defaults = {
+            name: value / caution if name.endswith("lr") else value for name, value in self._defaults(data).items()
+        }
+        resolved = type(self)(**defaults | given)
+        search, fallbacks = resolved._search(data), resolved._without_validation(data)
         if search and ({*search.names, "epochs"} & set(given) or data.histories.size > search.most_pairs):
             search = None
         if search or fallbacks:
@@ -107,6 +110,20 @@ class Model(Configurable, ABC):
             best = line_search(best, search, self.settings, attempt, validation)
         loop.curve += best.curve
         return type(self)(**best.params)
+
+    def _train(
+        self, data: TrainingSet, loop: Loop, validation: Validation | None, caution: float = 1
+    ) -> tuple[Self, Named]:
+        """A learning rate that was left to us and diverges is ours to lower."""
+        try:
+            resolved = self._resolve(data, loop, validation, caution)
+            return resolved, loop.sound(resolved._learn(data, loop, validation))
+        except Diverged:
+            rates = [value for name, value in self.get_params().items() if name.endswith("lr")]
+            if not rates or any(rates) or caution >= 64:
+                raise
+        loop.curve.clear()
+        return self._train(data, loop, validation, 4 * caution)
 
     def fit(
         self,
@@ -135,8 +152,7 @@ class Model(Configurable, ABC):
             judge = None if validation is None else Validation.given(training, rows, read(validation), goal)
             loop = Loop(type(self).__name__, progress)
             try:
-                resolved = self._resolve(training, loop, judge)
-                learned = loop.sound(resolved._learn(training, loop, judge))
+                resolved, learned = self._train(training, loop, judge)
             except MemoryError:
                 raise TrainingError(f"{self!r} ran out of memory. Use a smaller model or fewer rows.") from None
             arrays = Arrays(labels | shared_arrays(training, goal) | nested("model", learned))

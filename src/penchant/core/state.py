@@ -21,10 +21,17 @@ Side = Literal["user", "item"]
 def shared_arrays(data: TrainingSet, goal: Goal) -> Named:
     """What every model keeps of its data: the histories, and the answers for those it does not know."""
     histories = data.histories
-    likes = histories.with_values(data.scale.is_like(histories.values))
-    if data.scale.weighted:
-        likes = data.scale.strengths(histories, data.scale.usual_strength)
-    fallback = {"user_likes": likes.row_sums().astype(np.float32), "item_likes": likes.column_sums().astype(np.float32)}
+    liked = histories.with_values(data.scale.is_like(histories.values))
+    by_user, by_item = liked.row_sums(), liked.column_sums()
+    fallback: Named = {"user_likes": by_user, "item_likes": by_item}
+    if goal == "ranking":
+        likes = data.likes
+        if data.scale.weighted:
+            fallback["item_likes"] = likes.with_values(np.log1p(likes.values) / np.log(2)).column_sums()
+        # Likes that lead somewhere: of an item that another user likes, or by a user who likes another item.
+        fallback["user_links"] = likes.with_values((by_item > 1)[likes.columns]).row_sums()
+        fallback["item_links"] = likes.with_values(np.repeat(by_user > 1, likes.lengths())).column_sums()
+    fallback = {name: counts.astype(np.float32) for name, counts in fallback.items()}
     if goal == "rating":
         mean, users, items = data.biases
         fallback |= {"mean": np.array([mean], np.float32), "user_biases": users, "item_biases": items}
@@ -109,12 +116,20 @@ class State:
     @cached_property
     def informative(self) -> Flags:
         """Whether the model has anything to go on, for each user and then for user -1."""
-        evidence = self.likes_of("user") if self.goal == "ranking" else np.ones(self.n_users)
+        evidence = (
+            self.arrays.get("fallback/user_links", self.n_users) if self.goal == "ranking" else np.ones(self.n_users)
+        )
         return np.append(evidence > 0, False)
 
-    def informs(self, values: Floats) -> bool:
-        """The same for a history with these values."""
-        return bool(self.scale.is_like(values).any() if self.goal == "ranking" else len(values))
+    def informs(self, history: Rows) -> bool:
+        """The same for one history."""
+        if self.goal == "rating":
+            return history.size > 0
+        return bool(self._item_links[history.columns[self.scale.is_like(history.values)]].any())
+
+    @cached_property
+    def _item_links(self) -> Floats:
+        return self.arrays.get("fallback/item_links", self.n_items)
 
     def item_columns(self, indices: NDArray[np.integer], name: str = "item") -> dict[str, Any]:
         """These items as a frame's columns: their ids, and their titles if there are any."""

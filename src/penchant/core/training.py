@@ -18,6 +18,10 @@ from penchant.core.validation import Validation
 from penchant.errors import TrainingError
 
 
+class Diverged(TrainingError):
+    pass
+
+
 class Trainer(ABC):
     """One run of training. An exception between steps, such as Ctrl-C, simply abandons it."""
 
@@ -104,5 +108,5 @@ class Loop:
             raise self.diverged("to weights that are not finite")
         return arrays
 
-    def diverged(self, how: str) -> TrainingError:
-        return TrainingError(f"{self.label} diverged {how}. Lower any learning rate or raise reg, or leave them out.")
+    def diverged(self, how: str) -> Diverged:
+        return Diverged(f"{self.label} diverged {how}. Lower any learning rate or raise reg, or leave them out.")

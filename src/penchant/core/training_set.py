@@ -74,6 +74,12 @@ class TrainingSet:
         return likes.size / np.count_nonzero(likes.lengths()), likes.size / np.count_nonzero(likes.column_counts())
 
     @property
+    def slowness(self) -> float:
+        """How many times more epochs SGD gets: with few ratings in a row, one does little and costs little."""
+        per_row = self.histories.size / (self.n_users * self.n_items) ** 0.5
+        return max(1.0, min(100 / per_row, 4, 1e6 / self.histories.size))
+
+    @property
     def density(self) -> float:
         return self.mean_likes[0] * self.mean_likes[1] / self.likes.size
 

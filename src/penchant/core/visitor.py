@@ -47,7 +47,7 @@ def identify(fitted: Fitted, user: object, history: Any) -> Person:
     if added is not None:
         evidence = evidence.union(added, add=state.scale.kind == "counts" and state.evidence is state.histories)
         seen = evidence if index < 0 else seen.union(added)
-        informed = state.informs(evidence.values)
+        informed = state.informs(evidence)
     scorer, users = fitted.scorer if informed else fitted.popular, np.array([index], np.int32)
     query = scorer.stored(users) if added is None else scorer.visitors(evidence, users)
     return Person(index, evidence, seen, not informed, scorer, query)

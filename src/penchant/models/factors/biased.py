@@ -47,7 +47,7 @@ class BiasedFactors(IterativeModel):
         return {
             "factors": 128 if data.histories.size > 300_000 and min(data.histories.shape) > 500 else 64,
             "lr": 0.01 / unit,
-            "lr_decay": 0.99,
+            "lr_decay": 1 - 0.01 / data.slowness,
             "reg": 0.03 * unit,
             "ridge": 3 * unit,
             "bias_lr": 0.01,

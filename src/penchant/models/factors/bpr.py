@@ -20,12 +20,14 @@ from penchant.core.settings import setting
 from penchant.core.state import State
 from penchant.core.training import Stopping, Trainer
 from penchant.core.training_set import TrainingSet
+from penchant.data.values import Scale
 from penchant.errors import SettingError
 from penchant.models.factors.sampled import Rates, SampledSGD, doubt, hardest
 from penchant.models.factors.tables import factors_setting, random_table, require_room
 from penchant.models.shared import FromLikes
 
 _VISITOR_EPOCHS = 30
+_HEAVIEST = 3
 
 
 class BPR(FromLikes, IterativeModel):
@@ -67,12 +69,18 @@ class BPR(FromLikes, IterativeModel):
             **dict.fromkeys(("reg", "user_reg", "positive_reg", "negative_reg"), reg),
         }
 
-    def _stopping(self) -> Stopping:
+    def _stopping(self, data: TrainingSet) -> Stopping:
         return Stopping(usual=40, fewest=15, most=60, patience=5, least_gain=2e-3)
 
     @property
     def _draws(self) -> int:
         return self.draws if self.sampler == "hard" else 1
+
+    def _weighted_likes(self, histories: Rows, scale: Scale) -> Rows:
+        """A like's weight multiplies its step, so it is taken against the user's mean, and capped."""
+        likes = scale.strengths(histories, self.strength)
+        means = np.repeat(likes.row_sums() / np.maximum(likes.lengths(), 1), likes.lengths())
+        return likes.with_values(np.minimum(likes.values / np.maximum(means, 1e-30), _HEAVIEST))
 
     def _trainer(self, data: TrainingSet, generator: np.random.Generator) -> Trainer:
         require_room(data, self.factors)
@@ -102,10 +110,9 @@ class BPR(FromLikes, IterativeModel):
 
 class _Trainer(Trainer):
     def __init__(self, model: BPR, data: TrainingSet, generator: np.random.Generator) -> None:
-        self._model, likes = model, data.scale.strengths(data.histories, model.strength)
-        self._typical = np.array([likes.values.mean(dtype=np.float64)], np.float32)
+        self._model, likes = model, model._weighted_likes(data.histories, data.scale)
         tables = (random_table(size, model.factors, model.init_sd, generator) for size in likes.shape)
-        self._sgd = SampledSGD(likes.with_values(likes.values / self._typical), next(tables), next(tables), generator)
+        self._sgd = SampledSGD(likes, next(tables), next(tables), generator)
 
     def step(self, epoch: int) -> float:
         model, lr = self._model, self._model.lr * self._model.lr_decay**epoch
@@ -115,7 +122,7 @@ class _Trainer(Trainer):
     def arrays(self) -> Named:
         sgd, size = self._sgd, self._model.factors
         tables = {"user_factors": sgd.users[:, :size], "item_factors": sgd.items[:, :size]}
-        return tables | {"item_biases": sgd.biases, "typical_strength": self._typical}
+        return tables | {"item_biases": sgd.biases}
 
 
 class _Scorer(DotScorer):
@@ -125,15 +132,15 @@ class _Scorer(DotScorer):
             state.learned("item_factors", state.n_items, model.factors),
             biases=state.learned("item_biases", state.n_items),
         )
-        self._model, self._state, self._typical = model, state, np.float32(state.learned("typical_strength", 1)[0])
+        self._model, self._state = model, state
 
     @cached_property
     def _catalogue(self) -> tuple[Matrix, Matrix, Ints]:
         return padded(self.members), self.biases.reshape(-1, 1), np.arange(self.width, dtype=np.int32)
 
     def visitors(self, histories: Rows, users: Ints) -> Probes:
-        model, likes = self._model, self._state.scale.strengths(histories, self._model.strength)
-        weights, like_filter = (likes.values / self._typical).astype(np.float32), entry_filter(likes)
+        model, likes = self._model, self._model._weighted_likes(histories, self._state.scale)
+        like_filter = entry_filter(likes)
         vectors = padded_zeros(len(likes), model.factors)
         # The training schedule, squeezed into fewer epochs.
         rates = model.lr * model.lr_decay ** np.linspace(0, model.epochs - 1, _VISITOR_EPOCHS)
@@ -141,7 +148,7 @@ class _Scorer(DotScorer):
 
         def work(span: slice) -> None:
             _fold_in(
-                span.start, span.stop, likes.starts, likes.columns, weights, like_filter, *self._catalogue,
+                span.start, span.stop, likes.starts, likes.columns, likes.values, like_filter, *self._catalogue,
                 model._draws, steps, model.user_reg, vectors,
             )  # fmt: skip
 

@@ -56,17 +56,18 @@ class FISM(FromLikes, IterativeModel):
     init_sd: float = setting(float, "The standard deviation of the factors at the start", default=0.02, above=0)
 
     def _defaults(self, data: TrainingSet) -> dict[str, Any]:
-        pairwise = self.loss == "pairwise"
+        pairwise, lengths = self.loss == "pairwise", data.likes.lengths().astype(np.float64)
+        usual_length = lengths @ lengths / lengths.sum()  # The pool's size grows as this to the ½ − alpha.
         return super()._defaults(data) | {
             "factors": 128 if data.likes.size > 300_000 else 64,
             "negatives": int(np.clip(1 / data.density**0.5, 2, 16)),
-            "lr": 0.07 if pairwise else 0.03,
+            "lr": (0.07 if pairwise else 0.03) * min(usual_length ** (self.alpha - 0.5), 3),
             "lr_decay": 0.93 if self.lr is None else 1.0,
             "reg": 0.01,
             "history_reg": 0.03 if self.reg is None else self.reg,
         }
 
-    def _stopping(self) -> Stopping:
+    def _stopping(self, data: TrainingSet) -> Stopping:
         return Stopping(usual=40, fewest=10, most=60, patience=5, least_gain=2e-3)
 
     def _trainer(self, data: TrainingSet, generator: np.random.Generator) -> Trainer:

@@ -41,11 +41,11 @@ class MF(BiasedFactors):
         # SGD is also held back by its small start and by stopping early; ALS is not.
         return super()._usual(data) | ({"ridge": 6 * data.spread} if self.solver == "als" else {})
 
-    def _stopping(self) -> Stopping:
+    def _stopping(self, data: TrainingSet) -> Stopping:
         return (
             Stopping(usual=10, fewest=3, most=30, patience=2, least_gain=1e-4)
             if self.solver == "als"
-            else super()._stopping()
+            else super()._stopping(data)
         )
 
     @property

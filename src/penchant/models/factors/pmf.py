@@ -56,7 +56,7 @@ class _Probabilistic(IterativeModel):
         return {
             "factors": 64,
             "lr": 0.01 / unit / slope**2,
-            "lr_decay": 0.99 if self.lr is None else 1.0,
+            "lr_decay": 1 - 0.01 / data.slowness if self.lr is None else 1.0,
             **dict.fromkeys(
                 ("reg", "user_reg", "item_reg"), strength * unit * slope**2 if self.reg is None else self.reg
             ),

@@ -103,7 +103,7 @@ class WMF(IterativeModel):
             "cg_steps": 1 if weight <= 2 else 2 if weight <= 100 else 8,
         }
 
-    def _stopping(self) -> Stopping:
+    def _stopping(self, data: TrainingSet) -> Stopping:
         if self.solver == "sgd":
             return Stopping(usual=60, fewest=15, most=150, patience=10, least_gain=2e-3)
         return Stopping(usual=15, fewest=4, most=30, patience=2, least_gain=1e-3)

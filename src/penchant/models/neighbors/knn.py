@@ -29,7 +29,7 @@ Finder = Callable[[Rows, Ints], Rows]
 
 
 class _KNN(EitherGoal):
-    neighbors: int = setting(int, "K, the number of neighbours that count", least=1, search=(10, 500))
+    neighbors: int = setting(int, "K, the number of neighbours that count", least=1, most=10**6, search=(10, 500))
     similarity: Literal["cosine", "pearson", "baseline"] = setting(
         str, "Of the values; of those less their mean; or of r − b_ui", choices=("cosine", "pearson", "baseline")
     )
