@@ -20,6 +20,7 @@ COMPARISONS: dict[str, Comparison] = {
     comparison.__name__: comparison
     for comparison in (
         core.wmf,
+        core.wmf_large,
         core.mf,
         core.top_n,
         core.reading,

@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from benchmarks.generated import generate
 from benchmarks.harness import THREADS, Row, duration, race, ratio
 
 _WMF_REG = 30
-_WMF_WORK = (("ML-1M", 1, 15), ("Gowalla", 29, 15), ("20M generated", 1, 8))  # data, alpha, sweeps
+_WMF_WORK = (("ML-1M", 1, 15), ("Gowalla", 29, 15))  # data, alpha, sweeps
 
 
 def wmf_objective(matrix: Any, users: np.ndarray, items: np.ndarray, alpha: float) -> float:
@@ -38,8 +38,12 @@ def _irspack_als(matrix: Any, factors: int, alpha: float, sweeps: int) -> Any:
     return IALSRecommender(matrix, factors, train_epochs=sweeps, n_threads=THREADS, **settings).learn()
 
 
-def wmf(data: Datasets) -> Iterator[Row]:
-    for name, alpha, sweeps in _WMF_WORK:
+def wmf_large(data: Datasets) -> Iterator[Row]:
+    return wmf(data, [("20M generated", 1, 8)])
+
+
+def wmf(data: Datasets, work: Iterable[tuple[str, float, int]] = _WMF_WORK) -> Iterator[Row]:
+    for name, alpha, sweeps in work:
         matrix, rows = peers.Indexed(data.clicks(name)).matrix, pc.read(data.clicks(name).train)
         for factors in (64, 128, 256):
             settings = {
@@ -130,7 +134,7 @@ def _top_n(name: str, indexed: peers.Indexed, model: pc.Model) -> Iterator[Row]:
 
 
 def top_n(data: Datasets) -> Iterator[Row]:
-    for name, alpha, sweeps in _WMF_WORK[:2]:
+    for name, alpha, sweeps in _WMF_WORK:
         model = pc.WMF(factors=64, reg=_WMF_REG, alpha=alpha, epochs=sweeps).fit(data.clicks(name).train)
         yield from _top_n(name, peers.Indexed(data.clicks(name)), model)
 

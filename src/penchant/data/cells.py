@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from penchant.compute.distinct import number_texts
 from penchant.compute.jit import Bytes, Flags, Ints, Longs
+from penchant.compute.pool import spans
 from penchant.errors import DataError
 
 
@@ -26,17 +27,18 @@ def decoded(categorical: Any) -> Any:
 
 
 def text_buffers(text: Any) -> tuple[Longs, Bytes]:
-    """Where each cell of a large-string array starts, and the bytes of them all."""
+    """Where each cell of a string array starts, and the bytes of them all."""
     _, starts, characters = text.buffers()
-    offsets = np.frombuffer(starts, np.int64)[text.offset :][: len(text) + 1]
-    return offsets, np.frombuffer(characters or b"", np.uint8)[: offsets[-1]]
+    offsets = np.frombuffer(starts, np.int32 if text.type == pa.string() else np.int64)[text.offset :][: len(text) + 1]
+    return offsets.astype(np.int64, copy=False), np.frombuffer(characters or b"", np.uint8)[: offsets[-1]]
 
 
 def _rising_rows(text: Any, rows: Longs) -> Any:
     """`text.take(rows)`, which in Arrow would first copy all the chunks into one."""
     edges = np.cumsum([0, *map(len, text.chunks)])
     parts = zip(text.chunks, edges, np.split(rows, rows.searchsorted(edges[1:-1])), strict=False)
-    return pa.chunked_array([chunk.take(inside - edge) for chunk, edge, inside in parts], text.type).combine_chunks()
+    taken = pa.chunked_array([chunk.take(inside - edge) for chunk, edge, inside in parts], text.type)
+    return taken.cast(pa.large_string()).combine_chunks()
 
 
 def matches(text: Any, pattern: str) -> Flags:
@@ -68,7 +70,7 @@ class Column:
         if pa.types.is_nested(cells.type):
             raise self.error(0, "holds several values, where one is expected")
         if is_text(cells) or pa.types.is_string_view(cells.type) or pa.types.is_null(cells.type):
-            text = cells.cast(pa.large_string())
+            text = cells if is_text(cells) else cells.cast(pa.large_string())
             text = text.fill_null("") if text.null_count else text
             firsts, codes = number_texts(map(text_buffers, filter(len, text.chunks)), len(text))
             return self._tidied(_rising_rows(text, firsts)), codes
@@ -76,8 +78,12 @@ class Column:
         return whole.dictionary, whole.indices.to_numpy()
 
     def spread(self, by_distinct: NDArray[Any]) -> NDArray[Any]:
-        """A number for each row, given one for each distinct cell. NumPy would first widen the indices."""
-        return pc.take(by_distinct, self.encoded[1], boundscheck=False).to_numpy()
+        """A number for each row, given one for each distinct cell."""
+        codes = self.encoded[1]
+        by_row = np.empty(len(codes), by_distinct.dtype)
+        for span in spans(len(codes), 1 << 15):  # NumPy first widens the indices, which then stay in the cache.
+            by_distinct.take(codes[span], out=by_row[span], mode="clip")
+        return by_row
 
     def take(self, rows: NDArray[np.integer], place: Callable[[int], str]) -> "Column":
         """These rows alone; `place` knows them by their new numbers."""

@@ -26,7 +26,9 @@ class Layout:
 
 def find_layout(lines: list[str], separator: str | None, header: bool | None, chosen: Collection[str]) -> Layout:
     """`chosen` holds the names and positions by which the user has picked columns."""
-    layouts = [_layout(lines, candidate, header, chosen) for candidate in ([separator] if separator else _SEPARATORS)]
+    text = "".join(lines)
+    candidates = [separator] if separator else [candidate for candidate in _SEPARATORS if candidate in text] or ["\t"]
+    layouts = [_layout(lines, candidate, header, chosen) for candidate in candidates]
     return max(layouts, key=lambda layout: _plausibility(layout, chosen))
 
 

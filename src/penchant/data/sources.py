@@ -104,8 +104,8 @@ class Source:
         }
         if any(len(column) != len(kept) for column in columns.values()):
             raise DataError(f"The columns of {self.label} differ in length.")
-        # Only id columns are looked at first; a column of times has too many distinct cells for that to be cheap.
-        probed = [columns[role] for role in list(columns)[:2]]
+        # Times are not looked at yet: they have too many distinct cells for that to be cheap.
+        probed = [column for role, column in columns.items() if role != "time"]
         if not any(run(lambda column: _void(column).any(), probed)):
             return columns
         void = {role: column.spread(_void(column).view(np.uint8)).view(np.bool_) for role, column in columns.items()}

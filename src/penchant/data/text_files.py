@@ -1,7 +1,7 @@
 """Delimited text files, with every cell read as text."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +11,6 @@ import charset_normalizer
 import pyarrow as pa
 import pyarrow.csv
 
-from penchant.data.cells import text_buffers
 from penchant.data.layout import STAND_IN, delimiter_for, find_layout, with_stand_in
 from penchant.errors import DataError, SettingError
 
@@ -33,6 +32,11 @@ class TextOptions:
 
 class _Ragged(Exception):
     pass
+
+
+def _chunk_with(table: Any, character: str) -> Any:
+    chunks = (chunk for column in table.columns for chunk in column.chunks)
+    return next((chunk for chunk in chunks if character.encode() in bytes(chunk.buffers()[2] or b"")), None)
 
 
 class TextFile:
@@ -68,9 +72,7 @@ class TextFile:
 
     def fetch(self, positions: Sequence[int]) -> list[Any]:
         try:
-            table = (
-                self._quoted_table() if self._layout.quoted and self._has_quotes() else self._parse(positions, False)
-            )
+            table = self._table(positions)
         except _Ragged as ragged:
             row = ragged.args[0]
             raise DataError(
@@ -85,25 +87,32 @@ class TextFile:
             raise
         return [table[str(at)] for at in positions]
 
-    def _blocks(self) -> Iterator[bytes]:
-        with self._open() as stream:
-            yield from iter(lambda: stream.read(1 << 18), b"")
+    def _table(self, positions: Sequence[int]) -> Any:
+        """Parsing is faster without quotes, and a file that shows none at first seldom has any."""
+        if not self._layout.quoted:
+            return self._parse(positions, False)
+        if not self._starts_quoted:
+            with suppress(_Ragged):
+                table = self._parse(positions, False)
+                if _chunk_with(table, '"') is None:
+                    return table
+        return self._quoted_table()
 
-    def _has_quotes(self) -> bool:
-        return self._starts_quoted or any(b'"' in block for block in self._blocks())
+    def _count_quotes(self) -> int:
+        with self._open() as stream:
+            return sum(block.count(b'"') for block in iter(lambda: stream.read(1 << 20), b""))
 
     def _quoted_table(self) -> Any:
         """A quote that is only text, as in 12" mix, would swallow the rows up to the next one without an error."""
         table = self._parse(range(self._layout.width), True)
-        spanning = (chunk for column in table.columns for chunk in column.chunks if ord("\n") in text_buffers(chunk)[1])
-        if (chunk := next(spanning, None)) is None:
+        if (chunk := _chunk_with(table, "\n")) is None:
             return table
         literal = None
         with suppress(_Ragged):  # Text that really spans lines does not look like whole rows.
             literal = self._parse(range(self._layout.width), False)
         if literal is not None and not self._starts_quoted:
             return literal
-        if literal is not None or sum(block.count(b'"') for block in self._blocks()) % 2:
+        if literal is not None or self._count_quotes() % 2:
             start = next(cell for cell in chunk.to_pylist() if "\n" in cell)[:40]
             raise DataError(f"A quote in {self.path} before {start!r} is never closed on its line. Close or remove it.")
         return table
@@ -132,9 +141,7 @@ class TextFile:
                     newlines_in_values=quoted,
                     invalid_row_handler=on_ragged,
                 ),
-                pyarrow.csv.ConvertOptions(
-                    include_columns=wanted, column_types=dict.fromkeys(wanted, pa.large_string())
-                ),
+                pyarrow.csv.ConvertOptions(include_columns=wanted, column_types=dict.fromkeys(wanted, pa.string())),
             )
         except pa.ArrowInvalid:
             if ragged:

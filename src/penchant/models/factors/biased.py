@@ -7,8 +7,8 @@ import numpy as np
 
 from penchant.compute.dot_search import Probes
 from penchant.compute.grid import Grid
-from penchant.compute.jit import Floats, Ints, Longs, Matrix, OutFloats, OutMatrix, Single, kernel
-from penchant.compute.lanes import LANES, fma, load, padded_zeros, splat, store, total
+from penchant.compute.jit import Floats, Ints, Longs, Matrix, OutFloats, OutMatrix, Single, helper, kernel
+from penchant.compute.lanes import LANES, LINE, fma, load, padded_zeros, prefetch, splat, store, total
 from penchant.compute.least_squares import LeastSquares, Terms
 from penchant.compute.rows import Rows
 from penchant.core.arrays import Named
@@ -21,6 +21,7 @@ from penchant.core.training_set import TrainingSet
 from penchant.models.factors.pooled import NO_TABLE, PooledHistory, user_vector
 from penchant.models.factors.tables import factors_setting, random_table, shares_of
 
+_LOOKAHEAD = 4
 NO_VALUES = np.empty(0, np.float32)
 
 
@@ -164,6 +165,24 @@ def _descend(
     pooled: Matrix, gains: Floats, own: Matrix, own_moves: OutMatrix, own_weights: Floats,
     lr: Single, reg: Single, ridge: Single, bias_lr: Single, bias_reg: Single, bias_ridge: Single, losses: OutFloats,
 ) -> None:  # fmt: skip
+    entries = blocks, starts, users, items, ratings, mean, losses
+    tables = user_factors, item_factors, user_biases, item_biases, user_shares, item_shares
+    history, rates = (pooled, gains, own, own_moves, own_weights), (lr, reg, ridge, bias_lr, bias_reg, bias_ridge)
+    # Each call is compiled for its own flags, so that MF pays nothing for the others' histories.
+    if len(own):
+        _steps(entries, tables, history, rates, True, True)
+    elif len(pooled):
+        _steps(entries, tables, history, rates, True, False)
+    else:
+        _steps(entries, tables, history, rates, False, False)
+
+
+@helper
+def _steps(entries: Any, tables: Any, history: Any, rates: Any, pools: bool, leaves_out: bool) -> None:
+    blocks, starts, users, items, ratings, mean, losses = entries
+    user_factors, item_factors, user_biases, item_biases, user_shares, item_shares = tables
+    pooled, gains, own, own_moves, own_weights = history
+    lr, reg, ridge, bias_lr, bias_reg, bias_ridge = rates
     width, one = user_factors.shape[1], np.float32(1)
     keep, pull = one - lr * reg, lr * ridge
     bias_keep, bias_pull = one - bias_lr * bias_reg, bias_lr * bias_ridge
@@ -171,10 +190,15 @@ def _descend(
         loss = 0.0
         for entry in range(np.uint64(starts[block]), np.uint64(starts[block + 1])):
             user, item = np.uint32(users[entry]), np.uint32(items[entry])
-            own_weight = own_weights[entry] if len(own) else np.float32(0)
+            ahead = min(entry + np.uint64(_LOOKAHEAD), np.uint64(len(users) - 1))
+            for f in range(0, width, LINE):
+                prefetch(user_factors, users[ahead], f)
+                prefetch(item_factors, items[ahead], f)
+            own_weight = own_weights[entry] if leaves_out else np.float32(0)
             product = splat(0)
             for f in range(0, width, LANES):
-                vector = user_vector(load(user_factors, user, f), pooled, user, own, item, own_weight, f)
+                p = load(user_factors, user, f)
+                vector = user_vector(p, pooled, user, own, item, own_weight, f, pools, leaves_out)
                 product = fma(vector, load(item_factors, item, f), product)
             error = ratings[entry] - mean - user_biases[user] - item_biases[item] - total(product)
             loss += error * error
@@ -182,13 +206,13 @@ def _descend(
             user_biases[user] = fma(user_biases[user], fma(-bias_pull, user_share, bias_keep), bias_lr * error)
             item_biases[item] = fma(item_biases[item], fma(-bias_pull, item_share, bias_keep), bias_lr * error)
             step = splat(lr * error)
-            user_step = step * splat(gains[user]) if len(gains) else step
+            user_step = step * splat(gains[user]) if pools else step
             user_keep, item_keep = splat(fma(-pull, user_share, keep)), splat(fma(-pull, item_share, keep))
             for f in range(0, width, LANES):
                 p, q = load(user_factors, user, f), load(item_factors, item, f)
-                vector = user_vector(p, pooled, user, own, item, own_weight, f)
+                vector = user_vector(p, pooled, user, own, item, own_weight, f, pools, leaves_out)
                 store(user_factors, user, f, fma(user_step, q, user_keep * p))
                 store(item_factors, item, f, fma(step, vector, item_keep * q))
-                if len(own):
+                if leaves_out:
                     store(own_moves, item, f, fma(step * splat(own_weight), q, load(own_moves, item, f)))
         losses[block] = loss

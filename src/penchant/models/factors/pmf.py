@@ -25,7 +25,7 @@ from penchant.core.state import State
 from penchant.core.training import Trainer
 from penchant.core.training_set import TrainingSet
 from penchant.models.factors.biased import NO_VALUES
-from penchant.models.factors.pooled import NO_TABLE, PooledHistory, by_length, curvature_bound, user_vector
+from penchant.models.factors.pooled import NO_TABLE, PooledHistory, by_length, curvature_bound
 from penchant.models.factors.tables import factors_setting, random_table, require_room, shares_of
 
 _MEAN, _PENALTY = range(2)
@@ -261,8 +261,10 @@ def _descend(
             user, item = np.uint32(users[entry]), np.uint32(items[entry])
             product = splat(0)
             for f in range(0, width, LANES):
-                u = user_vector(
-                    load(user_table, user, f) + load(user_prior, _MEAN, f), pooled, user, pooled[:0], 0, 0, f
+                u = (
+                    load(user_table, user, f)
+                    + load(user_prior, _MEAN, f)
+                    + (load(pooled, user, f) if len(pooled) else splat(0))
                 )
                 product = fma(u, load(item_table, item, f) + load(item_prior, _MEAN, f), product)
             predicted, slope = total(product), one
@@ -276,7 +278,7 @@ def _descend(
             user_pull, item_pull = splat(-lr * user_shares[user]), splat(-lr * item_shares[item])
             for f in range(0, width, LANES):
                 own_u, own_v = load(user_table, user, f), load(item_table, item, f)
-                u = user_vector(own_u + load(user_prior, _MEAN, f), pooled, user, pooled[:0], 0, 0, f)
+                u = own_u + load(user_prior, _MEAN, f) + (load(pooled, user, f) if len(pooled) else splat(0))
                 v = own_v + load(item_prior, _MEAN, f)
                 store(
                     user_table, user, f, fma(user_step, v, fma(user_pull * load(user_prior, _PENALTY, f), own_u, own_u))

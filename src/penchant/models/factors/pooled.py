@@ -77,7 +77,8 @@ class PooledHistory:
                 self.own_moves, self._own_from or 0,
             )  # fmt: skip
 
-        run(work, range(len(self._bands)))
+        # Processors fetch cache lines in pairs, so neighbouring bands should not run at the same time.
+        run(work, sorted(range(len(self._bands)), key=lambda band: band % 2))
         if self._own_from is not None:
             self.own = np.ascontiguousarray(self.table()[self._own_from :])
             self.own_moves[:] = 0
@@ -133,8 +134,11 @@ def _write_back(
 
 
 @helper
-def user_vector(row: Lanes, pooled: Matrix, user: int, own: Matrix, item: int, own_weight: float, f: int) -> Lanes:
+def user_vector(
+    row: Lanes, pooled: Matrix, user: int, own: Matrix, item: int, own_weight: float, f: int,
+    pools: bool, leaves_out: bool,
+) -> Lanes:  # fmt: skip
     """Some lanes of the user's row, plus any pool, less any part of the pool that is the item's own."""
-    if len(pooled):
+    if pools:
         row = row + load(pooled, user, f)
-    return fma(splat(-own_weight), load(own, item, f), row) if len(own) else row
+    return fma(splat(-own_weight), load(own, item, f), row) if leaves_out else row

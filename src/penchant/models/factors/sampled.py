@@ -121,7 +121,7 @@ def _pairwise(
     vectors: OutMatrix, negatives: OutInts, errors: OutFloats, losses: OutFloats,
 ) -> None:  # fmt: skip
     """A few likes at a time go through each stage, since one like's stages can only wait for each other."""
-    width = items.shape[1]
+    width, pools = items.shape[1], len(pooled) > 0
     user_keep, positive_keep, negative_keep = _ONE - lr * user_reg, _ONE - lr * positive_reg, _ONE - lr * negative_reg
     for block in blocks:
         group, loss = block % (len(member_starts) - 1), 0.0
@@ -133,7 +133,10 @@ def _pairwise(
                 user, positive, weight = batch_users[at], batch_positives[at], batch_weights[at]
                 for f in range(0, width, LANES):
                     store(
-                        vectors, at, f, user_vector(load(user_factors, user, f), pooled, user, own, positive, weight, f)
+                        vectors,
+                        at,
+                        f,
+                        user_vector(load(user_factors, user, f), pooled, user, own, positive, weight, f, pools, pools),
                     )
                 negatives[at] = hardest(
                     vectors,
@@ -156,11 +159,11 @@ def _pairwise(
                     continue
                 user, positive, negative = batch_users[at], np.uint32(batch_positives[at]), np.uint32(negatives[at])
                 loss += errors[at]
-                error = errors[at] if len(own) else errors[at] * batch_weights[at]
+                error = errors[at] if pools else errors[at] * batch_weights[at]
                 biases[positive, 0] += bias_lr * (error - positive_reg * biases[positive, 0])
                 biases[negative, 0] -= bias_lr * (error + negative_reg * biases[negative, 0])
                 step = splat(lr * error)
-                user_step = step * splat(gains[user]) if len(gains) else step
+                user_step = step * splat(gains[user]) if pools else step
                 for f in range(0, width, LANES):
                     x, q_i, q_j = load(vectors, at, f), load(items, positive, f), load(items, negative, f)
                     store(
@@ -168,7 +171,7 @@ def _pairwise(
                     )
                     store(items, positive, f, fma(step, x, splat(positive_keep) * q_i))
                     store(items, negative, f, splat(negative_keep) * q_j - step * x)
-                    if len(own):
+                    if pools:
                         own_step = step * splat(batch_weights[at])
                         store(own_moves, positive, f, fma(own_step, q_i - q_j, load(own_moves, positive, f)))
         losses[block] = loss
@@ -196,9 +199,10 @@ def _squared(
                     target, own_weight, rescale, reg = _ZERO, _ZERO, rescales[user], negative_reg
                     if is_entry(user, item, len(items), like_starts, liked, like_filter):
                         continue
-                left_out = own[:0] if sample else own
                 for f in range(0, width, LANES):
-                    whole = user_vector(load(user_factors, user, f), pooled, user, left_out, item, own_weight, f)
+                    whole = user_vector(
+                        load(user_factors, user, f), pooled, user, own, item, own_weight, f, True, not sample
+                    )
                     store(vectors, 0, f, splat(rescale) * whole)
                 error = target - score(vectors, 0, items, item) - biases[item, 0]
                 loss += error * error
