@@ -18,7 +18,7 @@ from benchmarks.harness import THREADS, Row, duration, race, versus
 # Chosen on validation rows.
 _BPR_TO_WARP = pc.BPR(factors=64, epochs=12, lr=0.15, lr_decay=0.85)
 _GOWALLA = (
-    (pc.ItemKNN(neighbors=200), 0.1570),
+    (pc.ItemKNN(neighbors=200, shrink=12), 0.1570),
     (pc.BPR(epochs=25), 0.1627),
     (pc.SLIM(l1=0.1, l2=75), 0.1699),
     (pc.WMF(factors=384, alpha=60, reg=0.003, reg_exponent=1, epochs=8), None),

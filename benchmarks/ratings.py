@@ -37,11 +37,11 @@ def rating_peers(data: Datasets) -> Iterator[Row]:
     options = {"name": "pearson_baseline", "user_based": False}
     fit = peers.surprise_fit(partial(surprise.KNNBaseline, sim_options=options, verbose=False), train)
     ours, peer = race({
-        "ours": partial(_fit_and_predict, pc.ItemKNN(neighbors=40, similarity="baseline"), rows, test),
+        "ours": partial(_fit_and_predict, pc.ItemKNN(neighbors=20, damping=0.1), rows, test),
         "peer": lambda: peers.surprise_predictions(fit(), test),
     }).values()  # fmt: skip
     scores = (peers.rmse(timed.result, test) for timed in (ours, peer))
-    yield versus("Item kNN, 40 neighbours, fit and predict; RMSE", "Surprise", ours, peer, *scores)
+    yield versus("Item kNN, fit and predict; RMSE", "Surprise", ours, peer, *scores)
 
     ours, peer = race({
         "ours": partial(pc.PMF(factors=30, epochs=20).fit, rows),

@@ -60,8 +60,13 @@ def test_knn_for_ranking(kind, similarity, weighting):
     similarities = (np.corrcoef(rows) if similarity == "pearson" else units @ units.T) * shared / (shared + 3)
     np.fill_diagonal(similarities, 0)
     similarities[(similarities < np.sort(similarities, axis=1)[:, [-5]]) | (similarities < 0)] = 0
+    if kind is pc.UserKNN:
+        np.testing.assert_allclose(all_scores(model), similarities @ plays, atol=1e-4)
+        return
+    np.testing.assert_allclose(all_scores(model), plays @ similarities.T, atol=1e-4)
+    similarities /= np.sqrt(np.outer(similarities.sum(axis=1), similarities.sum(axis=1)))
     np.testing.assert_allclose(
-        all_scores(model), plays @ similarities if kind is pc.ItemKNN else similarities @ plays, atol=1e-4
+        all_scores(model.set_params(normalised=True).fit(PLAYS)), plays @ similarities.T, atol=1e-4
     )
 
 

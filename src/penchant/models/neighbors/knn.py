@@ -94,7 +94,7 @@ class ItemKNN(_KNN):
     """Items that are similar to those of the user's history.
 
         ratings:  centre_ui + Σ s_ij (r_uj − centre_uj) / (Σ s_ij + damping)
-        ranking:  Σ s_ij over the user's likes j that have i among their K most similar items
+        ranking:  Σ s_ij over the user's likes j that are among the K items most similar to i
 
     For ratings, the sums run over the K items most similar to i among those that u rated. The
     centre is b_ui or the item's mean, and s is taken over the users who rated both. Only positive
@@ -106,8 +106,12 @@ class ItemKNN(_KNN):
 
     name = "itemknn"
 
+    normalised: bool = setting(
+        bool, "Ranking: divide s_ij by √(d_i d_j), d being the sum of an item's K; not where similarity is given"
+    )
+
     def _defaults(self, data: TrainingSet) -> dict[str, Any]:
-        defaults = self._common_defaults(data, data.n_items)
+        defaults = self._common_defaults(data, data.n_items) | {"normalised": self.similarity is None}
         return defaults | (
             {"neighbors": 30, "shrink": 100} if defaults["goal"] == "rating" else {"neighbors": 100, "shrink": 5}
         )
@@ -129,7 +133,13 @@ class ItemKNN(_KNN):
             members, means = data.scale.strengths(data.histories, self.strength).transposed(), {}
         find, everyone = self._finder(members), np.arange(data.n_items, dtype=np.int32)
         parts = [find(members.part(items), everyone[items]) for items in loop.batches(data.n_items)]
-        return means | nested("neighbors", pack_rows(Rows.stacked(parts)))
+        nearest = Rows.stacked(parts)
+        if not rates:
+            if self.normalised:  # Otherwise items in tight little cliques outvote all others.
+                roots = np.sqrt(np.maximum(nearest.row_sums(), 1e-12))
+                nearest = nearest.with_values(nearest.values / (roots[nearest.owners()] * roots[nearest.columns]))
+            nearest = nearest.transposed()
+        return means | nested("neighbors", pack_rows(nearest))
 
     def _scorer(self, state: State) -> Scorer[Any]:
         links = state.learned_rows("neighbors", state.n_items, state.n_items)
