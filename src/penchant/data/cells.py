@@ -93,7 +93,8 @@ class Column:
     def _tidied(self, cells: Any) -> Any:
         """`cells` with blank text made null and, from a text file, without spaces around them."""
         trimmed = pc.utf8_trim_whitespace(cells)
-        return pc.if_else(pc.equal(trimmed, ""), None, trimmed if self.separator else cells)
+        blank, kept = pc.equal(trimmed, ""), trimmed if self.separator else cells
+        return pc.if_else(blank, None, kept) if pc.any(blank).as_py() else kept
 
     def refuse(self, bad_distinct: Flags, problem: str) -> None:
         """Raise for the first row whose distinct cell is marked."""

@@ -6,6 +6,7 @@
 import re
 from bisect import bisect_left
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, Self
 
@@ -16,7 +17,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from penchant.compute.jit import Ints
-from penchant.data.cells import Column, is_text, matches
+from penchant.data.cells import Column, is_text, matches, text_buffers
 from penchant.data.spreadsheet import unescaped
 from penchant.errors import SettingError
 
@@ -167,13 +168,13 @@ def _whole_numbers(column: Column, numbers: NDArray[np.floating]) -> Any:
 def _integers(distinct: Any) -> NDArray[np.integer] | None:
     """The ids as 64-bit integers, if every one is plainly such a number."""
     if is_text(distinct):
-        if not matches(distinct[:1], _PLAIN_INTEGER).all() or not matches(distinct, _PLAIN_INTEGER).all():
+        if not matches(distinct[:1], _PLAIN_INTEGER).all():
             return None
-        if pc.any(pc.match_substring(distinct, ".")).as_py():
+        if ord(".") in text_buffers(distinct)[1]:
             distinct = pc.replace_substring_regex(distinct, r"\.0+$", "")
     for kind in (pa.int64(), pa.uint64()):
-        try:
-            return distinct.cast(kind).to_numpy()
-        except pa.ArrowInvalid:
-            continue
+        with suppress(pa.ArrowInvalid):
+            numbers = distinct.cast(kind)
+            # Text such as 007 or 0x7 casts too, but does not come back the same.
+            return numbers.to_numpy() if numbers.cast(distinct.type).equals(distinct) else None
     return None

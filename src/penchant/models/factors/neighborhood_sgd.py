@@ -16,6 +16,7 @@ from penchant.compute.jit import (
     OutLongMatrix,
     OutMatrix,
     Single,
+    helper,
     kernel,
 )
 from penchant.compute.lanes import LANES, fma, load, lowest_bit, ones_at, padded_zeros, splat, store, total, totals
@@ -86,7 +87,7 @@ class NeighborhoodSGD:
                 task.users, task.items, task.ratings, task.rated_masks, task.touched_masks,
                 histories.starts, histories.columns, histories.values, self._links, self._weights, self._offsets,
                 user_vectors, item_factors, user_biases, item_biases, *rates,
-                np.empty(histories.width, np.float32), padded_zeros(1, self._links.shape[1]), remaining,
+                np.empty(histories.width, np.float32), padded_zeros(2, self._links.shape[1]), remaining,
             )  # fmt: skip
             targets[task.entries] = remaining
 
@@ -114,6 +115,16 @@ def _find_masks(
             masks[entry, word] = bits
 
 
+@helper
+def _lay_out(mask: Longs, links: Ints, by_item: Floats, by_slot: OutFloats) -> None:
+    for word in range(len(mask)):
+        bits, first = mask[word], np.uint64(64 * word)
+        while bits:
+            slot = first + np.uint64(lowest_bit(bits))
+            by_slot[slot] = by_item[np.uint32(links[slot])]
+            bits &= bits - 1
+
+
 @kernel
 def _descend(
     users: Ints, items: Ints, ratings: Floats, rated_masks: OutLongMatrix, touched_masks: OutLongMatrix,
@@ -124,24 +135,24 @@ def _descend(
 ) -> None:  # fmt: skip
     """The user's residuals go `by_item`, and from there `by_slot`. The masks hide what others left in both."""
     one, pull, offset_pull = np.float32(1), splat(-lr * reg), splat(-offset_lr * offset_reg)
-    for entry in range(len(users)):
-        user, item = np.uint32(users[entry]), np.uint32(items[entry])
-        if entry == 0 or user != users[entry - 1]:
-            for at in range(np.uint64(starts[user]), np.uint64(starts[user + 1])):
-                by_item[np.uint32(columns[at])] = residuals[at]
-        for word in range(rated_masks.shape[1]):
-            bits, own_links, slots = rated_masks[entry, word], links[item][64 * word :], by_slot[0][64 * word :]
-            while bits:
-                slot = np.uint64(lowest_bit(bits))
-                slots[slot] = by_item[np.uint32(own_links[slot])]
-                bits &= bits - 1
+    for ahead in range(len(users) + 1):
+        # One rating's residuals are laid out while the last one's are used, so that neither waits for the other.
+        if ahead < len(users):
+            if ahead == 0 or users[ahead] != users[ahead - 1]:
+                for at in range(np.uint64(starts[users[ahead]]), np.uint64(starts[users[ahead] + 1])):
+                    by_item[np.uint32(columns[at])] = residuals[at]
+            _lay_out(rated_masks[ahead], links[np.uint32(items[ahead])], by_item, by_slot[ahead & 1])
+        if ahead == 0:
+            continue
+        entry = np.uint64(ahead - 1)
+        user, item, side = np.uint32(users[entry]), np.uint32(items[entry]), ahead - 1 & 1
         product = weighted = rated_count = offset = touched_count = splat(0)
         for f in range(0, item_factors.shape[1], LANES):
             product = fma(load(user_vectors, user, f), load(item_factors, item, f), product)
         for f in range(0, links.shape[1], LANES):
-            has_rated = ones_at(rated_masks[entry, f >> 6] >> (f & 63))
-            has_touched = ones_at(touched_masks[entry, f >> 6] >> (f & 63))
-            weighted = fma(has_rated * load(by_slot, 0, f), load(weights, item, f), weighted)
+            has_rated = ones_at(rated_masks[entry, np.uint64(f) >> np.uint64(6)] >> (f & 63))
+            has_touched = ones_at(touched_masks[entry, np.uint64(f) >> np.uint64(6)] >> (f & 63))
+            weighted = fma(has_rated * load(by_slot, side, f), load(weights, item, f), weighted)
             offset = fma(has_touched, load(offsets, item, f), offset)
             rated_count, touched_count = rated_count + has_rated, touched_count + has_touched
         sums = totals(weighted, rated_count, offset, touched_count)
@@ -150,8 +161,8 @@ def _descend(
         weight_step = splat(lr * error / np.sqrt(max(sums[1], one)))
         offset_step = splat(offset_lr * error / np.sqrt(max(sums[3], one)))
         for f in range(0, links.shape[1], LANES):
-            has_rated = ones_at(rated_masks[entry, f >> 6] >> (f & 63))
-            has_touched = ones_at(touched_masks[entry, f >> 6] >> (f & 63))
+            has_rated = ones_at(rated_masks[entry, np.uint64(f) >> np.uint64(6)] >> (f & 63))
+            has_touched = ones_at(touched_masks[entry, np.uint64(f) >> np.uint64(6)] >> (f & 63))
             w, c = load(weights, item, f), load(offsets, item, f)
-            store(weights, item, f, fma(has_rated, fma(weight_step, load(by_slot, 0, f), pull * w), w))
+            store(weights, item, f, fma(has_rated, fma(weight_step, load(by_slot, side, f), pull * w), w))
             store(offsets, item, f, fma(has_touched, fma(offset_pull, c, offset_step), c))
