@@ -25,9 +25,13 @@ _VECTOR = ir.VectorType(_FLOAT, LANES)
 Lanes = Any
 
 
+def padded_width(columns: int) -> int:
+    return -(-columns // LINE) * LINE
+
+
 def padded_zeros(rows: int, columns: int) -> NDArray[np.float32]:
     """A matrix of zeros whose rows start on cache lines and fill them."""
-    width = -(-columns // LINE) * LINE
+    width = padded_width(columns)
     memory = np.zeros(rows * width + LINE, np.float32)
     skip = -memory.ctypes.data // 4 % LINE
     return memory[skip : skip + rows * width].reshape(rows, width)

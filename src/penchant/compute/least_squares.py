@@ -22,9 +22,8 @@ from numpy.typing import NDArray
 from penchant.compute.jit import Floats, Ints, Longs, Matrix, OutMatrix, Single, helper, kernel
 from penchant.compute.lanes import LANES, LINE, fma, load, padded_zeros, prefetch, splat, store, total, totals
 from penchant.compute.pool import run, spans_by_cost
-from penchant.compute.rows import Rows
+from penchant.compute.rows import NO_VALUES, Rows
 
-_NONE = np.empty(0, np.float32)
 _RIDGE, _SCALED_RIDGE, _SPREAD = range(3)
 _SOLUTION, _RESIDUAL, _DIRECTION, _PRODUCT, _DIAGONAL, _SCALING = range(6)
 _ZERO, _ONE, _TINY = np.float32(0), np.float32(1), np.float32(1e-30)
@@ -43,7 +42,7 @@ class Terms(NamedTuple):
     pulls: Floats
 
     @classmethod
-    def of(cls, rows: Rows, a: Any = 1, b: Any = None, pulls: Floats = _NONE) -> Self:
+    def of(cls, rows: Rows, a: Any = 1, b: Any = None, pulls: Floats = NO_VALUES) -> Self:
         """By default b is the number of entries."""
         scales = np.empty((len(rows), 2), np.float32)
         scales[:, 0], scales[:, 1] = a, rows.lengths() if b is None else b
@@ -59,7 +58,7 @@ class LeastSquares:
     scaled_ridge: NDArray[np.floating]
     spread: NDArray[np.floating]
     """A typical entry's fixed[j]², column by column: the preconditioner."""
-    offsets: Floats = field(default_factory=lambda: _NONE)
+    offsets: Floats = field(default_factory=lambda: NO_VALUES)
 
     def improve(self, terms: Terms, span: slice, solutions: OutMatrix, steps: int | None, stride: float = 1) -> float:
         """Move `solutions`, one for each row in `span`, by `steps` or else to their optima. Returns their loss.

@@ -21,6 +21,7 @@ from penchant.compute.jit import (
 )
 from penchant.compute.pool import run, spans, thread_count
 
+NO_VALUES = np.empty(0, np.float32)  # what a kernel is given for an array that it can do without
 _ENTRIES_PER_THREAD = 200_000
 
 

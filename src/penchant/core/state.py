@@ -49,9 +49,9 @@ class State:
     n_users: int
     n_items: int
 
-    def learned(self, name: str, *shape: int | None, dtype: type = np.float32) -> NDArray[Any]:
+    def learned(self, name: str, *shape: int | None) -> NDArray[Any]:
         """One of the arrays that the model's trainer gave, which must have this shape."""
-        return self.arrays.get(f"model/{name}", *shape, dtype=dtype)
+        return self.arrays.get(f"model/{name}", *shape)
 
     def learned_rows(self, name: str, height: int, width: int) -> Rows:
         return self.arrays.rows(f"model/{name}", height, width)

@@ -21,11 +21,17 @@ class Centres(NamedTuple):
     items: Floats
     shrink: float
 
+    def offsets(self, ratings: Rows) -> Floats:
+        return self._against_items(ratings)[1]
+
     def deviations(self, ratings: Rows) -> tuple[Rows, Floats]:
         """Each rating less what is expected of it, and each user's offset."""
-        above = ratings.with_values(ratings.values - self.items.take(ratings.columns))
-        offsets = shrunken(above.row_sums(), ratings.lengths(), self.shrink)
+        above, offsets = self._against_items(ratings)
         return above.with_values(above.values - np.repeat(offsets, ratings.lengths())), offsets
+
+    def _against_items(self, ratings: Rows) -> tuple[Rows, Floats]:
+        above = ratings.with_values(ratings.values - self.items.take(ratings.columns))
+        return above, shrunken(above.row_sums(), ratings.lengths(), self.shrink)
 
 
 class Biases(NamedTuple):
@@ -102,7 +108,7 @@ class TrainingSet:
         ratings = self.histories
         counts = ratings.column_counts()
         items = shrunken(ratings.column_sums() - self.mean * counts, counts, item_shrink)
-        return Biases(self.mean, Centres(np.float32(self.mean) + items, user_shrink).deviations(ratings)[1], items)
+        return Biases(self.mean, Centres(np.float32(self.mean) + items, user_shrink).offsets(ratings), items)
 
 
 def with_views(histories: Rows, views: Rows | None) -> Rows:

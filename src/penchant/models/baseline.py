@@ -57,7 +57,7 @@ class _BaselineScorer(DotScorer):
         self._centres = Centres(self.biases, shrink)
 
     def visitors(self, histories: Rows, users: Ints) -> Probes:
-        return Probes(no_vectors(len(users)), self._centres.deviations(histories)[1])
+        return Probes(no_vectors(len(users)), self._centres.offsets(histories))
 
     def shares(self, history: Rows, user: int, item: int) -> Doubles:
         return (history.values - self.biases[history.columns]).astype(np.float64) / (

@@ -10,7 +10,7 @@ from penchant.compute.grid import Grid
 from penchant.compute.jit import Floats, Ints, Longs, Matrix, OutFloats, OutMatrix, Single, helper, kernel
 from penchant.compute.lanes import LANES, LINE, fma, load, padded_zeros, prefetch, splat, store, total
 from penchant.compute.least_squares import LeastSquares, Terms
-from penchant.compute.rows import Rows
+from penchant.compute.rows import NO_VALUES, Rows
 from penchant.core.arrays import Named
 from penchant.core.dot_scorer import DotScorer
 from penchant.core.iterative import IterativeModel
@@ -18,11 +18,10 @@ from penchant.core.settings import setting
 from penchant.core.state import State
 from penchant.core.training import Trainer
 from penchant.core.training_set import TrainingSet
-from penchant.models.factors.pooled import NO_TABLE, PooledHistory, user_vector
+from penchant.models.factors.pooled import PooledHistory, kernel_arrays, user_vector
 from penchant.models.factors.tables import factors_setting, random_table, shares_of
 
 _LOOKAHEAD = 4
-NO_VALUES = np.empty(0, np.float32)
 
 
 class BiasedFactors(IterativeModel):
@@ -134,8 +133,7 @@ class BiasedSGD(Trainer):
         self, decay: float, targets: Floats, history: PooledHistory | None = None, own_weights: Floats = NO_VALUES
     ) -> float:
         model, grid = self._model, self._grid
-        pool = (history.pooled, history.gains, history.own, history.own_moves) if history else None
-        pooled, gains, own, own_moves = pool or (NO_TABLE, NO_VALUES, NO_TABLE, NO_TABLE)
+        pooled, gains, own, own_moves = kernel_arrays(history)
 
         def work(blocks: Longs, losses: OutFloats) -> None:
             _descend(

@@ -13,7 +13,7 @@ from penchant.compute.lanes import LANES, fma, load, padded, padded_zeros, splat
 from penchant.compute.least_squares import LeastSquares, Terms
 from penchant.compute.logistic import logistic
 from penchant.compute.products import times_dense
-from penchant.compute.rows import Rows
+from penchant.compute.rows import NO_VALUES, Rows
 from penchant.compute.topk import Best, best_of_rows
 from penchant.core.arrays import Named
 from penchant.core.dot_scorer import DotScorer
@@ -24,7 +24,6 @@ from penchant.core.settings import setting
 from penchant.core.state import State
 from penchant.core.training import Trainer
 from penchant.core.training_set import TrainingSet
-from penchant.models.factors.biased import NO_VALUES
 from penchant.models.factors.pooled import NO_TABLE, PooledHistory, by_length, curvature_bound
 from penchant.models.factors.tables import factors_setting, random_table, require_room, shares_of
 

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from penchant.compute.jit import Floats, Ints, Longs, Matrix, OutMatrix, Single, helper, kernel
 from penchant.compute.lanes import LANES, LINE, Lanes, fma, load, padded_zeros, splat, store
 from penchant.compute.pool import run
-from penchant.compute.rows import Rows
+from penchant.compute.rows import NO_VALUES, Rows
 
 Numbers = NDArray[np.floating]
 
@@ -82,6 +82,13 @@ class PooledHistory:
         if self._own_from is not None:
             self.own = np.ascontiguousarray(self.table()[self._own_from :])
             self.own_moves[:] = 0
+
+
+def kernel_arrays(history: PooledHistory | None) -> tuple[Matrix, Floats, Matrix, OutMatrix]:
+    """pooled, gains, own and own_moves for the first pass; all empty for a model without a history."""
+    if history is None:
+        return NO_TABLE, NO_VALUES, NO_TABLE, NO_TABLE
+    return history.pooled, history.gains, history.own, history.own_moves
 
 
 def curvature_bound(item_factors: Matrix, popularity: Numbers) -> float:

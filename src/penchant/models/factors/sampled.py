@@ -20,9 +20,9 @@ from penchant.compute.jit import (
 from penchant.compute.lanes import LANES, fma, load, padded_zeros, splat, store, total
 from penchant.compute.logistic import logistic
 from penchant.compute.random import below, new_stream
-from penchant.compute.rows import Rows
+from penchant.compute.rows import NO_VALUES, Rows
 from penchant.compute.sampling import SamplingGrid, entry_filter, is_entry
-from penchant.models.factors.pooled import NO_TABLE, PooledHistory, user_vector
+from penchant.models.factors.pooled import PooledHistory, kernel_arrays, user_vector
 
 _BATCH = 8
 _RETRIES = 8  # further draws when all were the user's own; after those the like is passed over
@@ -51,22 +51,20 @@ class SampledSGD:
 
     def sweep(
         self, epoch: int, rates: Rates, pairwise: bool, samples: int,
-        history: PooledHistory | None = None, rescales: Floats | None = None,
+        history: PooledHistory | None = None, rescales: Floats = NO_VALUES,
     ) -> float:  # fmt: skip
         """Pairwise, against the hardest of `samples` draws; or else squared loss with that many zeros.
 
         `rescales` turns each user's pool into the one for an item that is not in it.
         """
         grid, likes, stream = self._grids.for_epoch(epoch), self._likes, new_stream(self._generator)
-        nothing = np.empty(0, np.float32)
-        pool = (history.pooled, history.gains, history.own, history.own_moves) if history else None
-        pooled, gains, own, own_moves = pool or (NO_TABLE, nothing, NO_TABLE, NO_TABLE)
+        pooled, gains, own, own_moves = kernel_arrays(history)
 
         def work(blocks: Longs, losses: OutFloats) -> None:
             (_pairwise if pairwise else _squared)(
                 blocks, grid.starts, grid.rows, grid.columns, grid.values, grid.column_members, grid.column_starts,
                 likes.starts, likes.columns, self._filter, self.users, self.items, self._biases,
-                pooled, gains, own, own_moves, nothing if rescales is None else rescales,
+                pooled, gains, own, own_moves, rescales,
                 samples, stream, *rates, padded_zeros(_BATCH, self.items.shape[1]),
                 np.empty(_BATCH, np.int32), np.empty(_BATCH, np.float32), losses,
             )  # fmt: skip

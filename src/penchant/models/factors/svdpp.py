@@ -9,14 +9,14 @@ from penchant.compute.dot_search import Probes
 from penchant.compute.jit import Doubles, Floats, Ints, Matrix
 from penchant.compute.lanes import padded
 from penchant.compute.products import times_dense
-from penchant.compute.rows import Rows
+from penchant.compute.rows import NO_VALUES, Rows
 from penchant.core.arrays import Named
 from penchant.core.scorer import Scorer
 from penchant.core.settings import setting
 from penchant.core.state import State
 from penchant.core.training import Trainer
 from penchant.core.training_set import Biases, TrainingSet, rated, shrunken
-from penchant.models.factors.biased import NO_VALUES, BiasedFactors, BiasedScorer, BiasedSGD
+from penchant.models.factors.biased import BiasedFactors, BiasedScorer, BiasedSGD
 from penchant.models.factors.pooled import PooledHistory, by_length, curvature_bound
 from penchant.models.factors.tables import random_table, require_room
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from penchant.compute.dot_search import Probes
 from penchant.compute.jit import Doubles, Floats, Ints, Matrix
-from penchant.compute.lanes import LINE, padded
+from penchant.compute.lanes import padded, padded_width
 from penchant.compute.pool import run, spans
 from penchant.compute.products import times_dense
 from penchant.compute.rows import Rows
@@ -86,7 +86,7 @@ class _SubspaceIteration(Trainer):
     def __init__(self, matrix: Rows, factors: int, generator: np.random.Generator) -> None:
         self._by_user, self._by_item, self._factors = matrix, matrix.transposed(), factors
         self._total = float(np.square(matrix.values, dtype=np.float64).sum())
-        width = -(-(factors + _SPARE_DIRECTIONS) // LINE) * LINE
+        width = padded_width(factors + _SPARE_DIRECTIONS)
         self._users: Matrix = random_table(len(matrix), width, 1, generator)
 
     def step(self, epoch: int) -> float:

@@ -11,7 +11,7 @@ from penchant.compute.jit import Doubles, Flags, Floats, Ints, Matrix, OutMatrix
 from penchant.compute.lanes import padded, padded_zeros
 from penchant.compute.least_squares import LeastSquares, Terms, row_spans
 from penchant.compute.pool import run, spans
-from penchant.compute.rows import Rows
+from penchant.compute.rows import NO_VALUES, Rows
 from penchant.core.arrays import Named
 from penchant.core.dot_scorer import DotScorer
 from penchant.core.iterative import IterativeModel
@@ -132,7 +132,7 @@ class WMF(IterativeModel):
 
     def _terms(self, cells: Rows, row_weights: Floats, column_weights: Floats) -> Terms:
         """One side's rows, where a missing cell weighs its row's weight times its column's."""
-        pulls = np.empty(0, np.float32)
+        pulls = NO_VALUES
         if self.missing != "uniform" or cells.values.min(initial=0) < 0:
             confidence = 1 + abs(cells.values)
             pulls = np.where(cells.values < 0, np.float32(0), confidence)

@@ -84,7 +84,7 @@ class UserAverages(_Averages):
         return self._deviations.transposed()
 
     def visitors(self, histories: Rows, users: Ints) -> _Queries:
-        return _Queries(self._find(histories, users), self._centres.deviations(histories)[1])
+        return _Queries(self._find(histories, users), self._centres.offsets(histories))
 
     def pairs(self, queries: _Queries, which: Ints, members: Ints) -> Floats:
         order, averages = np.argsort(members, kind="stable"), np.empty(len(which), np.float32)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from penchant.compute.elastic_net import dense_gram
-from penchant.compute.lanes import LINE
+from penchant.compute.lanes import padded_width
 from penchant.compute.memory import require_memory
 from penchant.compute.pool import run, spans, threaded_blas
 from penchant.core.arrays import Named
@@ -52,7 +52,7 @@ class EASE(FromLikes):
         from scipy.linalg.lapack import spotrf, spotri
 
         likes = data.scale.strengths(data.histories, self.strength)
-        size = -(-data.n_items // LINE) * LINE  # Items that nobody has make the padded matrix square.
+        size = padded_width(data.n_items)  # Items that nobody has make the padded matrix square.
         matrix = dense_gram(type(likes)(likes.starts, likes.columns, likes.values, size))
         matrix.reshape(-1)[:: size + 1] += np.float32(self.l2)
         with threaded_blas():  # LAPACK sees the transpose, and works in place on one triangle.
@@ -72,5 +72,5 @@ class EASE(FromLikes):
         return {"weights": matrix[: data.n_items]}
 
     def _scorer(self, state: State) -> WeightScorer:
-        weights = state.learned("weights", state.n_items, -(-state.n_items // LINE) * LINE)
+        weights = state.learned("weights", state.n_items, padded_width(state.n_items))
         return WeightScorer(state, weights, self.strength)
