@@ -144,7 +144,7 @@ def test_pmf(kind, link, centred):
     )
     trainer, pool = trainer_of(model, RATINGS), normalised(RATED, RATED, 1)
     trainer.step(0)
-    means = copied(trainer)["user_prior"][0], copied(trainer)["item_prior"][0]
+    means = copied(trainer)["prior_of_users"][0], copied(trainer)["prior_of_items"][0]
     assert np.any(means) == centred
 
     def parameters(arrays):
@@ -175,5 +175,5 @@ def test_an_adaptive_prior_recovers_from_a_bad_start(covariance):
         for prior in ("fixed", "adaptive")
     )
     assert pc.evaluate(adaptive, test)["rmse"] < pc.evaluate(fixed, test)["rmse"] - 0.01
-    penalties = adaptive.fitted.state.learned("user_prior", 2, 8)[1]
+    penalties = adaptive.fitted.state.learned("prior_of_users", 2, 8)[1]
     assert (len(set(penalties)) == 1) == (covariance == "spherical")

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib import import_module
 from numbers import Integral
+from typing import Any
 
 
 class PenchantError(Exception):
@@ -53,3 +55,11 @@ def check_count(name: str, given: object, least: int = 1) -> int:
     if isinstance(given, bool) or not isinstance(given, Integral) or int(given) < least:
         raise SettingError(f"{name} must be a whole number of at least {least}, not {given!r}.")
     return int(given)
+
+
+def extra(module: str, name: str) -> Any:
+    """An optional dependency, which comes with the extra `name`."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise PenchantError(f"This needs {error.name}: pip install 'penchant[{name}]'") from None

@@ -9,6 +9,7 @@ from penchant.compute.jit import Doubles
 from penchant.compute.pool import spans
 from penchant.core.fitted import Fitted
 from penchant.core.predictions import fallback_scores
+from penchant.core.scorer import Situation
 from penchant.core.visitor import Person, identify
 from penchant.data.frames import Columns
 
@@ -16,8 +17,8 @@ _ENTRIES_PER_BATCH = 1 << 20
 _ROUNDING = 1e-4
 
 
-def explanation(fitted: Fitted, user: object, item: object, history: Any) -> Columns:
-    state, person = fitted.state, identify(fitted, user, history)
+def explanation(fitted: Fitted, user: object, item: object, history: Any, situation: Situation) -> Columns:
+    state, person = fitted.state, identify(fitted, user, history, situation)
     index = state.items.find(item)
     users, items = np.array([person.user], np.int32), np.array([index], np.int32)
     fallback = person.fallback or index < 0
@@ -35,7 +36,7 @@ def explanation(fitted: Fitted, user: object, item: object, history: Any) -> Col
         "contribution": shares[order],
     }
     base = score - shares.sum()
-    if exact and (not len(shares) or abs(base) > _ROUNDING * abs(shares).sum()):
+    if not len(shares) or (exact and abs(base) > _ROUNDING * abs(shares).sum()):
         columns = {name: _with_blank(cells) for name, cells in columns.items()}
         columns["contribution"][-1] = base
     rows = len(columns["contribution"])
@@ -58,7 +59,7 @@ def _left_out(person: Person, item: int) -> Doubles:
     """How far the score falls when the history is taken afresh without each item in turn."""
     history, length = person.history, person.history.size
     scores = np.empty(length + 1)  # The last one leaves nothing out.
-    for span in spans(length + 1, max(1, _ENTRIES_PER_BATCH // length)):
+    for span in spans(length + 1, max(1, _ENTRIES_PER_BATCH // max(length, 1))):
         omitted = np.arange(span.start, span.stop)
         copies = history.take(np.zeros_like(omitted)).where((np.arange(length) != omitted[:, None]).ravel())
         queries = person.scorer.visitors(copies, np.full(len(omitted), person.user, np.int32))

@@ -6,10 +6,12 @@ from functools import cached_property
 from typing import Any
 
 from penchant.compute.jit import Flags
+from penchant.compute.rows import Rows
 from penchant.core.cosine import overlap_cosine, vector_cosine
 from penchant.core.dot_scorer import SameForAll
-from penchant.core.scorer import Ranker, Scorer
+from penchant.core.scorer import NO_SITUATION, Ranker, Scorer, Situation
 from penchant.core.state import Side, State
+from penchant.data.attributes import one_row
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +33,21 @@ class Fitted:
     @cached_property
     def popular(self) -> SameForAll:
         return SameForAll(self.state.popularity)
+
+    def situation(self, attributes: Any, context: Any) -> Situation:
+        def encoded(values: Any, kind: Any, what: str) -> Rows | None:
+            return None if values is None else self.state.encoder(kind).encode(one_row(values, what), 1, what)
+
+        if attributes is None and context is None:
+            return NO_SITUATION
+        return Situation(encoded(attributes, "user", "attributes"), encoded(context, "context", "context"))
+
+    def in_context(self, context: Any) -> "Fitted":
+        """The same for a request that has one context for everyone."""
+        if context is None:
+            return self
+        scorer = self.scorer.situated(self.situation(None, context))
+        return Fitted(self.state, lambda state: scorer, self.record)
 
     def cosine(self, side: Side) -> tuple[Ranker[Any], Flags]:
         if side not in self._cosines:

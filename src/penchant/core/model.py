@@ -1,7 +1,9 @@
 """What every model can do. A model adds its settings, how it trains and how it scores."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from typing import Any, ClassVar, Self, cast
@@ -11,19 +13,23 @@ import pandas as pd
 
 from penchant.compute.pool import MAX_THREADS, single_threaded_blas, using_threads
 from penchant.compute.rows import Rows
-from penchant.core.arrays import Arrays, Named, nested, pack_ids, pack_text
+from penchant.core.arrays import Arrays, Named
 from penchant.core.candidates import Candidates
+from penchant.core.corpus import Corpus
 from penchant.core.explanations import explanation
+from penchant.core.features import Features
 from penchant.core.fitted import Fitted
+from penchant.core.ledger import Ledger
 from penchant.core.lists import Askers, recommendations, similarities
 from penchant.core.model_file import write_model_file
 from penchant.core.predictions import predictions
 from penchant.core.scorer import Scorer
 from penchant.core.search import Search, Trial, line_search
 from penchant.core.settings import Configurable, setting
-from penchant.core.state import Side, State, shared_arrays
+from penchant.core.state import Side, State
 from penchant.core.training import Diverged, Epoch, Loop
 from penchant.core.training_set import Goal, TrainingSet
+from penchant.core.updates import Change, merged, read_like, reading_record, without_users
 from penchant.core.validation import Validation
 from penchant.core.visitor import Recommendations, recommend_to_one
 from penchant.data.frames import FrameKind, join_frames, make_frame
@@ -33,6 +39,15 @@ from penchant.data.titles import read_titles
 from penchant.data.values import Scale
 from penchant.data.writer import StrPath, write_table
 from penchant.errors import DataError, NotFittedError, SettingError, TrainingError, check_choice, check_count
+
+_RECORD = ("resolved", "rows", "repeats", "protocol", "trained_at", "reading", "last_update")
+_KINDS: tuple[Any, ...] = ("user", "item", "context")
+_MOST_INCREMENTAL = 0.2  # With more new rows than this share, what they teach reaches everyone.
+_changing = threading.RLock()  # Of two updates at once, one would otherwise be lost.
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
 
 
 class Model(Configurable, ABC):
@@ -47,6 +62,7 @@ class Model(Configurable, ABC):
     """On the command line and in model files."""
     goals: ClassVar[tuple[Goal, ...]]
     takes_implicit: ClassVar[bool] = False
+    takes_features: ClassVar[bool] = False
 
     _fitted = cast(Fitted | None, None)
 
@@ -125,47 +141,116 @@ class Model(Configurable, ABC):
         loop.curve.clear()
         return self._train(data, loop, validation, 4 * caution)
 
+    def _updated(self, change: Change) -> Named | None:
+        """The arrays after an update, for a model that need not start again. Called as `_learn` is."""
+        return None
+
     def fit(
-        self,
-        data: Any,
-        *,
-        implicit: Any = None,
-        validation: Any = None,
-        titles: Any = None,
+        self, data: Any, *, implicit: Any = None, user_features: Any = None, item_features: Any = None,
+        context: Any = (), validation: Any = None, titles: Any = None, checkpoint: StrPath | None = None,
         progress: bool | None = None,
-    ) -> Self:
+    ) -> Self:  # fmt: skip
         """Train on whatever `penchant.read` takes. After an error or Ctrl-C the model is as it was.
 
         Args:
             implicit: for SVDpp, AsymmetricSVD and Integrated, a log of what else each user touched.
+            user_features, item_features: for FM, tables of attributes with a column of ids.
+            context: for FM, the columns of `data`, such as "time" or "device", that describe each row.
             validation: rows to choose what is left out by, instead of a random part of `data`.
             titles: a table or a dict of items' titles, which results then show.
+            checkpoint: a file in which to keep the work so far. The same call again resumes from it.
             progress: whether to show a bar; by default, on a terminal.
         """
+        tables = {"user": user_features, "item": item_features}
+        self._check_features(tables, context)
         with using_threads(self.threads), single_threaded_blas():
-            rows, views = self._with_views(read(data), implicit)
-            labels = nested("users", pack_ids(rows.users)) | nested("items", pack_ids(rows.items))
-            if titles is not None:
-                labels |= nested("titles", pack_text(read_titles(titles, rows.items)))
+            rows, views = self._with_views(read(data, context=context or ()), implicit)
+            rows, features = self._with_features(rows, tables)
             goal = self._goal(rows.scale)
-            training = self._training_set(rows, views, goal)
+            training = self._training_set(rows, views, goal, features)
+            labels = None if titles is None else read_titles(titles, rows.items)
+            corpus = Corpus(rows.users, rows.items, labels, training, Ledger.opened(rows, training.histories))
             judge = None if validation is None else Validation.given(training, rows, read(validation), goal)
+            record = {"rows": len(rows), "protocol": rows.protocol, "reading": reading_record(rows)}
+            del rows  # Where they came from a file, nothing else holds them.
             loop = Loop(type(self).__name__, progress)
-            try:
+            with self._within_memory():
                 resolved, learned = self._train(training, loop, judge)
-            except MemoryError:
-                raise TrainingError(f"{self!r} ran out of memory. Use a smaller model or fewer rows.") from None
-            arrays = Arrays(labels | shared_arrays(training, goal) | nested("model", learned))
-        record = {
-            "resolved": resolved._portable_params(),
-            "curve": loop.curve,
-            "rows": len(rows),
-            "repeats": len(rows) - training.histories.size,
-            "protocol": rows.protocol,
-            "trained_at": datetime.now(UTC).isoformat(timespec="seconds"),
-        }
-        self._fitted = Fitted(State(arrays, goal, training.scale, rows.n_users, rows.n_items), resolved._scorer, record)
+            self._adopt(corpus.state(goal, learned), resolved, record | {"curve": loop.curve})
         return self
+
+    @contextmanager
+    def _within_memory(self) -> Iterator[None]:
+        try:
+            yield
+        except MemoryError:
+            raise TrainingError(f"{self!r} ran out of memory. Use a smaller model or fewer rows.") from None
+
+    def _adopt(self, state: State, resolved: Self, record: dict[str, Any]) -> None:
+        """End a fit. `record` has its rows, protocol, reading and curve."""
+        known = {"resolved": resolved._portable_params(), "trained_at": _now(), "last_update": None}
+        self._fitted = Fitted(
+            state, resolved._scorer, known | {"repeats": record["rows"] - state.histories.size} | record
+        )
+
+    def update(
+        self, rows: Any, *, user_features: Any = None, item_features: Any = None, titles: Any = None,
+        progress: bool | None = None,
+    ) -> Self:  # fmt: skip
+        """Learn from new rows, which may have new users and items. After an error the model is as it was.
+
+        Rows that the model has had already are skipped; `last_update` counts them.
+        """
+        tables = {"user": user_features, "item": item_features}
+        self._check_features(tables, ())
+        with _changing, using_threads(self.threads), single_threaded_blas(), self._within_memory():
+            fitted = self.fitted
+            state, resolved = fitted.state, type(self)(**fitted.record["resolved"])
+            corpus, change, found = merged(fitted, read_like(fitted, rows), titles, tables, resolved._targets)
+            learned, loop = state.all_learned() if change is None else None, Loop(type(self).__name__, progress)
+            if change and change.added.size <= _MOST_INCREMENTAL * state.histories.size:
+                learned = resolved._updated(change)
+            refitted = learned is None
+            learned = loop.sound(resolved._learn(corpus.training, loop, None) if learned is None else learned)
+            changed = corpus.state(state.goal, learned, None if change else state.fallback_arrays())
+            report = {
+                "at": _now(),
+                "rows": found.pop("added"),
+                "skipped": found.pop("skipped"),
+                "new_users": changed.n_users - state.n_users,
+                "new_items": changed.n_items - state.n_items,
+                "refitted": refitted,
+            }
+            total = fitted.record["rows"] + report["rows"]
+            found |= {"rows": total, "repeats": total - changed.histories.size, "last_update": report}
+            self._fitted = Fitted(changed, resolved._scorer, fitted.record | found)
+        return self
+
+    @property
+    def last_update(self) -> dict[str, Any] | None:
+        """When the model was last updated, the rows counted and skipped, the new ids, and whether it refitted."""
+        return self.fitted.record["last_update"]
+
+    def forget(self, users: Any) -> Self:
+        """Remove these users' ids, histories, attributes and vectors. Ids that are not known are passed over."""
+        with _changing, using_threads(self.threads):
+            fitted = self.fitted
+            state, count = without_users(fitted.state, users)
+            if count:
+                rows = fitted.record["rows"] - (fitted.state.histories.size - state.histories.size)
+                self._fitted = Fitted(state, fitted.make_scorer, fitted.record | {"rows": rows})
+        return self
+
+    def _check_features(self, tables: dict[str, Any], context: Any) -> None:
+        if not self.takes_features and (context or any(table is not None for table in tables.values())):
+            raise SettingError(f"{type(self).__name__} has no use for attributes or context. FM takes them.")
+
+    def _with_features(self, rows: Interactions, sources: dict[str, Any]) -> tuple[Interactions, Features | None]:
+        return rows, None
+
+    def _targets(self, data: TrainingSet) -> TrainingSet:
+        """The data as the model learns and stores it."""
+        return data
 
     def _with_views(self, rows: Interactions, implicit: Any) -> tuple[Interactions, Rows | None]:
         if implicit is None:
@@ -178,7 +263,9 @@ class Model(Configurable, ABC):
         rows, log = rows.aligned(log)
         return rows, log.histories()
 
-    def _training_set(self, rows: Interactions, views: Rows | None, goal: Goal) -> TrainingSet:
+    def _training_set(
+        self, rows: Interactions, views: Rows | None, goal: Goal, features: Features | None
+    ) -> TrainingSet:
         histories = rows.histories()
         scale = rows.scale if self.liked is None else replace(rows.scale, liked=self.liked)
         if scale.kind == "counts":  # Repeats add up to more than any one row.
@@ -190,7 +277,7 @@ class Model(Configurable, ABC):
             )
         if goal == "ranking" and not scale.is_like(histories.values).any():
             raise DataError(f"No value is high enough to be a like (the highest is {scale.high:g}). Set liked= lower.")
-        return TrainingSet(histories, scale, views, rows.seen_pairs())
+        return self._targets(TrainingSet(histories, scale, views, rows.seen_pairs(), features))
 
     @property
     def fitted(self) -> Fitted:
@@ -219,49 +306,62 @@ class Model(Configurable, ABC):
             "users": state.n_users,
             "items": state.n_items,
             **{name: record[name] for name in ("rows", "repeats", "trained_at")},
+            **({"updated_at": record["last_update"]["at"]} if record["last_update"] else {}),
             "values": f"{scale.kind} from {scale.low:g} to {scale.high:g}",
             "titles": "titles/starts" in state.arrays,
+            **{f"{kind}_columns": names for kind in _KINDS if (names := ", ".join(state.encoder(kind).columns))},
             **{name: value for name, value in record["resolved"].items() if value is not None},
         }
 
-    def predict(self, pairs: Any, *, clip: bool = True, frame: FrameKind = "pandas") -> Any:
-        """user, item, score and fallback for each row of `pairs`, in order. Ratings are clipped to the scale."""
+    def predict(
+        self, pairs: Any, *, clip: bool = True, interval: float | None = None, frame: FrameKind = "pandas"
+    ) -> Any:
+        """user, item, score and fallback for each row of `pairs`, in order. Ratings are clipped to the scale.
+
+        FM also takes its context columns from `pairs`. With `interval=0.9`, Bayesian models add low
+        and high, between which nine in ten ratings should fall.
+        """
         with using_threads(self.threads):
-            return make_frame(predictions(self.fitted, pairs, clip), frame)
+            return make_frame(predictions(self.fitted, pairs, clip, interval), frame)
 
     def recommend(
         self, users: Any = None, n: int = 10, include_seen: bool = False, allow: Any = None, deny: Any = None,
-        *, frame: FrameKind = "pandas",
+        *, context: Any = None, frame: FrameKind = "pandas",
     ) -> Any:  # fmt: skip
         """user, rank, item, score and fallback: the n best items for each of `users`, by default for all."""
-        return join_frames(self.recommend_batches(users, n, include_seen, allow, deny, frame=frame), frame)
+        batches = self.recommend_batches(users, n, include_seen, allow, deny, context=context, frame=frame)
+        return join_frames(batches, frame)
 
     def recommend_batches(
         self, users: Any = None, n: int = 10, include_seen: bool = False, allow: Any = None, deny: Any = None,
-        *, frame: FrameKind = "pandas",
+        *, context: Any = None, frame: FrameKind = "pandas",
     ) -> Iterator[Any]:  # fmt: skip
         """`recommend`, a frame of bounded size at a time."""
-        fitted = self.fitted
+        fitted = self.fitted.in_context(context)
         askers = Askers.of(users, fitted.state.users, "users")
         candidates = Candidates.of(allow, deny, askers.distinct, fitted.state.items)
         return self._framed(recommendations(fitted, askers, check_count("n", n), include_seen, candidates), frame)
 
     def recommend_to(
         self, path: StrPath, users: Any = None, n: int = 10, include_seen: bool = False,
-        allow: Any = None, deny: Any = None,
+        allow: Any = None, deny: Any = None, *, context: Any = None,
     ) -> int:  # fmt: skip
         """`recommend`, streamed to a CSV, TSV or Parquet file. Returns the number of rows."""
-        return write_table(self.recommend_batches(users, n, include_seen, allow, deny, frame="arrow"), path)
+        batches = self.recommend_batches(users, n, include_seen, allow, deny, context=context, frame="arrow")
+        return write_table(batches, path)
 
     def recommend_one(
         self, user: object = None, n: int = 10, include_seen: bool = False, allow: Any = None, deny: Any = None,
-        *, history: Any = None,
+        *, history: Any = None, attributes: Any = None, context: Any = None,
     ) -> Recommendations:  # fmt: skip
         """A list of (item, score) for one user, or for a visitor's `history`: items, or {item: value}.
 
-        With both, the history is added to the user's own for this call.
+        With both, the history is added to the user's own for this call. For FM, `attributes` and
+        `context` are dicts such as {"city": "Oslo"} and {"device": "phone"}.
         """
-        return recommend_to_one(self.fitted, user, history, check_count("n", n), include_seen, allow, deny)
+        fitted = self.fitted
+        situation = fitted.situation(attributes, context)
+        return recommend_to_one(fitted, user, history, check_count("n", n), include_seen, allow, deny, situation)
 
     def similar_items(
         self,
@@ -303,8 +403,9 @@ class Model(Configurable, ABC):
             yield make_frame(columns, frame)
 
     def explain(
-        self, user: object = None, item: object = None, *, history: Any = None, frame: FrameKind = "pandas"
-    ) -> Any:
+        self, user: object = None, item: object = None, *, history: Any = None, attributes: Any = None,
+        context: Any = None, frame: FrameKind = "pandas",
+    ) -> Any:  # fmt: skip
         """What each item of a user's or a visitor's history contributes to the score of `item`, most first.
 
         Where `method` is "exact" the contributions add up to `score`; a last row whose `source` is
@@ -314,7 +415,8 @@ class Model(Configurable, ABC):
         if item is None:
             raise SettingError("Name the item to explain: explain(user, item).")
         with using_threads(self.threads):
-            return make_frame(explanation(self.fitted, user, item, history), frame)
+            fitted = self.fitted
+            return make_frame(explanation(fitted, user, item, history, fitted.situation(attributes, context)), frame)
 
     def embeddings(self, side: Side = "item", *, frame: FrameKind = "pandas") -> Any:
         """Each item's or user's vector, as columns f0, f1, ... In pandas the ids are the index."""
@@ -347,7 +449,7 @@ class Model(Configurable, ABC):
 
     def _restore(self, description: dict[str, Any], arrays: Arrays) -> Self:
         """The reverse of `_description`, which may have been tampered with."""
-        record = {name: description[name] for name in ("resolved", "rows", "repeats", "protocol", "trained_at")}
+        record = {name: description[name] for name in _RECORD}
         record["curve"] = [Epoch(*epoch) for epoch in description["curve"]]
         check_choice("goal", description["goal"], self.goals)
         shape = (check_count(side, description[side]) for side in ("users", "items"))

@@ -1,5 +1,7 @@
 """Scores for given pairs of user and item."""
 
+from numbers import Real
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -12,34 +14,68 @@ from penchant.core.lists import Askers
 from penchant.core.scorer import Scorer
 from penchant.core.state import State
 from penchant.data.frames import Columns
-from penchant.data.reader import read_pairs
+from penchant.data.reader import read_pairs_in_context
+from penchant.errors import SettingError
 
 _USERS_PER_BATCH = 1 << 15
 
 
-def predictions(fitted: Fitted, pairs: Any, clip: bool) -> Columns:
-    state = fitted.state
-    user_column, item_column = read_pairs(pairs)
+def predictions(fitted: Fitted, pairs: Any, clip: bool, interval: float | None) -> Columns:
+    state, encoder = fitted.state, fitted.state.encoder("context")
+    user_column, item_column, context = read_pairs_in_context(pairs, encoder.columns)
     users, items = Askers.among(state.users, *user_column), Askers.among(state.items, *item_column)
-    item_indices = items.indices[items.codes]
-    scores, fallback = score_pairs(fitted, users.indices[users.codes], item_indices, clip)
+    user_indices, item_indices = users.indices[users.codes], items.indices[items.codes]
+    contexts = encoder.encode(context, len(item_indices), "context") if context else None
+    scores, fallback = score_pairs(fitted, user_indices, item_indices, clip and interval is None, contexts)
     columns = {"user": users.spelled.take(users.codes), "item": items.spelled.take(items.codes)}
     if state.titles is not None:
         columns["title"] = np.where(item_indices < 0, "", state.titles.values[item_indices])
-    return columns | {"score": scores, "fallback": fallback}
+    found = {"score": scores}
+    if interval is not None:
+        reach = _reach(fitted, user_indices, item_indices, fallback, interval)
+        found |= {"low": scores - reach, "high": scores + reach}
+        found = {name: ends.clip(state.scale.low, state.scale.high) if clip else ends for name, ends in found.items()}
+    return columns | found | {"fallback": fallback}
 
 
-def score_pairs(fitted: Fitted, users: Ints, items: Ints, clip: bool) -> tuple[Floats, Flags]:
+def _reach(fitted: Fitted, users: Ints, items: Ints, fallback: Flags, interval: float) -> Floats:
+    """Half the width of each pair's interval. A fallback is as unsure as the ratings are spread."""
+    if isinstance(interval, bool) or not isinstance(interval, Real) or not 0 < float(interval) < 1:
+        raise SettingError(f"interval must be a share between 0 and 1, such as 0.9, not {interval!r}.")
+    known = fitted.scorer.variances(users[~fallback], items[~fallback])
+    if known is None:
+        raise SettingError("Intervals come from BayesianMF, and from FM by Gibbs sampling with goal='rating'.")
+    variances = np.full(len(users), fitted.state.training_set().spread ** 2 if fallback.any() else 0, np.float32)
+    variances[~fallback] = known
+    return np.float32(NormalDist().inv_cdf(0.5 + interval / 2)) * np.sqrt(variances)
+
+
+def score_pairs(
+    fitted: Fitted, users: Ints, items: Ints, clip: bool, contexts: Rows | None = None
+) -> tuple[Floats, Flags]:
     """Each pair's score, and whether that is a fallback. An unknown user or item is -1."""
     state = fitted.state
     fallback = ~state.informative[users] | (items < 0)
     scores = np.empty(len(users), np.float32)
     scores[fallback] = fallback_scores(state, users[fallback], items[fallback])
     known = np.flatnonzero(~fallback)
-    scores[known] = _known_scores(fitted.scorer, users[known], items[known], state.n_users)
+    users, items = users[known], items[known]
+    if contexts is None:
+        found = _known_scores(fitted.scorer, users, items, state.n_users)
+    else:
+        found = _scores_in_context(fitted.scorer, users, items, contexts.take(known))
+    scores[known] = fitted.scorer.outcomes(found, users, items) if clip else found
     if clip and state.goal == "rating":
         scores.clip(state.scale.low, state.scale.high, out=scores)
     return scores, fallback
+
+
+def _scores_in_context(scorer: Scorer[Any], users: Ints, items: Ints, contexts: Rows) -> Floats:
+    scores = np.empty(len(users), np.float32)
+    for span in spans(len(users), _USERS_PER_BATCH):
+        queries = scorer.in_context(scorer.stored(users[span]), contexts.part(span))
+        scores[span] = scorer.pairs(queries, np.arange(span.stop - span.start, dtype=np.int32), items[span])
+    return scores
 
 
 def fallback_scores(state: State, users: Ints, items: Ints) -> Floats:

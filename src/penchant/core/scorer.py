@@ -1,7 +1,7 @@
 """How a fitted model scores. Every verb is written once, on top of this."""
 
 from abc import ABC, abstractmethod
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,17 @@ Queries = TypeVar("Queries")
 """A batch of users in whatever form the scorer likes. It can be sliced with `part`."""
 
 CELLS_PER_BLOCK = 1 << 21
+
+
+class Situation(NamedTuple):
+    """What a caller knows beyond ids and histories, encoded as the model's features are."""
+
+    attributes: Rows | None = None
+    context: Rows | None = None
+    last_item: int = -1
+
+
+NO_SITUATION = Situation()
 
 
 class Ranker(ABC, Generic[Queries]):
@@ -68,6 +79,22 @@ class Scorer(Ranker[Queries]):
 
     def vectors(self, side: Side) -> Matrix | None:
         """A vector for each user or item, where the model has them."""
+        return None
+
+    def situated(self, situation: Situation) -> "Scorer[Queries]":
+        """A scorer whose queries take this into account, where the model can."""
+        return self
+
+    def in_context(self, queries: Queries, contexts: Rows) -> Queries:
+        """Each query in the context of its row."""
+        return queries
+
+    def outcomes(self, scores: Floats, users: Ints, items: Ints) -> Floats:
+        """The ratings that these pairs' scores stand for."""
+        return scores
+
+    def variances(self, users: Ints, items: Ints) -> Floats | None:
+        """How far these pairs' ratings are expected to fall from their predictions, where the model can tell."""
         return None
 
 

@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from penchant.compute.jit import Flags, Floats
 from penchant.compute.rows import Rows
 from penchant.core.arrays import Arrays, Named, nested, pack_rows
+from penchant.core.features import Features
 from penchant.core.training_set import Biases, Goal, TrainingSet, with_views
+from penchant.data.encoding import Encoder
 from penchant.data.ids import Ids
 from penchant.data.interactions import Interactions
 from penchant.data.values import Scale
@@ -31,6 +33,8 @@ def shared_arrays(data: TrainingSet, goal: Goal) -> Named:
         # Likes that lead somewhere: of an item that another user likes, or by a user who likes another item.
         fallback["user_links"] = likes.with_values((by_item > 1)[likes.columns]).row_sums()
         fallback["item_links"] = likes.with_values(np.repeat(by_user > 1, likes.lengths())).column_sums()
+        if data.features:
+            fallback["user_links"] += data.features.user.encoder.known(data.features.user.rows).lengths()
     fallback = {name: counts.astype(np.float32) for name, counts in fallback.items()}
     if goal == "rating":
         mean, users, items = data.biases
@@ -38,7 +42,7 @@ def shared_arrays(data: TrainingSet, goal: Goal) -> Named:
     arrays = nested("fallback", fallback)
     for name, rows in (("histories", histories), ("views", data.views), ("seen", data.seen)):
         arrays |= {} if rows is None else nested(name, pack_rows(rows))
-    return arrays
+    return arrays | (data.features.packed() if data.features else {})
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +56,12 @@ class State:
     def learned(self, name: str, *shape: int | None) -> NDArray[Any]:
         """One of the arrays that the model's trainer gave, which must have this shape."""
         return self.arrays.get(f"model/{name}", *shape)
+
+    def all_learned(self) -> Named:
+        return {name.removeprefix("model/"): self.arrays[name] for name in self.arrays if name.startswith("model/")}
+
+    def fallback_arrays(self) -> Named:
+        return {name: self.arrays[name] for name in self.arrays if name.startswith("fallback/")}
 
     def learned_rows(self, name: str, height: int, width: int) -> Rows:
         return self.arrays.rows(f"model/{name}", height, width)
@@ -87,6 +97,18 @@ class State:
 
     def _optional_rows(self, name: str) -> Rows | None:
         return self.arrays.rows(name, self.n_users, self.n_items) if f"{name}/starts" in self.arrays else None
+
+    @cached_property
+    def features(self) -> Features | None:
+        described = "features/events/starts" in self.arrays
+        return Features.unpacked(self.arrays, self.n_users, self.n_items) if described else None
+
+    def encoder(self, kind: Literal["user", "item", "context"]) -> Encoder:
+        return getattr(self.features, kind).encoder if self.features else Encoder()
+
+    def training_set(self) -> TrainingSet:
+        views, seen = self._optional_rows("views"), self._optional_rows("seen")
+        return TrainingSet(self.histories, self.scale, views, seen, self.features)
 
     def interactions(self) -> Interactions:
         """The training data, with repeats merged."""

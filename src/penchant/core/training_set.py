@@ -8,6 +8,7 @@ import numpy as np
 
 from penchant.compute.jit import Floats
 from penchant.compute.rows import Rows
+from penchant.core.features import Features
 from penchant.data.values import Scale
 
 Goal = Literal["rating", "ranking"]
@@ -55,6 +56,7 @@ class TrainingSet:
     """A separate log of what each user touched."""
     seen: Rows | None = None
     """What is kept out of each user's lists, where that is not their whole history."""
+    features: Features | None = None
 
     @property
     def n_users(self) -> int:

@@ -10,7 +10,7 @@ from penchant.compute.rows import Rows
 from penchant.compute.topk import Best
 from penchant.core.candidates import Candidates
 from penchant.core.fitted import Fitted
-from penchant.core.scorer import Scorer
+from penchant.core.scorer import NO_SITUATION, Scorer, Situation
 from penchant.core.state import State
 from penchant.data.ids import Id, Ids
 from penchant.data.values import LARGEST_VALUE
@@ -34,9 +34,9 @@ class Person(NamedTuple):
     query: Any
 
 
-def identify(fitted: Fitted, user: object, history: Any) -> Person:
+def identify(fitted: Fitted, user: object, history: Any, situation: Situation) -> Person:
     """A history is merged into a stored user's own as repeated pairs always are."""
-    if user is None and history is None:
+    if user is None and history is None and situation.attributes is None:
         raise SettingError("Give a user, a history or both.")
     state = fitted.state
     index = -1 if user is None else state.users.find(user)
@@ -48,8 +48,11 @@ def identify(fitted: Fitted, user: object, history: Any) -> Person:
         evidence = evidence.union(added, add=state.scale.kind == "counts" and state.evidence is state.histories)
         seen = evidence if index < 0 else seen.union(added)
         informed = state.informs(evidence)
-    scorer, users = fitted.scorer if informed else fitted.popular, np.array([index], np.int32)
-    query = scorer.stored(users) if added is None else scorer.visitors(evidence, users)
+        situation = situation._replace(last_item=int(added.columns[-1]))
+    described = situation.attributes is not None and state.encoder("user").known(situation.attributes).size > 0
+    informed |= described or (state.features is not None and bool(state.informative[index]))
+    scorer, users = fitted.scorer.situated(situation) if informed else fitted.popular, np.array([index], np.int32)
+    query = scorer.stored(users) if added is None and not described else scorer.visitors(evidence, users)
     return Person(index, evidence, seen, not informed, scorer, query)
 
 
@@ -74,13 +77,13 @@ def _checked(item: object, value: Any) -> Any:
 
 
 def recommend_to_one(
-    fitted: Fitted, user: object, history: Any, n: int, include_seen: bool, allow: Any, deny: Any
+    fitted: Fitted, user: object, history: Any, n: int, include_seen: bool, allow: Any, deny: Any, situation: Situation
 ) -> Recommendations:
     state, n = fitted.state, min(n, fitted.state.n_items)
-    plain = history is None and allow is None and deny is None and not include_seen
+    plain = history is None and allow is None and deny is None and not include_seen and situation is NO_SITUATION
     if plain and user is not None and (index := state.users.find(user)) >= 0 and state.informative[index]:
         return _listed(state, fitted.scorer.best_for(index, n, state.seen), False)
-    person, candidates = identify(fitted, user, history), Candidates()
+    person, candidates = identify(fitted, user, history, situation), Candidates()
     if allow is not None or deny is not None:
         candidates = Candidates.of(allow, deny, Ids(np.array([str(user)], object)), state.items)
     if not include_seen:

@@ -35,10 +35,22 @@ def read_events(
     by_row = column.spread(np.array([listed[name] for name in types], np.float32))
     if seen is None:
         return by_row, None
-    barring = {_plain(name) for name in ([seen] if isinstance(seen, str) or not isinstance(seen, Iterable) else seen)}
+    barring = _types(seen)
     if unknown := barring - set(listed):
         raise SettingError(f"seen names {unknown.pop()!r}, which is none of the types: {', '.join(listed)}.")
     return by_row, column.spread(np.array([name in barring for name in types], np.uint8)).view(np.bool_)
+
+
+def event_options(weights: Mapping[object, float] | None, seen: Iterable[object] | None) -> dict[str, object]:
+    """The same options in a form that JSON holds."""
+    return {
+        "weights": weights and {_plain(name): float(weight) for name, weight in weights.items()},
+        "seen": None if seen is None else sorted(_types(seen)),
+    }
+
+
+def _types(seen: Iterable[object]) -> set[str]:
+    return {_plain(name) for name in ([seen] if isinstance(seen, str) or not isinstance(seen, Iterable) else seen)}
 
 
 def times_quantity(weights: Floats, quantities: Floats) -> Floats:
@@ -75,7 +87,7 @@ def half_life_in_ticks(half_life: float | str | timedelta, times: Times) -> floa
     return ticks
 
 
-def fading(times: Times, half_life: float) -> Floats:
+def fading(ages: Times, half_life: float) -> Floats:
     """1 for the latest row, and a half for each half-life before it."""
-    ages = (times.max() - times).astype(np.float64)
+    ages = ages.astype(np.float64)
     return np.maximum(np.exp2(-ages / half_life), _FAINTEST).astype(np.float32)

@@ -119,7 +119,10 @@ class Ids:
 
     def union(self, other: "Ids") -> tuple["Ids", Ints, Ints]:
         """The ids of both, and the new index of each of these and of `other`."""
-        theirs = self.restate(other, self.find_all(other))
+        found = self.find_all(other)
+        if (found >= 0).all():
+            return self, np.arange(len(self), dtype=np.int32), found
+        theirs = self.restate(other, found)
         same = theirs.dtype == self.values.dtype
         both, indices = self.of(np.concatenate([self.values, theirs], dtype=None if same else object), "ids")
         return both, indices[: len(self)], indices[len(self) :]

@@ -5,11 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from penchant.compute.jit import Flags, Floats, Ints
+from penchant.compute.jit import Flags, Floats, Ints, Longs
 from penchant.compute.rows import Rows
+from penchant.data.attributes import Attribute
 from penchant.data.events import fading
 from penchant.data.frames import FrameKind, make_frame
 from penchant.data.ids import Ids
+from penchant.data.roles import has_role
 from penchant.data.times import Times, as_time
 from penchant.data.values import Scale
 from penchant.errors import DataError, SettingError, check_count
@@ -24,6 +26,8 @@ class Origin:
     columns: dict[str, str] = field(default_factory=dict)
     unused: tuple[str, ...] = ()
     dropped: int = 0
+    options: dict[str, Any] = field(default_factory=dict)
+    """What else `read` must be told to understand more rows in the same way."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,6 +48,7 @@ class Interactions:
     """Which rows keep their item out of their user's lists, if not all."""
     half_life: float | None = None
     """In the unit of `times`."""
+    context: dict[str, Attribute] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.user_index)
@@ -65,7 +70,7 @@ class Interactions:
         """A row for each user with each item once: counts add up, and of ratings the latest wins."""
         values = np.ones(len(self), np.float32) if self.values is None else self.values
         if self.half_life:
-            values = values * fading(self.required_times(), self.half_life)
+            values = values * fading(self.required_times().max() - self.required_times(), self.half_life)
 
         def merged(order: Any) -> Rows:
             entries = self.user_index[order], self.item_index[order], values[order]
@@ -73,7 +78,7 @@ class Interactions:
 
         rows = merged(slice(None))
         if rows.size < len(self) and self.scale.kind == "ratings" and self.times is not None:
-            return merged(np.argsort(self.times, kind="stable"))
+            return merged(self.in_order())
         return rows
 
     def seen_pairs(self) -> Rows | None:
@@ -84,22 +89,28 @@ class Interactions:
 
     def aligned(self, other: "Interactions") -> tuple[Self, "Interactions"]:
         """Both over the ids of either, spelled as these are where they can be."""
-        (users, own_users, their_users), (items, own_items, their_items) = (
-            self.users.union(other.users),
-            self.items.union(other.items),
+        users, items = self.users.union(other.users)[0], self.items.union(other.items)[0]
+        return self.among(users, items), other.among(users, items)
+
+    def among(self, users: Ids, items: Ids) -> Self:
+        """The same rows, numbered by ids that include their own."""
+        user_index, item_index = (
+            users.find_all(self.users)[self.user_index],
+            items.find_all(self.items)[self.item_index],
         )
-        ids: dict[str, Any] = {"users": users, "items": items}
-        return (
-            replace(self, **ids, user_index=own_users[self.user_index], item_index=own_items[self.item_index]),
-            replace(other, **ids, user_index=their_users[other.user_index], item_index=their_items[other.item_index]),
-        )
+        return replace(self, users=users, items=items, user_index=user_index, item_index=item_index)
+
+    def in_order(self) -> Longs:
+        """The rows by time, and then as they came."""
+        return np.arange(len(self)) if self.times is None else np.argsort(self.times, kind="stable")
 
     def to_frame(self, frame: FrameKind = "pandas") -> Any:
-        """Columns user and item, and value and time where the data has them."""
+        """Columns user and item, and value, time and context where the data has them."""
         optional = {"value": self.values, "time": self.times}
+        context = {name: one.distinct.take(one.codes).to_pandas() for name, one in self.context.items()}
         columns = {"user": self.users.take(self.user_index), "item": self.items.take(self.item_index)}
         return make_frame(
-            columns | {name: cells.copy() for name, cells in optional.items() if cells is not None}, frame
+            columns | {name: cells.copy() for name, cells in optional.items() if cells is not None} | context, frame
         )
 
     def take(self, keep: Flags) -> Self:
@@ -115,6 +126,7 @@ class Interactions:
             items=items,
             user_index=user_index,
             item_index=item_index,
+            context={name: attribute.take(keep) for name, attribute in self.context.items()},
             **optional,
         )
 
@@ -150,6 +162,12 @@ class Interactions:
         if not keep.any():
             raise DataError(f"The filter leaves none of the {len(self):,} rows. Loosen it.")
         return self.take(keep)
+
+    def lacks_weights(self, trained: Scale) -> bool:
+        """Whether these are events read without the weights that a model's rows had."""
+        return (
+            trained.weighted and not self.scale.weighted and any(has_role(name, "event") for name in self.origin.unused)
+        )
 
     def required_times(self) -> Times:
         if self.times is None:

@@ -1,6 +1,6 @@
 """`read`: from whatever the user has to `Interactions`."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
@@ -10,8 +10,9 @@ import numpy as np
 
 from penchant.compute.pool import run
 from penchant.data import roles
+from penchant.data.attributes import Attribute, context_names, read_context
 from penchant.data.cells import Column
-from penchant.data.events import half_life_in_ticks, read_events, times_quantity
+from penchant.data.events import event_options, half_life_in_ticks, read_events, times_quantity
 from penchant.data.ids import Ids
 from penchant.data.interactions import Interactions, Origin
 from penchant.data.roles import Choice
@@ -30,6 +31,7 @@ def read(
     value: Choice = None,
     time: Choice = None,
     event: Choice = None,
+    context: Iterable[str] | str = (),
     weights: Mapping[Any, float] | None = None,
     seen: Iterable[Any] | None = None,
     half_life: float | str | timedelta | None = None,
@@ -49,6 +51,7 @@ def read(
         user, item, value, time: a column's name or position, where its name is not obvious.
             `value=False` and `time=False` leave such a column unused.
         event, weights: the column with each row's type, and what each type counts for.
+        context: columns, such as "time" or "device", to keep for `FM`.
         seen: the types that keep an item out of the user's lists; by default all.
         half_life: the days, or a span such as "12h", after which a count is worth half.
         values: whether the values are "ratings" or "counts", where name and spread mislead.
@@ -60,12 +63,14 @@ def read(
     """
     check_choice("way with invalid rows", invalid, ("error", "drop"))
     check_choice("decimal mark", decimal, (None, ".", ","))
+    seen = seen if seen is None or isinstance(seen, str) or not isinstance(seen, Iterable) else list(seen)
     choices = {"user": user, "item": item, "value": value, "time": time}
     if weights is not None or seen is not None or (event is not None and event is not False):
         choices["event"] = event
     if isinstance(source, Interactions):
         if "event" in choices or any(choice is not None for choice in choices.values()):
             raise SettingError("These rows have been read already, so their columns cannot be chosen again.")
+        source = replace(source, context=source.context | _time_context(source, context_names(context)))
         found = source.scale
         meaning = replace(
             found, kind=values or found.kind, liked=found.liked if liked is None else Scale.of(None, None, liked).liked
@@ -86,14 +91,26 @@ def read(
     }
     parsed = dict(zip(columns, run(lambda role: parsers[role](columns[role]), list(columns)), strict=True))
     used = {role: column.name for role, column in columns.items()}
-    origin = Origin(used, tuple(name for name in table.names if name not in used.values()), table.dropped)
+    circumstances = read_context(table, context_names(context), lambda: parsed["time"])
+    unused = tuple(name for name in table.names if name not in (*used.values(), *circumstances))
+    options = event_options(weights, seen) | {"decimal": decimal, "dayfirst": dayfirst}
+    origin = Origin(used, unused, table.dropped, {name: value for name, value in options.items() if value is not None})
     (users, user_index), (items, item_index) = parsed["user"], parsed["item"]
     numbers, barring = parsed.get("event", (parsed.get("value"), None))
     if "event" in parsed and "value" in parsed:
         numbers = times_quantity(numbers, parsed["value"])
     provisional = Scale.of(None, None, liked)
     data = Interactions(
-        users, items, user_index, item_index, numbers, parsed.get("time"), provisional, origin, seen=barring
+        users,
+        items,
+        user_index,
+        item_index,
+        numbers,
+        parsed.get("time"),
+        provisional,
+        origin,
+        seen=barring,
+        context=circumstances,
     )
     data = _without_invalid(data, columns, invalid == "drop")
     kind = values or (
@@ -102,6 +119,15 @@ def read(
     return _with_meaning(
         data, replace(Scale.of(data.values, kind, liked), weighted="event" in columns), scale, half_life
     )
+
+
+def _time_context(data: Interactions, names: list[str]) -> dict[str, Attribute]:
+    """Of rows that have been read, only the time can still become context."""
+    missing = [name for name in names if name not in data.context]
+    for name in missing:
+        if name not in ("time", data.origin.columns.get("time")):
+            raise SettingError(f"These rows were read without {name!r}. Pass context= to read, which keeps it.")
+    return {name: Attribute.of_cells(data.required_times()) for name in missing}
 
 
 def _settled(table: Source, columns: dict[str, Column], choices: Mapping[str, Choice]) -> dict[str, Column]:
@@ -161,11 +187,37 @@ def _stated(found: Scale, scale: tuple[float, float]) -> Scale:
 
 def read_pairs(source: Any) -> tuple[tuple[Ids, Any], tuple[Ids, Any]]:
     """The encoded users and items of a table, whatever else it holds."""
+    return read_pairs_in_context(source, ())[:2]
+
+
+def read_pairs_in_context(
+    source: Any, context: Collection[str]
+) -> tuple[tuple[Ids, Any], tuple[Ids, Any], dict[str, Attribute]]:
+    """The same, and those of the `context` columns that it has."""
     if isinstance(source, Interactions):
-        return (source.users, source.user_index), (source.items, source.item_index)
+        return (source.users, source.user_index), (source.items, source.item_index), context_of(source, context)
     if isinstance(source, list | tuple) and not source:
         source = {"user": [], "item": []}
-    table = Source(source, {"user": None, "item": None}, TextOptions())
+    timed = any(roles.has_role(name, "time") for name in context)
+    table = Source(source, {"user": None, "item": None, "time": None if timed else False}, TextOptions())
     table.require("user", "item")
     columns = table.columns()
-    return Ids.encode(columns["user"]), Ids.encode(columns["item"])
+    present = [name for name in context if table.has(name) and len(columns["user"])]
+    found = read_context(table, present, lambda: read_times(columns["time"], None))
+    return Ids.encode(columns["user"]), Ids.encode(columns["item"]), found
+
+
+def context_of(data: Interactions, names: Collection[str]) -> dict[str, Attribute]:
+    """Those of a model's context columns that these rows have."""
+    kept = {roles.plain_name(name): attribute for name, attribute in data.context.items()}
+    found = {name: kept[roles.plain_name(name)] for name in names if roles.plain_name(name) in kept}
+    timed = (name for name in names if name not in found and data.times is not None and roles.has_role(name, "time"))
+    return found | {name: Attribute.of_cells(data.times) for name in timed}
+
+
+def read_with_context(source: Any, context: Collection[str], **options: Any) -> Interactions:
+    """`read`, keeping those of a model's context columns that the source has."""
+    if context and not isinstance(source, Interactions):
+        text = TextOptions(*(options.get(name) for name in ("separator", "header", "encoding")))
+        options["context"] = list(filter(Source(source, {}, text).has, context))
+    return read(source, **options)

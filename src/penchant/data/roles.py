@@ -47,22 +47,22 @@ _NAMES = {
 _ANY_NAME = re.compile("|".join(pattern for patterns in _NAMES.values() for pattern in patterns))
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
 def is_known_name(name: str) -> bool:
-    return _ANY_NAME.fullmatch(_plain(name)) is not None
+    return _ANY_NAME.fullmatch(plain_name(name)) is not None
 
 
 def has_role(name: str, role: str) -> bool:
-    return any(re.fullmatch(pattern, _plain(name)) for pattern in _NAMES[role])
+    return any(re.fullmatch(pattern, plain_name(name)) for pattern in _NAMES[role])
 
 
 def kind_named(name: str) -> Kind | None:
-    if re.fullmatch(_RATINGS, _plain(name)):
+    if re.fullmatch(_RATINGS, plain_name(name)):
         return "ratings"
-    return "counts" if re.fullmatch(_COUNTS, _plain(name)) else None
+    return "counts" if re.fullmatch(_COUNTS, plain_name(name)) else None
 
 
 def assign(names: Sequence[str], named: bool, choices: Mapping[str, Choice], source: str) -> dict[str, int]:
@@ -71,7 +71,7 @@ def assign(names: Sequence[str], named: bool, choices: Mapping[str, Choice], sou
     Without a header (`named` false), roles that are not chosen take the free columns in order.
     """
     found = {
-        role: _position(names, choice, role, source)
+        role: position(names, choice, role, source)
         for role, choice in choices.items()
         if choice is not None and choice is not False
     }
@@ -98,15 +98,15 @@ def require(found: Mapping[str, int], roles: Sequence[str], names: Sequence[str]
 
 def _best_named(names: Sequence[str], free: Sequence[int], role: str) -> list[int]:
     for pattern in _NAMES[role]:
-        if matching := [at for at in free if re.fullmatch(pattern, _plain(names[at]))]:
+        if matching := [at for at in free if re.fullmatch(pattern, plain_name(names[at]))]:
             return matching
     return []
 
 
-def _position(names: Sequence[str], choice: str | int, role: str, source: str) -> int:
+def position(names: Sequence[str], choice: str | int, role: str, source: str) -> int:
     if choice in names:
         return names.index(choice)
-    alike = [at for at, name in enumerate(names) if _plain(name) == _plain(str(choice))]
+    alike = [at for at, name in enumerate(names) if plain_name(name) == plain_name(str(choice))]
     if len(alike) == 1:
         return alike[0]
     if str(choice).isdecimal() and int(choice) < len(names):

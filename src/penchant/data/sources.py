@@ -68,6 +68,8 @@ class Source:
         first = self._tables[0]
         self.label, self.names, self.named = first.label, first.names, first.named
         self.separator, self.dropped = first.separator, 0
+        self._lengths: Any = np.zeros(0, np.int64)
+        self._kept: Any = range(0)
         self.roles = {role: first.names[at] for role, at in self._positions[0].items()}
         for table, positions in zip(self._tables, self._positions, strict=True):
             if table.named != first.named:
@@ -81,6 +83,29 @@ class Source:
     def require(self, *needed: str) -> None:
         roles.require(self._positions[0], needed, self.names, self.label)
 
+    def has(self, name: str) -> bool:
+        return roles.plain_name(name) in map(roles.plain_name, self.names) or self.is_time(name)
+
+    def is_time(self, name: str) -> bool:
+        """Whether `name` stands for the column that has the role of the time."""
+        others = (roles.plain_name(other) for other in self.names if other != self.roles.get("time"))
+        spellings = ("time", roles.plain_name(self.roles.get("time", "")))
+        return "time" in self.roles and roles.plain_name(name) in set(spellings) - set(others)
+
+    def column(self, name: str, purpose: str) -> Column:
+        """A column without a role, in the rows that `columns` has kept."""
+        parts = []
+        for table in self._tables:
+            with _reading(table.label):
+                parts += table.fetch([roles.position(table.names, name, purpose, table.label)])
+        cells = _joined(parts)
+        cells = cells if len(cells) == len(self._kept) else cells.take(self._kept)
+        return Column(name, cells, self._place, self.separator)
+
+    def _place(self, row: int) -> str:
+        at = int(self._lengths.cumsum().searchsorted(self._kept[row], "right"))
+        return f"row {self._kept[row] - self._lengths[:at].sum() + 1:,} of {self._tables[at].label}"
+
     def columns(self, needed: Collection[str] = ()) -> dict[str, Column]:
         """Each role's column over all the tables, without rows that are blank or repeat the header.
 
@@ -90,19 +115,14 @@ class Source:
         for table, positions in zip(self._tables, self._positions, strict=True):
             with _reading(table.label):
                 parts.append(table.fetch(list(positions.values())))
-        lengths = np.array([len(part[0]) for part in parts])
-        kept: Any = range(lengths.sum())
-
-        def place(row: int) -> str:
-            at = int(lengths.cumsum().searchsorted(kept[row], "right"))
-            return f"row {kept[row] - lengths[:at].sum() + 1:,} of {self._tables[at].label}"
-
+        self._lengths = np.array([len(part[0]) for part in parts])
+        self._kept = range(self._lengths.sum())
         separator = next((table.separator for table in self._tables if table.separator), None)
         columns = {
-            role: Column(name, _joined([part[at] for part in parts]), place, separator)
+            role: Column(name, _joined([part[at] for part in parts]), self._place, separator)
             for at, (role, name) in enumerate(self.roles.items())
         }
-        if any(len(column) != len(kept) for column in columns.values()):
+        if any(len(column) != len(self._kept) for column in columns.values()):
             raise DataError(f"The columns of {self.label} differ in length.")
         # Times are not looked at yet: they have too many distinct cells for that to be cheap.
         probed = [column for role, column in columns.items() if role != "time"]
@@ -111,8 +131,21 @@ class Source:
         void = {role: column.spread(_void(column).view(np.uint8)).view(np.bool_) for role, column in columns.items()}
         no_row = np.logical_and.reduce(list(void.values()))
         lacking = ~no_row & np.logical_or.reduce([no_row, *(void[role] for role in needed)])
-        kept, self.dropped = np.flatnonzero(~no_row & ~lacking), int(lacking.sum())
-        return {role: column.take(kept, place) for role, column in columns.items()}
+        self._kept, self.dropped = np.flatnonzero(~no_row & ~lacking), int(lacking.sum())
+        return {role: column.take(self._kept, self._place) for role, column in columns.items()}
+
+
+def open_keyed(source: Any, side: str, *others: str) -> tuple[Source, str]:
+    """A table about users or items, and the role under which its ids were found. `item_id` beats a bare `id`."""
+    table = Source(source, dict.fromkeys(("title", side, "id")), TextOptions())
+    key = side if side in table.roles and table.named else "id"
+    table = Source(source, dict.fromkeys((*others, key) if table.named else (key, *others)), TextOptions())
+    if key not in table.roles:
+        raise DataError(
+            f"{table.label} needs a column of ids, such as '{side}' or 'id'; "
+            f"it has {', '.join(map(repr, table.names[:20]))}."
+        )
+    return table, key
 
 
 def _void(column: Column) -> Flags:

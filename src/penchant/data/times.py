@@ -125,6 +125,15 @@ def ticks_per_day(times: Times) -> float | None:
     return pd.Timedelta(days=1) / pd.Timedelta(1, "us" if times.dtype.kind == "M" else _epoch_unit(float(times.max())))
 
 
+def in_seconds(times: Times) -> NDArray[np.float64]:
+    """Dates and epoch times as epoch seconds; other numbers as they are."""
+    return times.astype(np.float64) / ticks_per_second(times)
+
+
+def ticks_per_second(times: Times) -> float:
+    return (ticks_per_day(times) or 86400) / 86400
+
+
 def _epoch_unit(number: float) -> str:
     if number < _LEAST_EPOCH:
         raise SettingError(

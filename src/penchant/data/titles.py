@@ -9,9 +9,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from penchant.data.ids import Ids
-from penchant.data.sources import Source
+from penchant.data.sources import open_keyed
 from penchant.data.spreadsheet import unescaped
-from penchant.data.text_files import TextOptions
 from penchant.errors import DataError
 
 
@@ -21,7 +20,11 @@ def read_titles(source: Any, items: Ids) -> NDArray[np.object_]:
         isinstance(title, str) or pd.isna(title) is True for title in source.values()
     ):
         source = {"item": list(source), "title": list(source.values())}
-    table, id_role = _open(source)
+    table, id_role = open_keyed(source, "item", "title")
+    if "title" not in table.roles:
+        raise DataError(
+            f"Titles need a column named 'title' or 'name'; {table.label} has {', '.join(map(repr, table.names[:20]))}."
+        )
     columns = table.columns()
     ids, rows = Ids.encode(columns[id_role])
     distinct, codes = columns["title"].encoded
@@ -36,16 +39,3 @@ def read_titles(source: Any, items: Ids) -> NDArray[np.object_]:
         example = f", such as {items.values[0]}"
         raise DataError(f"No id in column {columns[id_role].name!r} of {table.label} is an item of the data{example}.")
     return by_id[found]
-
-
-def _open(source: Any) -> tuple[Source, str]:
-    """The table, and the role under which its ids were found. `item_id` beats a bare `id`."""
-    table = Source(source, {"title": None, "item": None, "id": None}, TextOptions())
-    id_role = "item" if "item" in table.roles and table.named else "id"
-    table = Source(source, dict.fromkeys(("title", id_role) if table.named else (id_role, "title")), TextOptions())
-    if len(table.roles) < 2:
-        raise DataError(
-            f"Titles need a column of ids, such as 'item' or 'id', and one named 'title' or 'name'; "
-            f"found in {table.label}: {', '.join(map(repr, table.names[:20]))}."
-        )
-    return table, id_role

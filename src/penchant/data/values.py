@@ -1,6 +1,6 @@
 """What the numbers in the data mean: ratings or counts, their scale, and which of them are likes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, Literal, Self
 
@@ -51,6 +51,9 @@ class Scale:
             crowded = np.count_nonzero(values <= low + (high - low) / 5) * 2 > len(values)
             kind = "counts" if crowded or high > 100 else "ratings"
         return cls(kind, low, high, liked)
+
+    def covering(self, values: Floats) -> Self:
+        return replace(self, low=min(self.low, float(values.min())), high=max(self.high, float(values.max())))
 
     def _rating_at(self, share: float) -> float:
         # A file of only fours and fives is still on a scale that starts at one.

@@ -19,8 +19,7 @@ from penchant.core.model import Model
 from penchant.core.predictions import score_pairs
 from penchant.core.scorer import CELLS_PER_BLOCK
 from penchant.data.interactions import Interactions
-from penchant.data.reader import read
-from penchant.data.roles import has_role
+from penchant.data.reader import context_of, read_with_context
 from penchant.errors import DataError, SettingError, unknown_choice
 from penchant.metrics.ranking import CATALOGUE_METRICS, HIT_METRICS, auc, find_hits
 from penchant.metrics.rating import RATING_METRICS
@@ -98,7 +97,8 @@ def evaluate(
     fitted = model.fitted
     wanted = parse_metrics(DEFAULT_METRICS[fitted.state.goal] if metrics is None else metrics)
     with using_threads(model.threads), single_threaded_blas():
-        trial = _Trial(fitted, read(test), liked, include_seen, allow, deny, max(metric.n for metric in wanted))
+        rows = read_with_context(test, fitted.state.encoder("context").columns)
+        trial = _Trial(fitted, rows, liked, include_seen, allow, deny, max(metric.n for metric in wanted))
         results = {metric.label: trial.measure(metric) for metric in wanted}
     groups = ({label: found[at] for label, found in results.items() if not np.isnan(found[at])} for at in range(3))
     overall, known, new = groups
@@ -143,11 +143,7 @@ class _Trial:
         longest: int,
     ) -> None:
         state = fitted.state
-        if (
-            state.scale.weighted
-            and not rows.scale.weighted
-            and any(has_role(name, "event") for name in rows.origin.unused)
-        ):
+        if rows.lacks_weights(state.scale):
             raise DataError("The model was trained on weighted events. Read the test rows with the same weights=.")
         self.fitted, self.rows, self._include_seen, self._longest = fitted, rows, include_seen, longest
         # A few test rows say little about the scale; but clicks can test a model of ratings, and the reverse.
@@ -162,29 +158,34 @@ class _Trial:
         self._pair_items = state.items.find_all(rows.items)[self._pairs.columns]
         self._overlap = state.seen.holds(self._pair_users, self._pair_items)
         self._candidates = Candidates.of(allow, deny, rows.users, state.items)
+        # Someone who is known by their attributes alone is new too.
+        self._is_new = self._users < 0
+        if state.features:
+            self._is_new |= state.histories.lengths()[self._users] == 0
+        self._pair_is_new = self._is_new[self._pairs.owners()]
         self.counts = {
             "rows": self._pairs.size,
             "users": rows.n_users,
-            "new_users": int((self._users < 0).sum()),
-            "new_user_rows": int((self._pair_users < 0).sum()),
+            "new_users": int(self._is_new.sum()),
+            "new_user_rows": int(self._pair_is_new.sum()),
             "new_item_rows": int((self._pair_items < 0).sum()),
             "overlap_rows": int(self._overlap.sum()),
         }
 
     def measure(self, metric: _Metric) -> list[float]:
         if metric.name in RATING_METRICS:
-            return _by_group(RATING_METRICS[metric.name], self._errors, self._pair_users)
-        users = self._users[self.ranked]
+            return _by_group(RATING_METRICS[metric.name], self._errors, self._pair_is_new)
+        is_new = self._is_new[self.ranked]
         if metric.name == "auc":
             values = self._auc()
-            return _by_group(np.mean, values[~np.isnan(values)], users[~np.isnan(values)])
+            return _by_group(np.mean, values[~np.isnan(values)], is_new[~np.isnan(values)])
         if metric.name in HIT_METRICS:
             values = HIT_METRICS[metric.name](self._hits[:, : metric.n], self._relevant_counts[self.ranked], metric.n)
-            return _by_group(np.mean, values, users)
+            return _by_group(np.mean, values, is_new)
         state = self.fitted.state
         audience = np.maximum(state.histories.column_counts(), 1) / state.n_users
         return _by_group(
-            lambda lists: CATALOGUE_METRICS[metric.name](lists, audience), self._lists[:, : metric.n], users
+            lambda lists: CATALOGUE_METRICS[metric.name](lists, audience), self._lists[:, : metric.n], is_new
         )
 
     @cached_property
@@ -193,7 +194,12 @@ class _Trial:
             raise SettingError("A ranking model's scores are not ratings, so rmse and mae do not apply. Try 'ndcg@10'.")
         if self.rows.values is None:
             raise DataError("The test data has no ratings. Name their column with read(value=).")
-        return score_pairs(self.fitted, self._pair_users, self._pair_items, clip=True)[0] - self._pairs.values
+        encoder, contexts = self.fitted.state.encoder("context"), None
+        if context := context_of(self.rows, encoder.columns):
+            order, latest = self.rows.in_order(), np.empty(self._pairs.size, np.int64)
+            latest[self._pairs.find(self.rows.user_index[order], self.rows.item_index[order])] = order
+            contexts = encoder.encode(context, len(self.rows), "context").take(latest)
+        return score_pairs(self.fitted, self._pair_users, self._pair_items, True, contexts)[0] - self._pairs.values
 
     @cached_property
     def _is_relevant(self) -> Flags:
@@ -252,5 +258,5 @@ class _Trial:
         return result
 
 
-def _by_group(measure: Any, values: Any, users: Ints) -> list[float]:
-    return [float(measure(part)) if len(part) else np.nan for part in (values, values[users >= 0], values[users < 0])]
+def _by_group(measure: Any, values: Any, is_new: Flags) -> list[float]:
+    return [float(measure(part)) if len(part) else np.nan for part in (values, values[~is_new], values[is_new])]

@@ -180,8 +180,8 @@ class _SGD(Trainer):
         return {
             "user_factors": self._user_vectors()[self._grid.row_places, :size],
             "item_factors": (self._items + self._item_prior[_MEAN])[self._grid.column_places, :size],
-            "user_prior": self._user_prior[:, :size],
-            "item_prior": self._item_prior[:, :size],
+            "prior_of_users": self._user_prior[:, :size],
+            "prior_of_items": self._item_prior[:, :size],
         }
 
 
@@ -319,7 +319,7 @@ class _Scorer(DotScorer):
     @cached_property
     def _problem(self) -> tuple[LeastSquares, Floats, Matrix]:
         state, size = self._state, self._model.factors
-        mean, penalty = state.learned("user_prior", 2, size)
+        mean, penalty = state.learned("prior_of_users", 2, size)
         constrained = isinstance(self._model, ConstrainedPMF)
         table = padded(state.learned("history_factors", state.n_items, size)) if constrained else NO_TABLE
         return (

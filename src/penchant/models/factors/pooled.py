@@ -30,6 +30,11 @@ def by_length(rows: Rows, exponent: float, fewer: int = 0) -> Rows:
     return rows.with_values(rows.values * np.repeat(scales, rows.lengths()))
 
 
+def pool_weights(rows: Rows) -> Rows:
+    """1/√(its row's length) for each entry."""
+    return by_length(rows.with_values(np.ones(rows.size, np.float32)), 0.5)
+
+
 class PooledHistory:
     """`weights` are the a_uj, and `speed` is the y's learning rate over the users' and items'.
 

@@ -17,7 +17,7 @@ from penchant.core.state import State
 from penchant.core.training import Trainer
 from penchant.core.training_set import Biases, TrainingSet, rated, shrunken
 from penchant.models.factors.biased import BiasedFactors, BiasedScorer, BiasedSGD
-from penchant.models.factors.pooled import PooledHistory, by_length, curvature_bound
+from penchant.models.factors.pooled import PooledHistory, by_length, curvature_bound, pool_weights
 from penchant.models.factors.tables import random_table, require_room
 
 
@@ -41,7 +41,7 @@ class PooledFactors(BiasedFactors):
 
     def _pool_weights(self, evidence: Rows, biases: Biases) -> Rows:
         """The a_uj, from histories in which an item that was only touched has the value NaN."""
-        return by_length(evidence.with_values(np.ones(evidence.size)), 0.5)
+        return pool_weights(evidence)
 
     def _own_weights(self, ratings: Rows, biases: Biases) -> Floats:
         """What is left out of the pool for each rating's own prediction, if anything."""

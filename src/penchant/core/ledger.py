@@ -1,0 +1,127 @@
+"""What a model must remember so that `update` counts no row twice."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from penchant.compute.jit import Doubles, Flags, Ints
+from penchant.compute.pool import run, spans
+from penchant.compute.rows import Rows
+from penchant.core.arrays import Arrays, Named, nested, pack_rows
+from penchant.data.interactions import Interactions
+from penchant.data.times import in_seconds, ticks_per_second
+
+_NO_TIME = -1e14
+_ROWS_AT_ONCE = 1 << 20
+
+
+@dataclass(frozen=True, eq=False)
+class Ledger:
+    """Times are in epoch seconds where they can be."""
+
+    pair_times: Doubles | None
+    """For each entry of the histories: when it was last rated or, for counts, last seen by `fit`."""
+    added: Rows
+    """Each user's rows of counts that updates have brought, repeats included."""
+    added_times: Doubles
+
+    @classmethod
+    def opened(cls, rows: Interactions, histories: Rows) -> Self:
+        times = None if rows.times is None else _latest(np.full(histories.size, _NO_TIME), histories, rows)
+        return cls(times, Rows.empty(*histories.shape), np.empty(0))
+
+    def is_new(self, rows: Interactions, histories: Rows) -> Flags:
+        """Which of `rows`, numbered as `histories` is, have not been counted or overtaken."""
+        places, (values, times) = histories.find(rows.user_index, rows.item_index), _values_and_times(rows)
+        known = places >= 0
+        same = known & (histories.values[places] == values)
+        timed = self.pair_times is not None and rows.times is not None
+        then = np.where(known, self.pair_times[places], _NO_TIME) if self.pair_times is not None and timed else times
+        if rows.scale.kind == "ratings":
+            stale = (times < then) | ((times == then) & same)
+            # Within the batch the latest wins too, so an earlier row of a pair is no newer than its last.
+            order = rows.in_order()
+            pairs = rows.user_index[order].astype(np.int64) * rows.n_items + rows.item_index[order]
+            stale[order[pd.Index(pairs).duplicated(keep="last")]] = True
+            return ~stale
+        return ~(self._holds(rows) | (times <= then if timed else same))
+
+    def _holds(self, rows: Interactions) -> Flags:
+        """Equal rows are matched one for one, so that a second click is not taken for the first."""
+        users = np.unique(rows.user_index)
+        entries = self.added.entries(users)
+        if not len(entries):
+            return np.zeros(len(rows), np.bool_)
+        added = self.added.take(users)
+        ours = _numbered(users[added.owners()], added.columns, added.values, self.added_times[entries])
+        return _numbered(rows.user_index, rows.item_index, *_values_and_times(rows)).isin(ours)
+
+    def extended(self, rows: Interactions, before: Rows, after: Rows) -> Self:
+        """With `rows` entered, which have turned the histories `before` into `after`."""
+        pair_times = None
+        if self.pair_times is not None:
+            pair_times = np.full(after.size, _NO_TIME)
+            pair_times[after.find(before.owners(), before.columns)] = self.pair_times
+        if rows.scale.kind == "ratings":
+            if rows.times is not None:
+                pair_times = _latest(np.full(after.size, _NO_TIME) if pair_times is None else pair_times, after, rows)
+            return replace(self, pair_times=pair_times)
+        values, times = _values_and_times(rows)
+        users = np.concatenate([self.added.owners(), rows.user_index])
+        entries = np.concatenate([self.added.columns, rows.item_index]), np.concatenate([self.added.values, values])
+        times = np.concatenate([self.added_times, times])[np.argsort(users, kind="stable")]
+        return type(self)(pair_times, Rows.group(users, *entries, after.shape), times)
+
+    def moved(self, user_sources: Ints, item_places: Ints, before: Rows, after: Rows) -> Self:
+        """For other ids, under which the histories `before` have become `after`."""
+        stayers, added, pair_times = user_sources[user_sources >= 0], self.added.take(user_sources), None
+        if self.pair_times is not None:
+            kept, pair_times = before.take(user_sources), np.empty(after.size)
+            pair_times[after.find(kept.owners(), item_places[kept.columns])] = self.pair_times[before.entries(stayers)]
+        added = Rows(added.starts, item_places[added.columns], added.values, after.width)
+        return type(self)(pair_times, added, self.added_times[self.added.entries(stayers)])
+
+    def packed(self) -> Named:
+        arrays = {} if self.pair_times is None else {"pair_times": self.pair_times}
+        added = nested("added", pack_rows(self.added) | {"times": self.added_times}) if self.added.size else {}
+        return nested("ledger", arrays | added)
+
+    @classmethod
+    def unpacked(cls, arrays: Arrays, histories: Rows) -> Self:
+        timed = "ledger/pair_times" in arrays
+        pair_times = arrays.get("ledger/pair_times", histories.size, dtype=np.float64) if timed else None
+        if "ledger/added/starts" not in arrays:
+            return cls(pair_times, Rows.empty(*histories.shape), np.empty(0))
+        added = arrays.rows("ledger/added", *histories.shape)
+        return cls(pair_times, added, arrays.get("ledger/added/times", added.size, dtype=np.float64))
+
+
+def _values_and_times(rows: Interactions) -> tuple[np.ndarray, Doubles]:
+    values = np.ones(len(rows), np.float32) if rows.values is None else rows.values
+    return values, np.full(len(rows), _NO_TIME) if rows.times is None else _bounded(in_seconds(rows.times))
+
+
+def _bounded(seconds: Doubles) -> Doubles:
+    return seconds.clip(_NO_TIME, -_NO_TIME)
+
+
+def _latest(pair_times: Doubles, histories: Rows, rows: Interactions) -> Doubles:
+    times = rows.required_times()
+    places: Any = np.empty(len(rows), np.int64 if histories.size >> 31 else np.int32)
+    tasks, ticks = spans(len(rows), _ROWS_AT_ONCE), ticks_per_second(times)
+
+    def find(span: slice) -> None:
+        places[span] = histories.find(rows.user_index[span], rows.item_index[span])
+
+    run(find, tasks)
+    for span in tasks:
+        np.maximum.at(pair_times, places[span], _bounded(times[span].astype(np.float64) / ticks))
+    return pair_times
+
+
+def _numbered(*columns: np.ndarray) -> pd.MultiIndex:
+    """The rows as keys, each with how many equal ones came before it."""
+    table = pd.DataFrame(dict(enumerate(columns)))
+    return pd.MultiIndex.from_frame(table.assign(copy=table.groupby(list(table)).cumcount()))

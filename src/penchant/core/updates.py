@@ -1,0 +1,183 @@
+"""`update` and `forget`: from one fitted state to the next, without touching the first."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from penchant.compute.jit import Ints
+from penchant.compute.rows import Rows
+from penchant.core.arrays import Named
+from penchant.core.corpus import Corpus
+from penchant.core.features import read_tables
+from penchant.core.fitted import Fitted
+from penchant.core.state import Side, State
+from penchant.core.training_set import TrainingSet
+from penchant.data.events import fading
+from penchant.data.ids import Ids
+from penchant.data.interactions import Interactions
+from penchant.data.reader import context_of, read_with_context
+from penchant.data.times import in_seconds, ticks_per_second
+from penchant.data.titles import read_titles
+from penchant.errors import DataError
+
+_RELEARNING_GROWTH = 1.1
+
+
+@dataclass(frozen=True, eq=False)
+class Change:
+    """What an update brings, for a model that can learn from it without starting again."""
+
+    before: State
+    data: TrainingSet
+    added: Rows
+    """The new rows, numbered as `data` is."""
+    sources: dict[str, Ints]
+
+    def carried(self, side: Side, name: str, *shape: int) -> NDArray[Any]:
+        """A learned array with a row for each user or item, with zeros for the new ones."""
+        old = self.before.learned(name, self.before.n_users if side == "user" else self.before.n_items, *shape)
+        array = old.take(self.sources[side], axis=0)
+        array[self.sources[side] < 0] = 0
+        return array
+
+    @cached_property
+    def users(self) -> Ints:
+        """Those with new rows."""
+        return np.flatnonzero(self.added.lengths()).astype(np.int32)
+
+    @cached_property
+    def items(self) -> Ints:
+        """Those worth learning afresh: new ones, and each other one whenever its audience has grown by a tenth."""
+        now = self.data.histories.column_counts()
+        steps = (
+            np.log(counts + 0.5) // np.log(_RELEARNING_GROWTH) for counts in (now - self.added.column_counts(), now)
+        )
+        return np.flatnonzero(np.not_equal(*steps)).astype(np.int32)
+
+    @cached_property
+    def audiences(self) -> Rows:
+        """The histories of `items`, by item."""
+        return self.columns(self.data.histories)
+
+    def columns(self, rows: Rows) -> Rows:
+        """The columns `items` of any rows by user, as rows."""
+        numbers = np.full(rows.width, -1, np.int32)
+        numbers[self.items] = np.arange(len(self.items))
+        chosen = rows.where((numbers >= 0).take(rows.columns))
+        return Rows.group(numbers[chosen.columns], chosen.owners(), chosen.values, (len(self.items), len(rows)))
+
+
+def reading_record(rows: Interactions) -> dict[str, Any]:
+    """How `rows` were read and faded, so that later ones can be treated alike."""
+    record: dict[str, Any] = {"columns": rows.origin.columns, "options": rows.origin.options}
+    if rows.half_life:
+        times = rows.required_times()
+        record |= {"half_life": rows.half_life / ticks_per_second(times), "latest": float(in_seconds(times).max())}
+    return record
+
+
+def read_like(fitted: Fitted, source: Any, **given: Any) -> Interactions:
+    """More rows of the kind that the model was trained on, under the same column names or under obvious ones."""
+    state, reading = fitted.state, fitted.record["reading"]
+    context = state.encoder("context").columns
+    if isinstance(source, Interactions):
+        return source
+    names = reading["columns"]
+    options = reading["options"] | ({"values": state.scale.kind} if "value" in names else {"value": False})
+    with suppress(DataError):
+        return read_with_context(source, context, **options | names | given)
+    return read_with_context(source, context, **options | given)
+
+
+def merged(
+    fitted: Fitted,
+    rows: Interactions,
+    titles: Any,
+    features: dict[str, Any],
+    finish: Callable[[TrainingSet], TrainingSet],
+) -> tuple[Corpus, Change | None, dict[str, Any]]:
+    """The model's data with `rows` in it; what there is to learn from, if anything; and the record's changes."""
+    state, reading = fitted.state, dict(fitted.record["reading"])
+    _check_fit(state, rows, "half_life" in reading)
+    known = {"user": state.users.union(rows.users)[0], "item": state.items.union(rows.items)[0]}
+    tables, known = read_tables(features, known, must_match=False)
+    corpus, sources = Corpus.of(state).among(known["user"], known["item"], tables)
+    data = corpus.training
+    if titles is not None:
+        given = read_titles(titles, corpus.items)
+        corpus = replace(corpus, titles=given if corpus.titles is None else np.where(given == "", corpus.titles, given))
+    rows = replace(rows, scale=data.scale, half_life=None).among(corpus.users, corpus.items)
+    is_new = corpus.ledger.is_new(rows, data.histories)
+    record: dict[str, Any] = {"added": int(is_new.sum()), "skipped": int((~is_new).sum())}
+    if not is_new.any():
+        return corpus, Change(state, data, Rows.empty(*data.histories.shape), sources) if tables else None, record
+    rows = rows.take(is_new).among(corpus.users, corpus.items)
+
+    older, faded = data.histories, rows
+    if "half_life" in reading:
+        seconds, half_life = in_seconds(rows.required_times()), reading["half_life"]
+        latest = max(reading["latest"], float(seconds.max()))
+        older = older.with_values(older.values * fading(np.array([latest - reading["latest"]]), half_life))
+        faded = replace(rows, values=fading(latest - seconds, half_life) * (1 if rows.values is None else rows.values))
+        reading["latest"] = latest
+    added = faded.histories()
+    histories = older.union(added, add=data.scale.kind == "counts")
+    seen = data.seen
+    if seen is not None or rows.seen is not None:
+        seen = (data.histories if seen is None else seen).union(rows.seen_pairs() or added)
+    described = data.features
+    if described and described.events.size:
+        described = described.followed_by(rows, context_of(rows, described.context.encoder.columns))
+    scale = data.scale.covering(histories.values if data.scale.kind == "counts" else added.values)
+    training = finish(replace(data, histories=histories, scale=scale, seen=seen, features=described))
+    corpus = replace(corpus, training=training, ledger=corpus.ledger.extended(rows, data.histories, histories))
+    return corpus, Change(state, training, added, sources), record | {"reading": reading}
+
+
+def _check_fit(state: State, rows: Interactions, fades: bool) -> None:
+    scale = state.scale
+    if scale.kind == "ratings" and scale.low < scale.high and rows.values is None:
+        raise DataError("The model holds ratings, and the new rows have none. Name their column with read(value=).")
+    if rows.lacks_weights(scale):
+        raise DataError("The model was trained on weighted events. Read the new rows with the same weights=.")
+    if fades and rows.times is None:
+        raise DataError(
+            "The model fades its rows with age, so new ones need times. Name their column with read(time=)."
+        )
+    if scale.kind == "ratings" and rows.values is not None:
+        # A little beyond the ratings so far is a new extreme; far beyond is another scale, or another column.
+        room = 0 if scale.stated else max(scale.high - scale.low, abs(scale.high)) * 0.75
+        if not scale.low - room <= rows.values.min() <= rows.values.max() <= scale.high + room:
+            raise DataError(
+                f"The new values run from {rows.values.min():g} to {rows.values.max():g}, but the model's ratings "
+                f"from {scale.low:g} to {scale.high:g}. Mend them, or fit again on all rows."
+            )
+
+
+def without_users(state: State, names: Any) -> tuple[State, int]:
+    """The state as if these users were unknown, but for what they have taught it; and how many it knew."""
+    stays = np.ones(state.n_users + 1, np.bool_)
+    stays[state.users.find_each(names, "users")] = False
+    stays = stays[:-1]
+    corpus, _ = Corpus.of(state).among(Ids(state.users.values[stays]), state.items, {})
+    if not corpus.training.histories.size:
+        raise DataError("That would leave the model no rows at all. Delete its file instead.")
+    learned = state.all_learned()
+    for name, array in learned.items():
+        if name.startswith("user_"):
+            state.arrays.ensure(array.shape[:1] == (state.n_users,), name)
+            learned[name] = array[stays]
+    return corpus.state(state.goal, learned, _biases(state, stays)), int((~stays).sum())
+
+
+def _biases(state: State, stays: NDArray[np.bool_]) -> Named:
+    """Some models have learned their weights on top of the baseline, which must then stay as it is."""
+    if state.goal != "rating":
+        return {}
+    kept = {name: state.arrays[name] for name in ("fallback/mean", "fallback/item_biases")}
+    return kept | {"fallback/user_biases": state.biases.users[stays]}
