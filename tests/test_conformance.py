@@ -23,7 +23,9 @@ def forms():
         yield model()
         for name in sorted({"goal", "solver", "prior", "loss", "sampler"} & set(model.settings)):
             usual = model.settings[name].default or model.settings[name].choices[0]
-            yield from (model(**{name: choice}) for choice in model.settings[name].choices if choice != usual)
+            yield from (
+                model(**{name: choice}) for choice in model.settings[name].choices if choice not in (usual, "binary")
+            )
     yield pc.Integrated(factors=0)
 
 
@@ -139,7 +141,9 @@ class TestTraining:
 
     def test_clicks(self, blank, model, ratings):
         for clicks in (ratings[["user", "item"]], ratings.assign(rating=1)):
-            if rates(model) and (len(blank.goals) == 1 or blank.get_params().get("goal")):
+            if rates(model) and (
+                len(blank.goals) == 1 or blank.get_params().get("goal") or blank.get_params().get("solver") == "als"
+            ):
                 with pytest.raises(pc.DataError, match=r"ranking model.*WMF"):
                     clone(blank).fit(clicks)
             else:

@@ -11,6 +11,7 @@ from penchant.errors import (
     SettingError,
     TrainingError,
     WriteError,
+    extra,
 )
 
 if TYPE_CHECKING:
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from penchant.data.interactions import Interactions
     from penchant.data.reader import read
     from penchant.data.splits import split
+    from penchant.estimators import FMClassifier as FMClassifier
+    from penchant.estimators import FMRegressor as FMRegressor
     from penchant.models import MODELS, load
     from penchant.models.baseline import Baseline
     from penchant.models.factors.bpr import BPR
@@ -28,6 +31,8 @@ if TYPE_CHECKING:
     from penchant.models.factors.svdpp import AsymmetricSVD, SVDpp
     from penchant.models.factors.truncated_svd import TruncatedSVD
     from penchant.models.factors.wmf import WMF
+    from penchant.models.machines.bayesian_mf import BayesianMF
+    from penchant.models.machines.fm import FM
     from penchant.models.neighbors.ease import EASE
     from penchant.models.neighbors.knn import ItemKNN, UserKNN
     from penchant.models.neighbors.slim import SLIM
@@ -40,6 +45,7 @@ __all__ = [
     "BPR",
     "EASE",
     "FISM",
+    "FM",
     "MF",
     "MODELS",
     "PMF",
@@ -47,6 +53,7 @@ __all__ = [
     "WMF",
     "AsymmetricSVD",
     "Baseline",
+    "BayesianMF",
     "ConstrainedPMF",
     "DataError",
     "Evaluation",
@@ -70,6 +77,7 @@ __all__ = [
     "split",
 ]  # fmt: skip
 
+_ESTIMATORS = ("FMClassifier", "FMRegressor")  # Not in __all__, since they need an extra.
 # Names are imported when first used, so that `penchant --help` does not wait for Numba.
 _HOMES = {
     "Model": "core.model",
@@ -82,6 +90,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name in _ESTIMATORS:
+        return getattr(extra("penchant.estimators", "sklearn"), name)
     if name not in __all__:
         raise AttributeError(f"module 'penchant' has no attribute {name!r}")
     globals()[name] = getattr(import_module(f"penchant.{_HOMES.get(name, 'models')}"), name)
@@ -89,4 +99,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return list(__all__)
+    return [*__all__, *_ESTIMATORS]

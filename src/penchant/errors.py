@@ -62,4 +62,4 @@ def extra(module: str, name: str) -> Any:
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
-        raise PenchantError(f"This needs {error.name}: pip install 'penchant[{name}]'") from None
+        raise PenchantError(f"This needs {str(error.name).partition('.')[0]}: pip install 'penchant[{name}]'") from None

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from penchant.compute.jit import Floats, Ints, Longs, Matrix, OutMatrix, Single, helper, kernel
+from penchant.compute.jit import Floats, Ints, Longs, Matrix, OutFloats, OutMatrix, Single, helper, kernel
 from penchant.compute.lanes import LANES, LINE, fma, load, padded_zeros, prefetch, splat, store, total, totals
 from penchant.compute.pool import run, spans_by_cost
 from penchant.compute.rows import NO_VALUES, Rows
@@ -110,6 +110,26 @@ def row_spans(rows: Rows) -> list[slice]:
         return [slice(0, len(rows))]
     parts = 2 ** int(np.log2(cost / 4000) / 2 + 0.5)
     return spans_by_cost(rows.starts + _ROW_COST * np.arange(len(rows) + 1), parts)
+
+
+def dots(rows: Rows, solutions: Matrix, fixed: Matrix) -> Floats:
+    """s_j for every entry."""
+    result = np.empty(rows.size, np.float32)
+    run(
+        lambda span: _dots(rows.starts[span.start : span.stop + 1], rows.columns, solutions[span], fixed, result),
+        row_spans(rows),
+    )
+    return result
+
+
+@kernel
+def _dots(starts: Longs, columns: Ints, solutions: Matrix, fixed: Matrix, result: OutFloats) -> None:
+    for row in range(len(solutions)):
+        for entry in range(starts[row], starts[row + 1]):
+            product = splat(0)
+            for f in range(0, fixed.shape[1], LANES):
+                product = fma(load(solutions, row, f), load(fixed, columns[entry], f), product)
+            result[entry] = total(product)
 
 
 @helper

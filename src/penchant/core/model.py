@@ -40,7 +40,7 @@ from penchant.data.values import Scale
 from penchant.data.writer import StrPath, write_table
 from penchant.errors import DataError, NotFittedError, SettingError, TrainingError, check_choice, check_count
 
-_RECORD = ("resolved", "rows", "repeats", "protocol", "trained_at", "reading", "last_update")
+_RECORD = ("resolved", "rows", "repeats", "protocol", "trained_at", "reading", "last_update", "unlearned")
 _KINDS: tuple[Any, ...] = ("user", "item", "context")
 _MOST_INCREMENTAL = 0.2  # With more new rows than this share, what they teach reaches everyone.
 _changing = threading.RLock()  # Of two updates at once, one would otherwise be lost.
@@ -142,8 +142,14 @@ class Model(Configurable, ABC):
         return self._train(data, loop, validation, 4 * caution)
 
     def _updated(self, change: Change) -> Named | None:
-        """The arrays after an update, for a model that need not start again. Called as `_learn` is."""
-        return None
+        """The arrays after an update, or None to learn them again from all the histories.
+
+        A model with no weights for each user follows their histories as it is, and is worth retraining only later.
+        """
+        learned = change.before.all_learned()
+        lasts = change.share <= 0.05 and change.data.histories.size > 100_000 and not self.takes_features
+        has_users = any(name.startswith("user_") for name in learned)
+        return learned if lasts and not has_users and change.data.n_items == change.before.n_items else None
 
     def fit(
         self, data: Any, *, implicit: Any = None, user_features: Any = None, item_features: Any = None,
@@ -188,7 +194,7 @@ class Model(Configurable, ABC):
 
     def _adopt(self, state: State, resolved: Self, record: dict[str, Any]) -> None:
         """End a fit. `record` has its rows, protocol, reading and curve."""
-        known = {"resolved": resolved._portable_params(), "trained_at": _now(), "last_update": None}
+        known = {"resolved": resolved._portable_params(), "trained_at": _now(), "last_update": None, "unlearned": 0}
         self._fitted = Fitted(
             state, resolved._scorer, known | {"repeats": record["rows"] - state.histories.size} | record
         )
@@ -208,7 +214,7 @@ class Model(Configurable, ABC):
             state, resolved = fitted.state, type(self)(**fitted.record["resolved"])
             corpus, change, found = merged(fitted, read_like(fitted, rows), titles, tables, resolved._targets)
             learned, loop = state.all_learned() if change is None else None, Loop(type(self).__name__, progress)
-            if change and change.added.size <= _MOST_INCREMENTAL * state.histories.size:
+            if change and change.share <= _MOST_INCREMENTAL:
                 learned = resolved._updated(change)
             refitted = learned is None
             learned = loop.sound(resolved._learn(corpus.training, loop, None) if learned is None else learned)
@@ -222,6 +228,7 @@ class Model(Configurable, ABC):
                 "refitted": refitted,
             }
             total = fitted.record["rows"] + report["rows"]
+            found |= {"unlearned": 0 if refitted else fitted.record["unlearned"] + report["rows"]}
             found |= {"rows": total, "repeats": total - changed.histories.size, "last_update": report}
             self._fitted = Fitted(changed, resolved._scorer, fitted.record | found)
         return self

@@ -18,6 +18,7 @@ from penchant.data.interactions import Interactions
 from penchant.data.values import Scale
 
 Side = Literal["user", "item"]
+SIDES: tuple[Side, Side] = ("user", "item")
 
 
 def shared_arrays(data: TrainingSet, goal: Goal) -> Named:

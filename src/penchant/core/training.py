@@ -70,7 +70,7 @@ class Loop:
         self,
         trainer: Trainer,
         epochs: int,
-        make_scorer: Callable[[State], Scorer[Any]],
+        make_scorer: Callable[[State], Scorer[Any]] | None = None,
         validation: Validation | None = None,
         stopping: Stopping | None = None,
     ) -> Epoch:
@@ -83,9 +83,13 @@ class Loop:
                     loss = trainer.step(epoch - 1)
                 if not math.isfinite(loss):
                     raise self.diverged(f"in epoch {epoch}")
-                score = validation.judge(self.sound(trainer.arrays()), make_scorer) if validation else None
+                score = (
+                    validation.judge(self.sound(trainer.arrays()), make_scorer) if validation and make_scorer else None
+                )
                 self.curve.append(Epoch(stage, epoch, float(loss), score, time.perf_counter() - started))
-                report(epoch, f"loss {loss:.4g}" + (f", {validation.metric} {score:.4f}" if validation else ""))
+                report(
+                    epoch, f"loss {loss:.4g}" + (f", {validation.metric} {score:.4f}" if validation and score else "")
+                )
                 if (
                     not (stopping and validation)
                     or epoch <= stopping.fewest

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from penchant.compute.jit import Ints
+from penchant.compute.jit import Flags, Ints, Longs
+from penchant.compute.merging import chosen_columns, merged_rows
 from penchant.compute.rows import Rows
 from penchant.core.arrays import Named
 from penchant.core.corpus import Corpus
@@ -37,6 +38,8 @@ class Change:
     added: Rows
     """The new rows, numbered as `data` is."""
     sources: dict[str, Ints]
+    share: float
+    """The rows that have come since the model last learned from all, over the pairs that it had before these."""
 
     def carried(self, side: Side, name: str, *shape: int) -> NDArray[Any]:
         """A learned array with a row for each user or item, with zeros for the new ones."""
@@ -53,23 +56,32 @@ class Change:
     @cached_property
     def items(self) -> Ints:
         """Those worth learning afresh: new ones, and each other one whenever its audience has grown by a tenth."""
-        now = self.data.histories.column_counts()
+        now = self.audience_sizes
         steps = (
             np.log(counts + 0.5) // np.log(_RELEARNING_GROWTH) for counts in (now - self.added.column_counts(), now)
         )
         return np.flatnonzero(np.not_equal(*steps)).astype(np.int32)
 
     @cached_property
-    def audiences(self) -> Rows:
-        """The histories of `items`, by item."""
-        return self.columns(self.data.histories)
+    def audience_sizes(self) -> Longs:
+        return self.data.histories.column_counts()
 
-    def columns(self, rows: Rows) -> Rows:
-        """The columns `items` of any rows by user, as rows."""
-        numbers = np.full(rows.width, -1, np.int32)
-        numbers[self.items] = np.arange(len(self.items))
-        chosen = rows.where((numbers >= 0).take(rows.columns))
-        return Rows.group(numbers[chosen.columns], chosen.owners(), chosen.values, (len(self.items), len(rows)))
+    def audiences(self, items: Ints) -> Rows:
+        return chosen_columns(self.data.histories, items, self.audience_sizes)
+
+    @cached_property
+    def unsettled(self) -> Ints:
+        """Those of `users` who have so much that is new that they are best learned afresh."""
+        return self.users[self._is_unsettled]
+
+    @cached_property
+    def settled(self) -> Ints:
+        """The others, whose vectors need only a nudge."""
+        return self.users[~self._is_unsettled]
+
+    @cached_property
+    def _is_unsettled(self) -> Flags:
+        return 10 * self.added.lengths()[self.users] > self.data.histories.lengths()[self.users]
 
 
 def reading_record(rows: Interactions) -> dict[str, Any]:
@@ -115,7 +127,7 @@ def merged(
     is_new = corpus.ledger.is_new(rows, data.histories)
     record: dict[str, Any] = {"added": int(is_new.sum()), "skipped": int((~is_new).sum())}
     if not is_new.any():
-        return corpus, Change(state, data, Rows.empty(*data.histories.shape), sources) if tables else None, record
+        return corpus, Change(state, data, Rows.empty(*data.histories.shape), sources, 1) if tables else None, record
     rows = rows.take(is_new).among(corpus.users, corpus.items)
 
     older, faded = data.histories, rows
@@ -126,7 +138,7 @@ def merged(
         faded = replace(rows, values=fading(latest - seconds, half_life) * (1 if rows.values is None else rows.values))
         reading["latest"] = latest
     added = faded.histories()
-    histories = older.union(added, add=data.scale.kind == "counts")
+    histories = merged_rows(older, added, add=data.scale.kind == "counts")
     seen = data.seen
     if seen is not None or rows.seen is not None:
         seen = (data.histories if seen is None else seen).union(rows.seen_pairs() or added)
@@ -136,7 +148,8 @@ def merged(
     scale = data.scale.covering(histories.values if data.scale.kind == "counts" else added.values)
     training = finish(replace(data, histories=histories, scale=scale, seen=seen, features=described))
     corpus = replace(corpus, training=training, ledger=corpus.ledger.extended(rows, data.histories, histories))
-    return corpus, Change(state, training, added, sources), record | {"reading": reading}
+    share = (fitted.record["unlearned"] + len(rows)) / older.size
+    return corpus, Change(state, training, added, sources, share), record | {"reading": reading}
 
 
 def _check_fit(state: State, rows: Interactions, fades: bool) -> None:

@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from penchant.compute.jit import Doubles, Ints, Longs
@@ -47,19 +48,18 @@ class Field:
         return {name: 1 + at for at, name in enumerate(self.levels)}
 
     def encode(self, attribute: Attribute) -> Rows:
-        width = 1 + len(self.levels)
         if self.kind in ("number", "date", "flag"):
             numbers = _seconds(self.column, attribute) if self.kind == "date" else _numbers(self.column, attribute)
             if numbers is None:
                 raise DataError(f"{self.column!r} takes a {self.kind}, not {_first_text(attribute)!r:.60}.")
             rows = _flags(numbers) if self.kind == "flag" else _interpolated(numbers, np.array(self.levels, float))
-        else:
-            cells = _categories(self.column, attribute, self.kind, self.joiner)
-            places = [sorted({self._places.get(name, 0) for name in cell} - {0}) or [0] for cell in cells]
-            lengths = np.array([len(cell) for cell in places], np.int64)
-            columns = np.array([place for cell in places for place in cell], np.int32)
-            rows = Rows(starts_of(lengths), columns, np.repeat(lengths**-0.5, lengths).astype(np.float32), width)
-        return rows.take(attribute.codes)
+            return rows.take(attribute.codes)
+        cells, codes = _categories(self.column, attribute, self.kind, self.joiner)
+        places = [sorted({self._places.get(name, 0) for name in cell} - {0}) or [0] for cell in cells]
+        lengths = np.array([len(cell) for cell in places], np.int64)
+        columns = np.array([place for cell in places for place in cell], np.int32)
+        shares = np.repeat(lengths**-0.5, lengths).astype(np.float32)
+        return Rows(starts_of(lengths), columns, shares, 1 + len(self.levels)).take(codes)
 
 
 @dataclass(frozen=True)
@@ -127,11 +127,10 @@ class Encoder:
 
 
 def _fields(name: str, attribute: Attribute, calendar: bool) -> Iterator[Field]:
-    uses = np.bincount(attribute.codes, minlength=len(attribute.distinct))
-
     def categories(kind: str, joiner: str = "") -> Field:
         counts: Counter[str] = Counter()
-        for cell, count in zip(_categories(name, attribute, kind, joiner), uses.tolist(), strict=True):
+        cells, codes = _categories(name, attribute, kind, joiner)
+        for cell, count in zip(cells, np.bincount(codes, minlength=len(cells)).tolist(), strict=True):
             counts.update(dict.fromkeys(cell, count))
         return Field(name, kind, sorted(level for level, count in counts.items() if count >= _FEWEST_USES), joiner)
 
@@ -168,15 +167,16 @@ def _joiner(texts: list[str]) -> str:
     return next(shorter, "")
 
 
-def _categories(name: str, attribute: Attribute, kind: str, joiner: str) -> list[list[str]]:
-    """The names in each distinct cell."""
+def _categories(name: str, attribute: Attribute, kind: str, joiner: str) -> tuple[list[list[str]], Ints]:
+    """The names in each distinct cell, and each row's index among those."""
     if kind not in _CALENDAR:
-        return [_split(text.replace(joiner or JOINER, JOINER), JOINER) for text in _texts(attribute)]
+        return [_split(text.replace(joiner or JOINER, JOINER), JOINER) for text in _texts(attribute)], attribute.codes
     seconds, (length, cycle) = _seconds(name, attribute), _CALENDAR[kind]
     if seconds is None:
         raise DataError(f"{name!r} takes a date or an epoch time, not {attribute.distinct[0].as_py()!r:.60}.")
-    steps = seconds // length
-    return [[] if step != step else [str(int(step % cycle if cycle else step))] for step in steps.tolist()]
+    codes, steps = pd.factorize(seconds // length, use_na_sentinel=False)
+    cells = [[] if step != step else [str(int(step % cycle if cycle else step))] for step in steps.tolist()]
+    return cells, codes[attribute.codes]
 
 
 def _numbers(name: str, attribute: Attribute) -> Doubles | None:

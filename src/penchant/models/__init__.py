@@ -15,14 +15,16 @@ from penchant.models.factors.pmf import PMF, ConstrainedPMF
 from penchant.models.factors.svdpp import AsymmetricSVD, SVDpp
 from penchant.models.factors.truncated_svd import TruncatedSVD
 from penchant.models.factors.wmf import WMF
+from penchant.models.machines.bayesian_mf import BayesianMF
+from penchant.models.machines.fm import FM
 from penchant.models.neighbors.ease import EASE
 from penchant.models.neighbors.knn import ItemKNN, UserKNN
 from penchant.models.neighbors.slim import SLIM
 from penchant.models.popular import Popular
 
 _FOR_RANKING = (Popular, WMF, BPR, SLIM, EASE, FISM)
-_FOR_RATINGS = (Baseline, MF, SVDpp, AsymmetricSVD, Integrated, PMF, ConstrainedPMF)
-_FOR_EITHER = (ItemKNN, UserKNN, TruncatedSVD)
+_FOR_RATINGS = (Baseline, MF, SVDpp, AsymmetricSVD, Integrated, PMF, ConstrainedPMF, BayesianMF)
+_FOR_EITHER = (ItemKNN, UserKNN, TruncatedSVD, FM)
 
 MODELS: dict[str, type[Model]] = {model.name: model for model in (*_FOR_RANKING, *_FOR_RATINGS, *_FOR_EITHER)}
 

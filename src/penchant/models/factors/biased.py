@@ -1,5 +1,6 @@
 """What MF and Koren's three models share: μ + b_u + b_i + q_i·(the user's vector), and SGD on it."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -8,8 +9,8 @@ import numpy as np
 from penchant.compute.dot_search import Probes
 from penchant.compute.grid import Grid
 from penchant.compute.jit import Floats, Ints, Longs, Matrix, OutFloats, OutMatrix, Single, helper, kernel
-from penchant.compute.lanes import LANES, LINE, fma, load, padded_zeros, prefetch, splat, store, total
-from penchant.compute.least_squares import LeastSquares, Terms
+from penchant.compute.lanes import LANES, LINE, fma, load, padded, padded_zeros, prefetch, splat, store, total
+from penchant.compute.least_squares import LeastSquares, Terms, dots
 from penchant.compute.rows import NO_VALUES, Rows
 from penchant.core.arrays import Named
 from penchant.core.dot_scorer import DotScorer
@@ -18,10 +19,12 @@ from penchant.core.settings import setting
 from penchant.core.state import State
 from penchant.core.training import Trainer
 from penchant.core.training_set import TrainingSet
+from penchant.core.updates import Change
 from penchant.models.factors.pooled import PooledHistory, kernel_arrays, user_vector
 from penchant.models.factors.tables import factors_setting, random_table, shares_of
 
 _LOOKAHEAD = 4
+_NUDGE_STEPS = 1
 
 
 class BiasedFactors(IterativeModel):
@@ -81,6 +84,34 @@ class BiasedFactors(IterativeModel):
             for on_factors, on_bias in ((self.ridge, self.bias_ridge), (self.reg, self.bias_reg))
         )
         return LeastSquares(fixed, ridge, per_rating, spread, np.float32(mean) + biases)
+
+    def _caught_up(self, change: Change, pools: Callable[[Ints], Matrix] | None = None) -> Named:
+        """Least squares for the users and items that have changed. `pools` is the part of vectors that is given."""
+        size, histories, mean = self.factors, change.data.histories, float(change.before.learned("mean", 1)[0])
+        users, items = (
+            padded(
+                np.column_stack([change.carried(side, f"{side}_factors", size), change.carried(side, f"{side}_biases")])
+            )
+            for side in ("user", "item")
+        )
+
+        def improve_users(chosen: Ints, steps: int | None) -> None:
+            problem, ratings = self._against(items, items[:, size], mean, change.audience_sizes), histories.take(chosen)
+            given = padded_zeros(len(chosen), size + 1)
+            if pools:
+                given[:, :size] = pools(chosen)
+                ratings = ratings.with_values(ratings.values - dots(ratings, given, problem.fixed))
+            own = users[chosen] - given
+            problem.improve_all(Terms.of(ratings), own, steps)
+            users[chosen] = own + given
+
+        improve_users(change.unsettled, None)
+        relearned, problem = items[change.items], self._against(users, users[:, size], mean, histories.lengths())
+        problem.improve_all(Terms.of(change.audiences(change.items)), relearned, _NUDGE_STEPS)
+        items[change.items] = relearned
+        improve_users(change.unsettled, None)
+        improve_users(change.settled, _NUDGE_STEPS)
+        return named(mean, users[:, :size], items[:, :size], users[:, size], items[:, size])
 
 
 def named(mean: float, user_factors: Matrix, item_factors: Matrix, user_biases: Floats, item_biases: Floats) -> Named:

@@ -1,14 +1,15 @@
 """Bayesian personalized ranking."""
 
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from penchant.compute.dot_search import Probes
-from penchant.compute.jit import Bytes, Floats, Ints, Longs, Matrix, OutMatrix, Single, kernel
-from penchant.compute.lanes import LANES, fma, load, padded, padded_zeros, splat, store
+from penchant.compute.jit import Bytes, Floats, Ints, Longs, Matrix, OutFloats, OutMatrix, Single, kernel
+from penchant.compute.lanes import LANES, fma, load, padded, splat, store
 from penchant.compute.pool import run, spans
+from penchant.compute.products import times_dense
 from penchant.compute.random import scramble
 from penchant.compute.rows import Rows
 from penchant.compute.sampling import entry_filter
@@ -17,17 +18,21 @@ from penchant.core.dot_scorer import DotScorer
 from penchant.core.iterative import IterativeModel
 from penchant.core.predictions import score_pairs
 from penchant.core.settings import setting
-from penchant.core.state import State
+from penchant.core.state import SIDES, State
 from penchant.core.training import Stopping, Trainer
 from penchant.core.training_set import TrainingSet
-from penchant.data.values import Scale
+from penchant.core.updates import Change
+from penchant.data.values import Scale, Strength
 from penchant.errors import SettingError
+from penchant.models.factors.pooled import by_length
 from penchant.models.factors.sampled import Rates, SampledSGD, doubt, hardest
 from penchant.models.factors.tables import factors_setting, random_table, require_room
 from penchant.models.shared import FromLikes
 
 _VISITOR_EPOCHS = 30
 _HEAVIEST = 3
+_NUDGE_EPOCHS = 8
+_PEERS = 64
 
 
 class BPR(FromLikes, IterativeModel):
@@ -62,8 +67,7 @@ class BPR(FromLikes, IterativeModel):
         reg = self.reg if self.reg is not None else 0.03 if self.sampler == "hard" else 0.01
         return super()._defaults(data) | {
             "factors": 128 if data.likes.size > 300_000 else 64,
-            # The sparser the likes, the fewer random items are worth learning from.
-            "draws": int(np.clip(1.2 / data.density**0.5, 2, 32)),
+            "draws": usual_draws(data),
             "lr": 0.15,
             "lr_decay": 0.93 if self.lr is None else 1.0,
             **dict.fromkeys(("reg", "user_reg", "positive_reg", "negative_reg"), reg),
@@ -76,11 +80,11 @@ class BPR(FromLikes, IterativeModel):
     def _draws(self) -> int:
         return self.draws if self.sampler == "hard" else 1
 
-    def _weighted_likes(self, histories: Rows, scale: Scale) -> Rows:
-        """A like's weight multiplies its step, so it is taken against the user's mean, and capped."""
-        likes = scale.strengths(histories, self.strength)
-        means = np.repeat(likes.row_sums() / np.maximum(likes.lengths(), 1), likes.lengths())
-        return likes.with_values(np.minimum(likes.values / np.maximum(means, 1e-30), _HEAVIEST))
+    @property
+    def _visitor_rates(self) -> Floats:
+        """The training schedule, squeezed into fewer epochs."""
+        rates = self.lr * self.lr_decay ** np.linspace(0, self.epochs - 1, _VISITOR_EPOCHS)
+        return (rates * min(self.epochs / _VISITOR_EPOCHS, 3)).astype(np.float32)
 
     def _trainer(self, data: TrainingSet, generator: np.random.Generator) -> Trainer:
         require_room(data, self.factors)
@@ -88,6 +92,27 @@ class BPR(FromLikes, IterativeModel):
 
     def _scorer(self, state: State) -> DotScorer:
         return _Scorer(self, state)
+
+    def _updated(self, change: Change) -> Named:
+        data, size, rates = change.data, self.factors, self._visitor_rates
+        users, items = (change.carried(side, f"{side}_factors", size) for side in SIDES)
+        biases = change.carried("item", "item_biases")
+
+        def likes_of(rows: Rows, chosen: Ints) -> Rows:
+            return like_weights(rows.take(chosen), data.scale, self.strength)
+
+        # What is known of a new item comes from its audience, so it is no candidate until that has vectors.
+        catalogue = Catalogue(
+            padded(items), biases.reshape(-1, 1), np.flatnonzero(change.sources["item"] >= 0).astype(np.int32)
+        )
+        fresh, start = likes_of(data.histories, change.unsettled), 0 * users[change.unsettled]
+        users[change.unsettled] = catalogue.fold_in(fresh, start, self._draws, rates, self.user_reg)
+        added, liked = (likes_of(rows, change.settled) for rows in (change.added, data.histories))
+        users[change.settled] = catalogue.fold_in(
+            added, users[change.settled], self._draws, rates[-_NUDGE_EPOCHS:], 0, liked
+        )
+        _place_newcomers(change, padded(users), items, biases)
+        return {"user_factors": users, "item_factors": items, "item_biases": biases}
 
     def preference(self, user: Any, item: Any, other: Any) -> Any:
         """The probability that `user` prefers `item` to `other`: a float, or for lists of ids an array.
@@ -108,9 +133,69 @@ class BPR(FromLikes, IterativeModel):
         return float(chances[0]) if all(np.isscalar(names) for names in asked) else chances
 
 
+def usual_draws(data: TrainingSet) -> int:
+    """The sparser the likes, the fewer random items are worth learning from."""
+    return int(np.clip(1.2 / data.density**0.5, 2, 32))
+
+
+def like_weights(histories: Rows, scale: Scale, strength: Strength) -> Rows:
+    """A like's weight multiplies its step, so it is taken against the user's mean, and capped."""
+    likes = scale.strengths(histories, strength)
+    means = np.repeat(likes.row_sums() / np.maximum(likes.lengths(), 1), likes.lengths())
+    return likes.with_values(np.minimum(likes.values / np.maximum(means, 1e-30), _HEAVIEST))
+
+
+class Catalogue(NamedTuple):
+    """Fixed items, against which a user's vector can be trained."""
+
+    items: Matrix
+    biases: Matrix
+    candidates: Ints
+
+    @classmethod
+    def of(cls, ranker: DotScorer) -> "Catalogue":
+        return cls(padded(ranker.members), ranker.biases.reshape(-1, 1), np.arange(ranker.width, dtype=np.int32))
+
+    def fold_in(
+        self, likes: Rows, start: Matrix, draws: int, rates: Floats, reg: float, spared: Rows | None = None
+    ) -> Matrix:
+        """An epoch for each of `rates`. The penalty is on the distance from `start`. No negative is among `spared`."""
+        spared = spared or likes
+        like_filter, centres = entry_filter(spared), padded(start)
+        vectors = centres.copy()
+
+        def work(span: slice) -> None:
+            _fold_in(
+                span.start, span.stop, likes.starts, likes.columns, likes.values,
+                spared.starts, spared.columns, like_filter, *self,                 draws, rates, reg, centres, vectors,
+            )  # fmt: skip
+
+        run(work, spans(len(likes), 16))
+        return vectors[:, : start.shape[1]].copy()
+
+
+def _place_newcomers(change: Change, users: Matrix, items: OutMatrix, biases: OutFloats) -> None:
+    """An item that is new, or has doubled its audience, differs from others of its size as its audience does.
+
+    SGD on its likes alone would only ever raise it, since what holds an item down is everyone else's draws.
+    """
+    sizes = change.audience_sizes
+    is_young = sizes < 2 * change.added.column_counts()
+    young, old = np.flatnonzero(is_young).astype(np.int32), np.flatnonzero(~is_young).astype(np.int32)
+    classes = np.log2(sizes[young]).astype(int)
+    for size_class in np.unique(classes) if len(old) else ():
+        members = young[classes == size_class]
+        peers = old[np.argsort(abs(np.log2(sizes[old] + 0.1) - size_class - 0.25), kind="stable")[:_PEERS]]
+        likers = change.data.scale.likes(change.audiences(np.concatenate([peers, members])))
+        tastes = times_dense(by_length(likers.with_values(np.ones(likers.size)), 1), users)[:, : items.shape[1]]
+        theirs, own = np.split(tastes - tastes[: len(peers)].mean(axis=0), [len(peers)])
+        slope = (theirs * items[peers]).sum() / max(np.square(theirs).sum(), 1e-12)
+        items[members], biases[members] = items[peers].mean(axis=0) + slope * own, biases[peers].mean()
+
+
 class _Trainer(Trainer):
     def __init__(self, model: BPR, data: TrainingSet, generator: np.random.Generator) -> None:
-        self._model, likes = model, model._weighted_likes(data.histories, data.scale)
+        self._model, likes = model, like_weights(data.histories, data.scale, model.strength)
         tables = (random_table(size, model.factors, model.init_sd, generator) for size in likes.shape)
         self._sgd = SampledSGD(likes, next(tables), next(tables), generator)
 
@@ -135,32 +220,21 @@ class _Scorer(DotScorer):
         self._model, self._state = model, state
 
     @cached_property
-    def _catalogue(self) -> tuple[Matrix, Matrix, Ints]:
-        return padded(self.members), self.biases.reshape(-1, 1), np.arange(self.width, dtype=np.int32)
+    def _catalogue(self) -> Catalogue:
+        return Catalogue.of(self)
 
     def visitors(self, histories: Rows, users: Ints) -> Probes:
-        model, likes = self._model, self._model._weighted_likes(histories, self._state.scale)
-        like_filter = entry_filter(likes)
-        vectors = padded_zeros(len(likes), model.factors)
-        # The training schedule, squeezed into fewer epochs.
-        rates = model.lr * model.lr_decay ** np.linspace(0, model.epochs - 1, _VISITOR_EPOCHS)
-        steps = (rates * min(model.epochs / _VISITOR_EPOCHS, 3)).astype(np.float32)
-
-        def work(span: slice) -> None:
-            _fold_in(
-                span.start, span.stop, likes.starts, likes.columns, likes.values, like_filter, *self._catalogue,
-                model._draws, steps, model.user_reg, vectors,
-            )  # fmt: skip
-
-        run(work, spans(len(likes), 16))
-        return Probes(vectors[:, : model.factors].copy(), np.zeros(len(likes), np.float32))
+        model, likes = self._model, like_weights(histories, self._state.scale, self._model.strength)
+        start = np.zeros((len(likes), model.factors), np.float32)
+        vectors = self._catalogue.fold_in(likes, start, model._draws, model._visitor_rates, model.user_reg)
+        return Probes(vectors, np.zeros(len(likes), np.float32))
 
 
 @kernel
 def _fold_in(
-    first: int, stop: int, starts: Longs, liked: Ints, weights: Floats, like_filter: Bytes,
-    items: Matrix, biases: Matrix, candidates: Ints,
-    draws: int, rates: Floats, reg: Single, vectors: OutMatrix,
+    first: int, stop: int, starts: Longs, liked: Ints, weights: Floats,
+    spared_starts: Longs, spared: Ints, like_filter: Bytes, items: Matrix, biases: Matrix, candidates: Ints,
+    draws: int, rates: Floats, reg: Single, centres: Matrix, vectors: OutMatrix,
 ) -> None:  # fmt: skip
     """A like's draws depend on its item alone, so leaving one like out leaves the others' as they were."""
     for row in range(first, stop):
@@ -168,11 +242,12 @@ def _fold_in(
             for entry in range(starts[row], starts[row + 1]):
                 positive, counter = liked[entry], np.int64(scramble(liked[entry] * len(rates) + epoch))
                 negative = hardest(
-                    vectors, row, row, candidates, draws, counter, items, biases, starts, liked, like_filter
+                    vectors, row, row, candidates, draws, counter, items, biases, spared_starts, spared, like_filter
                 )
                 if negative >= 0:
                     error = weights[entry] * doubt(vectors, row, items, biases, positive, negative)
-                    step, keep = splat(rates[epoch] * error), splat(1 - rates[epoch] * reg)
+                    step, pull = splat(rates[epoch] * error), splat(rates[epoch] * reg)
                     for f in range(0, items.shape[1], LANES):
                         towards = load(items, positive, f) - load(items, negative, f)
-                        store(vectors, row, f, fma(step, towards, keep * load(vectors, row, f)))
+                        vector = load(vectors, row, f)
+                        store(vectors, row, f, fma(step, towards, fma(pull, load(centres, row, f) - vector, vector)))

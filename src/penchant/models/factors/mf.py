@@ -13,6 +13,7 @@ from penchant.core.settings import setting
 from penchant.core.state import State
 from penchant.core.training import Stopping, Trainer
 from penchant.core.training_set import TrainingSet
+from penchant.core.updates import Change
 from penchant.models.factors.biased import BiasedFactors, BiasedScorer, BiasedSGD, named
 from penchant.models.factors.tables import random_table, require_room
 
@@ -55,6 +56,9 @@ class MF(BiasedFactors):
     def _trainer(self, data: TrainingSet, generator: np.random.Generator) -> Trainer:
         require_room(data, self.factors)
         return BiasedSGD(self, data, generator) if self.solver == "sgd" else _ALS(self, data, generator)
+
+    def _updated(self, change: Change) -> Named:
+        return self._caught_up(change)
 
     def _scorer(self, state: State) -> BiasedScorer:
         return _Scorer(self, state)

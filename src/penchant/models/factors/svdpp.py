@@ -16,6 +16,7 @@ from penchant.core.settings import setting
 from penchant.core.state import State
 from penchant.core.training import Trainer
 from penchant.core.training_set import Biases, TrainingSet, rated, shrunken
+from penchant.core.updates import Change
 from penchant.models.factors.biased import BiasedFactors, BiasedScorer, BiasedSGD
 from penchant.models.factors.pooled import PooledHistory, by_length, curvature_bound, pool_weights
 from penchant.models.factors.tables import random_table, require_room
@@ -67,6 +68,15 @@ class SVDpp(PooledFactors):
     """
 
     name = "svdpp"
+
+    def _updated(self, change: Change) -> Named:
+        table = change.carried("item", "history_factors", self.factors)
+        whole_lanes, evidence = padded(table), change.data.evidence
+
+        def pools(users: Ints) -> Matrix:
+            return times_dense(pool_weights(evidence.take(users)), whole_lanes)[:, : self.factors]
+
+        return self._caught_up(change, pools) | {"history_factors": table}
 
 
 class AsymmetricSVD(PooledFactors):

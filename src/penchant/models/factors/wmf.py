@@ -17,9 +17,10 @@ from penchant.core.dot_scorer import DotScorer
 from penchant.core.iterative import IterativeModel
 from penchant.core.search import Search
 from penchant.core.settings import setting
-from penchant.core.state import State
+from penchant.core.state import SIDES, Side, State
 from penchant.core.training import Stopping, Trainer
 from penchant.core.training_set import TrainingSet
+from penchant.core.updates import Change
 from penchant.data.values import Scale
 from penchant.models.factors.all_cells_sgd import AllCellsSGD
 from penchant.models.factors.tables import factors_setting, random_table, require_room
@@ -27,6 +28,7 @@ from penchant.models.factors.tables import factors_setting, random_table, requir
 _ROTATION_CELLS = 1 << 17
 # Over-relaxation: moving each side past its optimum saves about a third of the epochs.
 _STRIDE = 1.4
+_NUDGE_STEPS = 3
 
 
 class WMF(IterativeModel):
@@ -153,9 +155,60 @@ class WMF(IterativeModel):
     def _scorer(self, state: State) -> DotScorer:
         return _Scorer(self, state)
 
+    def _updated(self, change: Change) -> Named:
+        data, size = change.data, self.factors
+        tables = {side: padded(change.carried(side, f"{side}_factors", size)) for side in SIDES}
+        liked = data.likes.column_counts() if self.missing == "popularity" else change.audience_sizes
+        weights = {"user": np.ones(data.n_users, np.float32), "item": self._missing_weights(liked)}
+        diagonal = change.before.learned("item_gram_diagonal", size)
+
+        def improve(side: Side, chosen: Ints, steps: int | None) -> None:
+            other: Side = "item" if side == "user" else "user"
+            rows = data.histories.take(chosen) if side == "user" else change.audiences(chosen)
+            terms = self._terms(self._cells(rows, data.scale)[0], weights[side][chosen], weights[other])
+            solutions = tables[side][chosen]
+            self._against(tables[other], diagonal, weights[other]).improve_all(terms, solutions, steps)
+            tables[side][chosen] = solutions
+
+        def turn_to(side: Side) -> Floats:
+            eigenvalues, rotation = eigenbasis(gram_of(tables[side], weights[side]), size)
+            run(
+                lambda part: rotate(part, rotation),
+                [one[span] for one in tables.values() for span in spans(len(one), 2048)],
+            )
+            return eigenvalues
+
+        improve("user", change.unsettled, _NUDGE_STEPS)
+        if len(change.items):
+            diagonal = turn_to("user")
+            improve("item", change.items, self.cg_steps + _NUDGE_STEPS)
+            diagonal = turn_to("item")
+        improve("user", change.unsettled, None)
+        improve("user", change.settled, None if data.histories.size < 50_000 else self.cg_steps)
+        factors = {f"{side}_factors": table[:, :size] for side, table in tables.items()}
+        return factors | {"item_gram_diagonal": diagonal, "missing_weights": weights["item"]}
+
 
 def _counts(counts: Floats, confidence: str, epsilon: float) -> Floats:
     return counts if confidence == "linear" else np.log1p(counts / np.float32(epsilon))
+
+
+def gram_of(table: Matrix, weights: Floats) -> Matrix:
+    return table.T @ (table if (weights == 1).all() else table * weights[:, None])
+
+
+def eigenbasis(gram: Matrix, factors: int) -> tuple[Floats, Matrix]:
+    """The eigenvalues, and the rotation of padded tables into their basis."""
+    from scipy.linalg import eigh
+
+    rotation = np.eye(len(gram), dtype=np.float32)
+    eigenvalues, rotation[:factors, :factors] = eigh(gram[:factors, :factors], driver="evd")
+    return np.maximum(eigenvalues, 0), rotation
+
+
+def rotate(table: OutMatrix, rotation: Matrix) -> None:
+    for part in spans(len(table), _ROTATION_CELLS // len(rotation)):
+        table[part] = table[part] @ rotation
 
 
 class _Side:
@@ -163,11 +216,9 @@ class _Side:
 
     def __init__(self, table: OutMatrix, weights: Floats, terms: Terms) -> None:
         self.table, self.weights, self.terms = table, weights, terms
-        self._even = bool((weights == 1).all())
 
     def gram(self, span: slice) -> Matrix:
-        rows = self.table[span]
-        return rows.T @ (rows if self._even else rows * self.weights[span, None])
+        return gram_of(self.table[span], self.weights[span])
 
     def squares(self, span: slice) -> float:
         """What `reg` multiplies."""
@@ -194,27 +245,18 @@ class _ALS(Trainer):
         return self._solve(self._items, self._users, steps, stride)
 
     def _solve(self, solved: _Side, fixed: _Side, steps: int | None, stride: float) -> float:
-        from scipy.linalg import eigh
-
-        model, factors = self._model, self._model.factors
+        model = self._model
         if not np.isfinite(self._gram).all():
             return np.inf
-        rotation = np.eye(fixed.table.shape[1], dtype=np.float32)
-        eigenvalues, rotation[:factors, :factors] = eigh(self._gram[:factors, :factors], driver="evd")
-        self._gram_diagonal = np.maximum(eigenvalues, 0)
+        self._gram_diagonal, rotation = eigenbasis(self._gram, model.factors)
         problem = model._against(fixed.table, self._gram_diagonal, fixed.weights)
-        rows_at_once = _ROTATION_CELLS // len(rotation)
-
-        def rotate(table: OutMatrix) -> None:
-            for part in spans(len(table), rows_at_once):
-                table[part] = table[part] @ rotation
 
         def improve(span: slice) -> tuple[float, Matrix, float]:
-            rotate(solved.table[span])
+            rotate(solved.table[span], rotation)
             loss = problem.improve(solved.terms, span, solved.table[span], steps, stride)
             return loss, solved.gram(span), solved.squares(span)
 
-        run(lambda span: rotate(fixed.table[span]), spans(len(fixed.table), rows_at_once))
+        run(lambda span: rotate(fixed.table[span], rotation), spans(len(fixed.table), _ROTATION_CELLS // len(rotation)))
         losses, grams, squares = zip(*run(improve, row_spans(solved.terms.rows)), strict=True)
         objective = sum(losses) + model.reg * self._squares
         self._gram, self._squares = sum(grams[1:], grams[0]), sum(squares)

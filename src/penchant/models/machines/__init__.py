@@ -1,0 +1,1 @@
+"""Factorization machines, and Bayesian matrix factorization, which shares their treatment of posterior draws."""
