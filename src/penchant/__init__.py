@@ -15,6 +15,7 @@ from penchant.errors import (
 )
 
 if TYPE_CHECKING:
+    from penchant.core.choice import Choice
     from penchant.core.model import Model
     from penchant.data.interactions import Interactions
     from penchant.data.reader import read
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from penchant.estimators import FMRegressor as FMRegressor
     from penchant.models import MODELS, load
     from penchant.models.baseline import Baseline
+    from penchant.models.blend import Blend
     from penchant.models.factors.bpr import BPR
     from penchant.models.factors.fism import FISM
     from penchant.models.factors.integrated import Integrated
@@ -37,7 +39,11 @@ if TYPE_CHECKING:
     from penchant.models.neighbors.knn import ItemKNN, UserKNN
     from penchant.models.neighbors.slim import SLIM
     from penchant.models.popular import Popular
+    from penchant.selection.automatic import auto
+    from penchant.selection.comparing import compare
+    from penchant.selection.comparison import Comparison
     from penchant.selection.evaluation import Evaluation, evaluate
+    from penchant.selection.tuning import tune
 
 __version__ = "0.1.0"
 
@@ -54,6 +60,9 @@ __all__ = [
     "AsymmetricSVD",
     "Baseline",
     "BayesianMF",
+    "Blend",
+    "Choice",
+    "Comparison",
     "ConstrainedPMF",
     "DataError",
     "Evaluation",
@@ -71,10 +80,13 @@ __all__ = [
     "TruncatedSVD",
     "UserKNN",
     "WriteError",
+    "auto",
+    "compare",
     "evaluate",
     "load",
     "read",
     "split",
+    "tune",
 ]  # fmt: skip
 
 _ESTIMATORS = ("FMClassifier", "FMRegressor")  # Not in __all__, since they need an extra.
@@ -86,10 +98,17 @@ _HOMES = {
     "split": "data.splits",
     "Evaluation": "selection.evaluation",
     "evaluate": "selection.evaluation",
+    "Choice": "core.choice",
+    "Comparison": "selection.comparison",
+    "compare": "selection.comparing",
+    "tune": "selection.tuning",
+    "auto": "selection.automatic",
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("plots", "cluster"):
+        return extra(f"penchant.{name}", name.removesuffix("s"))
     if name in _ESTIMATORS:
         return getattr(extra("penchant.estimators", "sklearn"), name)
     if name not in __all__:

@@ -11,6 +11,7 @@ import hashlib
 import inspect
 import logging
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -51,6 +52,12 @@ _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 # No fastmath: it deletes NaN checks, and reordered sums would make a score depend on its loop.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _compiling = threading.Lock()
+_compile_times: list[float] = []
+
+
+def work_clock() -> float:
+    """Seconds that stand still while code is compiled, for budgets and for judging a model's speed."""
+    return time.monotonic() - sum(_compile_times)
 
 
 def helper(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -67,7 +74,10 @@ def kernel(function: Function) -> Function:
         nonlocal compiled
         if compiled is None:
             with _compiling:
+                started = time.monotonic()
                 compiled = compiled or _compile(function)
+                if (seconds := time.monotonic() - started) > 0.15:  # Loading from the cache is quicker, and counts.
+                    _compile_times.append(seconds)
         return compiled(*arguments)
 
     return cast(Function, call)

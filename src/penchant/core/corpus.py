@@ -1,5 +1,6 @@
 """All that a model keeps of its data, in the form in which it is trained on, added to and taken from."""
 
+import zlib
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 
 from penchant.compute.jit import Ints
 from penchant.compute.rows import Rows
-from penchant.core.arrays import Arrays, Named, nested, pack_ids, pack_text
+from penchant.core.arrays import Arrays, Named, checksum, nested, pack_ids, pack_rows, pack_text
 from penchant.core.features import Table
 from penchant.core.ledger import Ledger
 from penchant.core.state import State, shared_arrays
@@ -37,6 +38,13 @@ class Corpus:
         arrays |= {} if self.titles is None else nested("titles", pack_text(self.titles))
         arrays |= shared_arrays(self.training, goal) | self.ledger.packed() | nested("model", learned)
         return State(Arrays(arrays | (kept or {})), goal, self.training.scale, len(self.users), len(self.items))
+
+    def digest(self, more: Named) -> int:
+        """A number that changes with the data, or with `more`."""
+        data = self.training
+        arrays = [*more.values(), *(data.features.packed().values() if data.features else ())]
+        arrays += [array for rows in (data.histories, data.views) if rows for array in pack_rows(rows).values()]
+        return zlib.crc32(repr((data.scale, [checksum(np.ascontiguousarray(array)) for array in arrays])).encode())
 
     def among(self, users: Ids, items: Ids, tables: dict[str, Table]) -> tuple[Self, dict[str, Ints]]:
         """The same for other users and for more items; and for each side, each id's former index or -1."""

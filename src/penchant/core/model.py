@@ -1,46 +1,38 @@
 """What every model can do. A model adds its settings, how it trains and how it scores."""
 
 import threading
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from datetime import UTC, datetime
-from typing import Any, ClassVar, Self, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
 
-from penchant.compute.pool import MAX_THREADS, single_threaded_blas, using_threads
-from penchant.compute.rows import Rows
-from penchant.core.arrays import Arrays, Named
+from penchant.compute.pool import single_threaded_blas, using_threads
+from penchant.core.arrays import Arrays, pack_rows
 from penchant.core.candidates import Candidates
+from penchant.core.checkpoint import Checkpoint
+from penchant.core.choice import Choice
 from penchant.core.corpus import Corpus
 from penchant.core.explanations import explanation
-from penchant.core.features import Features
 from penchant.core.fitted import Fitted
-from penchant.core.ledger import Ledger
+from penchant.core.learner import Learner
 from penchant.core.lists import Askers, recommendations, similarities
 from penchant.core.model_file import write_model_file
 from penchant.core.predictions import predictions
-from penchant.core.scorer import Scorer
-from penchant.core.search import Search, Trial, line_search
-from penchant.core.settings import Configurable, setting
 from penchant.core.state import Side, State
-from penchant.core.training import Diverged, Epoch, Loop
-from penchant.core.training_set import Goal, TrainingSet
-from penchant.core.updates import Change, merged, read_like, reading_record, without_users
+from penchant.core.training import Epoch, Loop
+from penchant.core.updates import merged, origin_record, read_like, without_users
 from penchant.core.validation import Validation
 from penchant.core.visitor import Recommendations, recommend_to_one
 from penchant.data.frames import FrameKind, join_frames, make_frame
-from penchant.data.interactions import Interactions
 from penchant.data.reader import read
-from penchant.data.titles import read_titles
 from penchant.data.values import Scale
 from penchant.data.writer import StrPath, write_table
-from penchant.errors import DataError, NotFittedError, SettingError, TrainingError, check_choice, check_count
+from penchant.errors import NotFittedError, SettingError, check_choice, check_count
 
-_RECORD = ("resolved", "rows", "repeats", "protocol", "trained_at", "reading", "last_update", "unlearned")
+_RECORD = ("resolved", "rows", "repeats", "protocol", "trained_at", "reading", "last_update", "unlearned", "choice")
 _KINDS: tuple[Any, ...] = ("user", "item", "context")
 _MOST_INCREMENTAL = 0.2  # With more new rows than this share, what they teach reaches everyone.
 _changing = threading.RLock()  # Of two updates at once, one would otherwise be lost.
@@ -50,7 +42,7 @@ def _now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
-class Model(Configurable, ABC):
+class Model(Learner):
     """The base of all models.
 
     Wherever lists are made, `allow` and `deny` take ids that hold for everyone, or a dict or a
@@ -58,98 +50,7 @@ class Model(Configurable, ABC):
     "polars" or "arrow".
     """
 
-    name: ClassVar[str]
-    """On the command line and in model files."""
-    goals: ClassVar[tuple[Goal, ...]]
-    takes_implicit: ClassVar[bool] = False
-    takes_features: ClassVar[bool] = False
-
     _fitted = cast(Fitted | None, None)
-
-    liked: float = setting(float, "The least value that counts as a like; by default the middle of the scale")
-    seed: int = setting(int, "The same data and seed give the same model", default=0, least=0)
-    threads: int = setting(
-        int, "How many to use, which never changes a result; by default all", least=1, most=MAX_THREADS
-    )
-
-    # What a model supplies. `_learn` and `_scorer` are called on a copy whose settings are resolved.
-
-    def _defaults(self, data: TrainingSet) -> dict[str, Any]:
-        """Values, from the data, for the settings that may be left out."""
-        return {}
-
-    @abstractmethod
-    def _learn(self, data: TrainingSet, loop: Loop, validation: Validation | None) -> Named:
-        """The arrays that the scorer needs."""
-
-    @abstractmethod
-    def _scorer(self, state: State) -> Scorer[Any]: ...
-
-    def _goal(self, scale: Scale) -> Goal:
-        return self.goals[0]
-
-    def _search(self, data: TrainingSet) -> Search | None:
-        return None
-
-    def _without_validation(self, data: TrainingSet) -> dict[str, Any]:
-        """Fallbacks for the settings that are still open once the defaults are in."""
-        return {}
-
-    def _validated(self, loop: Loop, validation: Validation) -> tuple[dict[str, Any], float]:
-        """The best values of those open settings on held-out rows, and the score there."""
-        return {}, validation.judge(loop.sound(self._learn(validation.training, loop, None)), self._scorer)
-
-    def _resolve(self, data: TrainingSet, loop: Loop, validation: Validation | None, caution: float) -> Self:
-        """A copy with every setting filled in. Given `epochs`, nothing is searched for."""
-        given = {name: value for name, value in self.get_params().items() if value is not None}
-        defaults = {
-            name: value / caution if name.endswith("lr") else value for name, value in self._defaults(data).items()
-        }
-        resolved = type(self)(**defaults | given)
-        search, fallbacks = resolved._search(data), resolved._without_validation(data)
-        if search and ({*search.names, "epochs"} & set(given) or data.histories.size > search.most_pairs):
-            search = None
-        if search or fallbacks:
-            validation = validation or Validation.drawn(
-                data, self._goal(data.scale), np.random.default_rng([self.seed, 1])
-            )
-        if validation is None or not (search or fallbacks):
-            return resolved.set_params(**fallbacks)
-
-        def attempt(changes: dict[str, Any]) -> Trial:
-            model, own_loop = type(self)(**resolved.get_params() | changes), replace(loop, curve=[], stage="search")
-            found, score = model._validated(own_loop, validation)
-            return Trial(model.get_params() | found, score, own_loop.curve)
-
-        best = attempt({})
-        if search:
-            best = line_search(best, search, self.settings, attempt, validation)
-        loop.curve += best.curve
-        return type(self)(**best.params)
-
-    def _train(
-        self, data: TrainingSet, loop: Loop, validation: Validation | None, caution: float = 1
-    ) -> tuple[Self, Named]:
-        """A learning rate that was left to us and diverges is ours to lower."""
-        try:
-            resolved = self._resolve(data, loop, validation, caution)
-            return resolved, loop.sound(resolved._learn(data, loop, validation))
-        except Diverged:
-            rates = [value for name, value in self.get_params().items() if name.endswith("lr")]
-            if not rates or any(rates) or caution >= 64:
-                raise
-        loop.curve.clear()
-        return self._train(data, loop, validation, 4 * caution)
-
-    def _updated(self, change: Change) -> Named | None:
-        """The arrays after an update, or None to learn them again from all the histories.
-
-        A model with no weights for each user follows their histories as it is, and is worth retraining only later.
-        """
-        learned = change.before.all_learned()
-        lasts = change.share <= 0.05 and change.data.histories.size > 100_000 and not self.takes_features
-        has_users = any(name.startswith("user_") for name in learned)
-        return learned if lasts and not has_users and change.data.n_items == change.before.n_items else None
 
     def fit(
         self, data: Any, *, implicit: Any = None, user_features: Any = None, item_features: Any = None,
@@ -167,37 +68,35 @@ class Model(Configurable, ABC):
             checkpoint: a file in which to keep the work so far. The same call again resumes from it.
             progress: whether to show a bar; by default, on a terminal.
         """
-        tables = {"user": user_features, "item": item_features}
-        self._check_features(tables, context)
-        with using_threads(self.threads), single_threaded_blas():
-            rows, views = self._with_views(read(data, context=context or ()), implicit)
-            rows, features = self._with_features(rows, tables)
-            goal = self._goal(rows.scale)
-            training = self._training_set(rows, views, goal, features)
-            labels = None if titles is None else read_titles(titles, rows.items)
-            corpus = Corpus(rows.users, rows.items, labels, training, Ledger.opened(rows, training.histories))
+        with using_threads(self.threads), single_threaded_blas(), self._within_memory():
+            rows, corpus = self._gather(data, implicit, user_features, item_features, context, titles)
+            goal, training = self._goal(rows.scale), corpus.training
             judge = None if validation is None else Validation.given(training, rows, read(validation), goal)
-            record = {"rows": len(rows), "protocol": rows.protocol, "reading": reading_record(rows)}
+            record = origin_record(rows)
             del rows  # Where they came from a file, nothing else holds them.
-            loop = Loop(type(self).__name__, progress)
-            with self._within_memory():
-                resolved, learned = self._train(training, loop, judge)
+            saved = None if checkpoint is None else Checkpoint(checkpoint, self._fingerprint(corpus, judge))
+            loop = Loop(type(self).__name__, progress, checkpoint=saved)
+            resolved, learned = self._train(training, loop, judge)
             self._adopt(corpus.state(goal, learned), resolved, record | {"curve": loop.curve})
+        if saved:
+            saved.discard()
         return self
 
-    @contextmanager
-    def _within_memory(self) -> Iterator[None]:
-        try:
-            yield
-        except MemoryError:
-            raise TrainingError(f"{self!r} ran out of memory. Use a smaller model or fewer rows.") from None
+    def _fingerprint(self, corpus: Corpus, validation: Validation | None) -> str:
+        held_out = pack_rows(validation.held_out) if validation else {}
+        return f"{self.name} {self._portable_params()} {corpus.digest(held_out)}"
 
-    def _adopt(self, state: State, resolved: Self, record: dict[str, Any]) -> None:
+    def _adopt(self, state: State, resolved: Learner, record: dict[str, Any]) -> Self:
         """End a fit. `record` has its rows, protocol, reading and curve."""
-        known = {"resolved": resolved._portable_params(), "trained_at": _now(), "last_update": None, "unlearned": 0}
-        self._fitted = Fitted(
-            state, resolved._scorer, known | {"repeats": record["rows"] - state.histories.size} | record
-        )
+        known: dict[str, Any] = {
+            "resolved": resolved._portable_params(),
+            "trained_at": _now(),
+            "last_update": None,
+            "choice": None,
+        }
+        known |= {"repeats": record["rows"] - state.histories.size, "unlearned": 0}
+        self._fitted = Fitted(state, resolved._scorer, known | record)
+        return self
 
     def update(
         self, rows: Any, *, user_features: Any = None, item_features: Any = None, titles: Any = None,
@@ -248,44 +147,6 @@ class Model(Configurable, ABC):
                 self._fitted = Fitted(state, fitted.make_scorer, fitted.record | {"rows": rows})
         return self
 
-    def _check_features(self, tables: dict[str, Any], context: Any) -> None:
-        if not self.takes_features and (context or any(table is not None for table in tables.values())):
-            raise SettingError(f"{type(self).__name__} has no use for attributes or context. FM takes them.")
-
-    def _with_features(self, rows: Interactions, sources: dict[str, Any]) -> tuple[Interactions, Features | None]:
-        return rows, None
-
-    def _targets(self, data: TrainingSet) -> TrainingSet:
-        """The data as the model learns and stores it."""
-        return data
-
-    def _with_views(self, rows: Interactions, implicit: Any) -> tuple[Interactions, Rows | None]:
-        if implicit is None:
-            return rows, None
-        if not self.takes_implicit:
-            raise SettingError(f"{type(self).__name__} has no use for an implicit log. SVDpp and its kin take one.")
-        log = implicit if isinstance(implicit, Interactions) else read(implicit, value=False, time=False)
-        if (rows.users.find_all(log.users) < 0).all() or (rows.items.find_all(log.items) < 0).all():
-            raise DataError("The implicit log has no user, or no item, of the ratings. Check that the ids match.")
-        rows, log = rows.aligned(log)
-        return rows, log.histories()
-
-    def _training_set(
-        self, rows: Interactions, views: Rows | None, goal: Goal, features: Features | None
-    ) -> TrainingSet:
-        histories = rows.histories()
-        scale = rows.scale if self.liked is None else replace(rows.scale, liked=self.liked)
-        if scale.kind == "counts":  # Repeats add up to more than any one row.
-            scale = replace(scale, high=max(scale.high, float(histories.values.max())))
-        if goal == "rating" and (rows.values is None or rows.scale.low == scale.high):
-            raise DataError(
-                f"{self!r} predicts ratings, but every row has the value {scale.low:g}. "
-                "For clicks or purchases use a ranking model, such as WMF or Popular."
-            )
-        if goal == "ranking" and not scale.is_like(histories.values).any():
-            raise DataError(f"No value is high enough to be a like (the highest is {scale.high:g}). Set liked= lower.")
-        return self._targets(TrainingSet(histories, scale, views, rows.seen_pairs(), features))
-
     @property
     def fitted(self) -> Fitted:
         """All that the last fit left. It is replaced whole, so take it once for one answer."""
@@ -302,6 +163,12 @@ class Model(Configurable, ABC):
     def learning_curve(self) -> Any:
         """A row for each epoch, of the "search" for when to stop and of the "fit" on all rows."""
         return pd.DataFrame(self.fitted.record["curve"], columns=Epoch._fields).astype({"validation": float})
+
+    @property
+    def choice(self) -> Choice | None:
+        """For a model from `auto` or `tune`: what was tried, what was chosen and why."""
+        found = self.fitted.record["choice"]
+        return found and Choice(**found)
 
     def info(self) -> dict[str, Any]:
         """What the model is and what it was trained on."""
@@ -440,10 +307,6 @@ class Model(Configurable, ABC):
         """Write one file that `penchant.load` opens. If that fails, an older file is left whole."""
         write_model_file(path, self._description(), self.fitted.state.arrays)
 
-    def _portable_params(self) -> dict[str, Any]:
-        """The settings, less those that belong to the machine."""
-        return {name: value for name, value in self.get_params().items() if name != "threads"}
-
     def _description(self) -> dict[str, Any]:
         state = self.fitted.state
         shape = {
@@ -459,8 +322,8 @@ class Model(Configurable, ABC):
         record = {name: description[name] for name in _RECORD}
         record["curve"] = [Epoch(*epoch) for epoch in description["curve"]]
         check_choice("goal", description["goal"], self.goals)
-        shape = (check_count(side, description[side]) for side in ("users", "items"))
-        state = State(arrays, description["goal"], Scale(**description["scale"]), *shape)
+        n_users, n_items = (check_count(side, description[side]) for side in ("users", "items"))
+        state = State(arrays, description["goal"], Scale(**description["scale"]), n_users, n_items)
         resolved = type(self)(**record["resolved"])
         left_out = {name for name, value in resolved.get_params().items() if value is None}
         arrays.ensure(left_out <= set(Model.settings), "description")

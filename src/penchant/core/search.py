@@ -3,11 +3,12 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from penchant.core.arrays import Named
 from penchant.core.settings import Setting
 from penchant.core.training import Epoch
 from penchant.core.validation import Validation
 
-_LEAST_GAIN = {"rating": 3e-4, "ranking": 3e-3}
+LEAST_GAIN = {"rating": 3e-4, "ranking": 3e-3}
 
 
 class Search(NamedTuple):
@@ -23,6 +24,8 @@ class Trial(NamedTuple):
     params: dict[str, Any]
     score: float
     curve: list[Epoch]
+    learned: Named | None
+    """Where the loop was asked to keep it."""
 
 
 def line_search(
@@ -40,7 +43,7 @@ def line_search(
             if changes.items() <= best.params.items():
                 break
             trial = attempt(changes)
-            if validation.gain(trial.score, best.score) <= _LEAST_GAIN[validation.goal]:
+            if validation.gain(trial.score, best.score) <= LEAST_GAIN[validation.goal]:
                 break
             best = trial
         if best is not start:

@@ -1,5 +1,6 @@
 """Everything that a fit leaves behind, as named arrays. It never changes: a new fit makes a new one."""
 
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -19,6 +20,11 @@ from penchant.data.values import Scale
 
 Side = Literal["user", "item"]
 SIDES: tuple[Side, Side] = ("user", "item")
+
+
+def is_per_user(name: str) -> bool:
+    """Whether a learned array has a row for each user, which its name must then say."""
+    return name.rpartition("/")[2].startswith("user_")
 
 
 def shared_arrays(data: TrainingSet, goal: Goal) -> Named:
@@ -53,19 +59,31 @@ class State:
     scale: Scale
     n_users: int
     n_items: int
+    prefix: str = "model/"
+    """Where the model's own arrays are. Each member of a blend has its own place."""
+
+    def has_learned(self, name: str) -> bool:
+        return self.prefix + name in self.arrays
+
+    def member(self, number: int) -> "State":
+        """The same data, for one model of several. What has been checked or derived so far is shared."""
+        state = copy(self)
+        vars(state)["prefix"] = f"{self.prefix}{number}/"
+        return state
 
     def learned(self, name: str, *shape: int | None) -> NDArray[Any]:
         """One of the arrays that the model's trainer gave, which must have this shape."""
-        return self.arrays.get(f"model/{name}", *shape)
+        return self.arrays.get(self.prefix + name, *shape)
 
     def all_learned(self) -> Named:
-        return {name.removeprefix("model/"): self.arrays[name] for name in self.arrays if name.startswith("model/")}
+        names = (name for name in self.arrays if name.startswith(self.prefix))
+        return {name.removeprefix(self.prefix): self.arrays[name] for name in names}
 
     def fallback_arrays(self) -> Named:
         return {name: self.arrays[name] for name in self.arrays if name.startswith("fallback/")}
 
     def learned_rows(self, name: str, height: int, width: int) -> Rows:
-        return self.arrays.rows(f"model/{name}", height, width)
+        return self.arrays.rows(self.prefix + name, height, width)
 
     @cached_property
     def users(self) -> Ids:

@@ -1,16 +1,18 @@
 """The one training loop. It owns progress, Ctrl-C, divergence, early stopping and the learning curve."""
 
 import math
-import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from penchant.compute.jit import work_clock
 from penchant.compute.pool import spans
+from penchant.compute.rows import Rows
 from penchant.core.arrays import Named, is_sound
+from penchant.core.checkpoint import Checkpoint
 from penchant.core.progress import progress_bar
 from penchant.core.scorer import Scorer
 from penchant.core.state import State
@@ -19,6 +21,10 @@ from penchant.errors import TrainingError
 
 
 class Diverged(TrainingError):
+    pass
+
+
+class OutOfTime(TrainingError):
     pass
 
 
@@ -65,6 +71,13 @@ class Loop:
     progress: bool | None
     curve: list[Epoch] = field(default_factory=list)
     stage: str = "fit"
+    checkpoint: Checkpoint | None = None
+    deadline: float = math.inf
+    """By `work_clock`. Epochs then simply end, and work that is of no use unfinished raises `OutOfTime`."""
+    watch: Callable[[Epoch], None] | None = None
+    keeps: bool = False
+    kept: Named | None = None
+    """With `keeps`, the arrays that did best on the validation rows."""
 
     def run(
         self,
@@ -75,37 +88,72 @@ class Loop:
         stopping: Stopping | None = None,
     ) -> Epoch:
         """Train for `epochs` and return the last one; with `stopping`, give up early and return the best."""
-        stage = self.stage
-        best, started = Epoch(stage, 0, math.nan, None, 0), time.perf_counter()
+        stage, saver = self.stage, self.checkpoint and self.checkpoint.next_run()
+        done = [Epoch(*epoch) for epoch in saver.resume(trainer, bool(stopping))] if saver else []
+        best, started = Epoch(stage, 0, math.nan, None, 0), work_clock() - (done[-1].seconds if done else 0)
+        curve: list[Epoch] = []
         with progress_bar(f"{self.label} {stage}", None if stopping else epochs, self.progress) as report:
-            for epoch in range(1, epochs + 1):
-                with np.errstate(all="ignore"):
-                    loss = trainer.step(epoch - 1)
-                if not math.isfinite(loss):
-                    raise self.diverged(f"in epoch {epoch}")
-                score = (
-                    validation.judge(self.sound(trainer.arrays()), make_scorer) if validation and make_scorer else None
-                )
-                self.curve.append(Epoch(stage, epoch, float(loss), score, time.perf_counter() - started))
-                report(
-                    epoch, f"loss {loss:.4g}" + (f", {validation.metric} {score:.4f}" if validation and score else "")
-                )
-                if (
-                    not (stopping and validation)
-                    or epoch <= stopping.fewest
-                    or validation.gain(score or 0, best.validation or 0) > stopping.least_gain
+            for number in range(1, epochs + 1):
+                if number <= len(done):
+                    epoch = done[number - 1]
+                else:
+                    loss = self._step(trainer, number)
+                    score = (
+                        validation.judge(self.sound(trainer.arrays()), make_scorer)
+                        if validation and make_scorer
+                        else None
+                    )
+                    epoch = Epoch(stage, number, loss, score, work_clock() - started)
+                    if saver:
+                        saver.offer(trainer, [*curve, epoch])
+                curve.append(epoch)
+                self.curve.append(epoch)
+                shown = f", {validation.metric} {epoch.validation:.4f}" if validation and epoch.validation else ""
+                report(number, f"loss {epoch.loss:.4g}{shown}")
+                if self.watch:
+                    self.watch(epoch)
+                if not (stopping and validation):
+                    best = epoch
+                elif (
+                    number <= stopping.fewest
+                    or validation.gain(epoch.validation or 0, best.validation or 0) > stopping.least_gain
                 ):
-                    best = self.curve[-1]
-                elif epoch - best.epoch >= stopping.patience:
+                    best = epoch
+                    if self.keeps:
+                        self.keep({name: array.copy() for name, array in trainer.arrays().items()})
+                elif number - best.epoch >= stopping.patience:
                     break
+                if work_clock() + epoch.seconds / number > self.deadline:
+                    break
+        if saver and stopping:
+            saver.close(curve)
         return best
 
-    def batches(self, total: int) -> Iterator[slice]:
-        """0..total a little at a time, for work that has no epochs but should show progress."""
+    def _step(self, trainer: Trainer, number: int) -> float:
+        with np.errstate(all="ignore"):
+            loss = float(trainer.step(number - 1))
+        if not math.isfinite(loss):
+            raise self.diverged(f"in epoch {number}")
+        return loss
+
+    def keep(self, learned: Named) -> None:
+        self.kept = learned if self.keeps else None
+
+    def stack(self, total: int, rows_of: Callable[[slice], Rows]) -> Rows:
+        """The rows 0..total, made a few at a time: for work that has no epochs."""
+        saver, tasks = self.checkpoint and self.checkpoint.next_run(), spans(total, max(256, total // 100))
+        parts, started = saver.resume_parts() if saver else [], work_clock()
         with progress_bar(f"{self.label} {self.stage}", total, self.progress) as report:
-            for span in spans(total, max(1024, total // 100)):
-                yield span
+            for count, span in enumerate(tasks[len(parts) :], 1):
+                parts.append(rows_of(span))
                 report(span.stop, "")
+                if saver:
+                    saver.offer_parts(parts)
+                # Half the pace so far is hoped for, since the first rows are often the slowest.
+                left = (work_clock() - started) / count * (len(tasks) - len(parts)) / 2
+                if left and work_clock() + left > self.deadline:
+                    raise OutOfTime(f"{self.label} would not finish in time.")
+        return Rows.stacked(parts)
 
     def sound(self, arrays: Named) -> Named:
         if not all(map(is_sound, arrays.values())):

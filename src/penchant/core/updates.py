@@ -16,7 +16,7 @@ from penchant.core.arrays import Named
 from penchant.core.corpus import Corpus
 from penchant.core.features import read_tables
 from penchant.core.fitted import Fitted
-from penchant.core.state import Side, State
+from penchant.core.state import Side, State, is_per_user
 from penchant.core.training_set import TrainingSet
 from penchant.data.events import fading
 from penchant.data.ids import Ids
@@ -84,13 +84,13 @@ class Change:
         return 10 * self.added.lengths()[self.users] > self.data.histories.lengths()[self.users]
 
 
-def reading_record(rows: Interactions) -> dict[str, Any]:
-    """How `rows` were read and faded, so that later ones can be treated alike."""
+def origin_record(rows: Interactions) -> dict[str, Any]:
+    """What a model was trained on, and how that was read and faded, so that later rows can be treated alike."""
     record: dict[str, Any] = {"columns": rows.origin.columns, "options": rows.origin.options}
     if rows.half_life:
         times = rows.required_times()
         record |= {"half_life": rows.half_life / ticks_per_second(times), "latest": float(in_seconds(times).max())}
-    return record
+    return {"rows": len(rows), "protocol": rows.protocol, "reading": record}
 
 
 def read_like(fitted: Fitted, source: Any, **given: Any) -> Interactions:
@@ -182,7 +182,7 @@ def without_users(state: State, names: Any) -> tuple[State, int]:
         raise DataError("That would leave the model no rows at all. Delete its file instead.")
     learned = state.all_learned()
     for name, array in learned.items():
-        if name.startswith("user_"):
+        if is_per_user(name):
             state.arrays.ensure(array.shape[:1] == (state.n_users,), name)
             learned[name] = array[stays]
     return corpus.state(state.goal, learned, _biases(state, stays)), int((~stays).sum())

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from penchant.compute.jit import Floats, Ints
 from penchant.compute.rows import Rows
 from penchant.core.arrays import Arrays, Named, nested
 from penchant.core.candidates import Candidates
@@ -18,11 +19,11 @@ from penchant.core.state import State, shared_arrays
 from penchant.core.training_set import Goal, TrainingSet
 from penchant.data.interactions import Interactions
 from penchant.errors import DataError
-from penchant.metrics.ranking import find_hits, ndcg
-from penchant.metrics.rating import rmse
+from penchant.metrics.ranking import HIT_METRICS, find_hits
+from penchant.metrics.rating import RATING_METRICS
 
 _SHARE = 0.1
-_FEWEST_HELD_OUT, _MOST_HELD_OUT = 300, 200_000
+FEWEST_HELD_OUT, _MOST_HELD_OUT = 300, 200_000
 _MOST_RANKED_USERS = 4000
 _LIST_LENGTH = 50  # Longer than the lists that are served, since more hits make a steadier signal.
 
@@ -32,6 +33,8 @@ class Validation:
     training: TrainingSet
     held_out: Rows
     goal: Goal
+    measure: tuple[str, int] | None = None
+    """The metric's name and list length, if not the usual ones."""
 
     @classmethod
     def drawn(cls, data: TrainingSet, goal: Goal, generator: np.random.Generator) -> Self | None:
@@ -43,7 +46,7 @@ class Validation:
             judged = generator.permutation(data.n_users) < _MOST_RANKED_USERS
             held = generator.random(histories.size, np.float32) < _SHARE
             held &= np.repeat(judged, histories.lengths()) & data.scale.is_like(histories.values)
-        if np.count_nonzero(held) < _FEWEST_HELD_OUT:
+        if np.count_nonzero(held) < FEWEST_HELD_OUT:
             return None
         return cls(replace(data, histories=histories.where(~held), seen=None), histories.where(held), goal)
 
@@ -68,25 +71,48 @@ class Validation:
 
     @property
     def metric(self) -> str:
-        return "rmse" if self.goal == "rating" else f"ndcg@{_LIST_LENGTH}"
+        name, length = self._measure
+        return name if self.goal == "rating" else f"{name}@{length}"
+
+    @property
+    def _measure(self) -> tuple[str, int]:
+        return self.measure or ("rmse" if self.goal == "rating" else "ndcg", _LIST_LENGTH)
 
     def gain(self, score: float, earlier: float) -> float:
         """By what share `score` is better than `earlier`."""
         return (earlier - score if self.goal == "rating" else score - earlier) / (abs(earlier) or 1)
 
     def judge(self, learned: Named, make_scorer: Callable[[State], Scorer[Any]]) -> float:
-        data, held_out = self.training, self.held_out
-        arrays = Arrays(self._shared | nested("model", learned))
-        fitted = Fitted(State(arrays, self.goal, data.scale, data.n_users, data.n_items), make_scorer)
+        fitted = self.fitted(learned, make_scorer)
         if self.goal == "rating":
-            return rmse(score_pairs(fitted, held_out.owners(), held_out.columns, clip=True)[0] - held_out.values)
-        users = np.flatnonzero(held_out.lengths()).astype(np.int32)
-        users = users[:: -(-len(users) // _MOST_RANKED_USERS)].copy()
-        relevant, lists = (
-            held_out.take(users),
-            best_items(fitted, users, _LIST_LENGTH, False, Candidates()).indices,
-        )
-        return float(ndcg(find_hits(lists, relevant), relevant.lengths(), _LIST_LENGTH).mean())
+            return self.rating_score(self.predictions(fitted))
+        return self.list_score(self.lists(fitted, self.list_length))
+
+    def fitted(self, learned: Named, make_scorer: Callable[[State], Scorer[Any]]) -> Fitted:
+        data, arrays = self.training, Arrays(self._shared | nested("model", learned))
+        return Fitted(State(arrays, self.goal, data.scale, data.n_users, data.n_items), make_scorer)
+
+    def predictions(self, fitted: Fitted, clip: bool = True) -> Floats:
+        return score_pairs(fitted, self.held_out.owners(), self.held_out.columns, clip)[0]
+
+    def rating_score(self, predictions: Floats) -> float:
+        return RATING_METRICS[self._measure[0]](predictions - self.held_out.values)
+
+    @property
+    def list_length(self) -> int:
+        return self._measure[1]
+
+    @cached_property
+    def ranked_users(self) -> Ints:
+        users = np.flatnonzero(self.held_out.lengths()).astype(np.int32)
+        return users[:: -(-len(users) // _MOST_RANKED_USERS)].copy()
+
+    def lists(self, fitted: Fitted, length: int) -> Ints:
+        return best_items(fitted, self.ranked_users, length, False, Candidates()).indices
+
+    def list_score(self, lists: Ints) -> float:
+        relevant, (name, length) = self.held_out.take(self.ranked_users), self._measure
+        return float(HIT_METRICS[name](find_hits(lists, relevant), relevant.lengths(), length).mean())
 
     @cached_property
     def _shared(self) -> Named:

@@ -7,6 +7,7 @@ from penchant.core.model_file import open_model_file
 from penchant.data.writer import StrPath
 from penchant.errors import ModelFileError, unknown_choice
 from penchant.models.baseline import Baseline
+from penchant.models.blend import Blend
 from penchant.models.factors.bpr import BPR
 from penchant.models.factors.fism import FISM
 from penchant.models.factors.integrated import Integrated
@@ -41,8 +42,9 @@ def load(path: StrPath) -> Model:
     """Open a saved model. Its arrays are mapped into memory, and read and checked on first use."""
     description, arrays = open_model_file(path)
     try:
-        if description["model"] not in MODELS:
+        kinds = MODELS | {Blend.name: Blend}
+        if description["model"] not in kinds:
             raise ModelFileError(f"{path} holds a {description['model']!r} model, which needs a newer Penchant.")
-        return MODELS[description["model"]](**description["params"])._restore(description, arrays)
+        return kinds[description["model"]](**description["params"])._restore(description, arrays)
     except (KeyError, TypeError, ValueError):
         raise arrays.damaged("description") from None

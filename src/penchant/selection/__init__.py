@@ -1,1 +1,1 @@
-"""Judging models on held-out data."""
+"""Judging models on held-out data, and choosing between them."""

@@ -68,7 +68,7 @@ class Evaluation(Mapping[str, float]):
         return f"{table}\n{self.summary()}"
 
 
-class _Metric(NamedTuple):
+class Metric(NamedTuple):
     label: str
     name: str
     n: int
@@ -98,7 +98,7 @@ def evaluate(
     wanted = parse_metrics(DEFAULT_METRICS[fitted.state.goal] if metrics is None else metrics)
     with using_threads(model.threads), single_threaded_blas():
         rows = read_with_context(test, fitted.state.encoder("context").columns)
-        trial = _Trial(fitted, rows, liked, include_seen, allow, deny, max(metric.n for metric in wanted))
+        trial = Examination(fitted, rows, max(metric.n for metric in wanted), liked, include_seen, allow, deny)
         results = {metric.label: trial.measure(metric) for metric in wanted}
     groups = ({label: found[at] for label, found in results.items() if not np.isnan(found[at])} for at in range(3))
     overall, known, new = groups
@@ -112,7 +112,7 @@ def evaluate(
     return Evaluation(overall, known, new, trial.counts, protocol)
 
 
-def parse_metrics(labels: Iterable[str] | str) -> list[_Metric]:
+def parse_metrics(labels: Iterable[str] | str) -> list[Metric]:
     metrics = []
     for label in [labels] if isinstance(labels, str) or not isinstance(labels, Iterable) else labels:
         name, at, length = str(label).strip().lower().partition("@")
@@ -123,24 +123,24 @@ def parse_metrics(labels: Iterable[str] | str) -> list[_Metric]:
         if at and not (has_length and re.fullmatch(r"[1-9]\d{0,8}", length)):
             example = f"{name}@10" if has_length else name
             raise SettingError(f"{label!r} is not a metric. Write it like {example!r}.")
-        metrics.append(_Metric(label, name, int(length or 10) if has_length else 1))
+        metrics.append(Metric(label, name, int(length or 10) if has_length else 1))
     if not metrics:
         raise SettingError("Name at least one metric, such as 'rmse' or 'ndcg@10'.")
     return metrics
 
 
-class _Trial:
+class Examination:
     """The test rows in the model's terms. Each measure is (all users, known ones, new ones), NaN for nobody."""
 
     def __init__(
         self,
         fitted: Fitted,
         rows: Interactions,
-        liked: float | None,
-        include_seen: bool,
-        allow: Any,
-        deny: Any,
         longest: int,
+        liked: float | None = None,
+        include_seen: bool = False,
+        allow: Any = None,
+        deny: Any = None,
     ) -> None:
         state = fitted.state
         if rows.lacks_weights(state.scale):
@@ -172,21 +172,34 @@ class _Trial:
             "overlap_rows": int(self._overlap.sum()),
         }
 
-    def measure(self, metric: _Metric) -> list[float]:
+    def measure(self, metric: Metric) -> list[float]:
         if metric.name in RATING_METRICS:
             return _by_group(RATING_METRICS[metric.name], self._errors, self._pair_is_new)
         is_new = self._is_new[self.ranked]
-        if metric.name == "auc":
-            values = self._auc()
+        if metric.name not in CATALOGUE_METRICS:
+            values = self._user_values(metric)
             return _by_group(np.mean, values[~np.isnan(values)], is_new[~np.isnan(values)])
-        if metric.name in HIT_METRICS:
-            values = HIT_METRICS[metric.name](self._hits[:, : metric.n], self._relevant_counts[self.ranked], metric.n)
-            return _by_group(np.mean, values, is_new)
         state = self.fitted.state
         audience = np.maximum(state.histories.column_counts(), 1) / state.n_users
         return _by_group(
             lambda lists: CATALOGUE_METRICS[metric.name](lists, audience), self._lists[:, : metric.n], is_new
         )
+
+    def by_user(self, metric: Metric) -> tuple[Doubles, Doubles] | None:
+        """For each test user, the two sums whose ratio over all users is the metric, or for rmse its square."""
+        if metric.name in RATING_METRICS:
+            errors = self._pairs.with_values(abs(self._errors) ** (2 if metric.name == "rmse" else 1))
+            return errors.row_sums(), errors.lengths().astype(np.float64)
+        if metric.name in CATALOGUE_METRICS:
+            return None
+        values = np.full(self.rows.n_users, np.nan)
+        values[self.ranked] = self._user_values(metric)
+        return np.nan_to_num(values), np.isfinite(values).astype(np.float64)
+
+    def _user_values(self, metric: Metric) -> Doubles:
+        if metric.name == "auc":
+            return self._auc
+        return HIT_METRICS[metric.name](self._hits[:, : metric.n], self._relevant_counts[self.ranked], metric.n)
 
     @cached_property
     def _errors(self) -> Any:
@@ -241,6 +254,7 @@ class _Trial:
     def _hits(self) -> Flags:
         return find_hits(self._lists, self._relevant)
 
+    @cached_property
     def _auc(self) -> Doubles:
         fitted, relevant, result = self.fitted, self._relevant, np.empty(len(self.ranked))
 

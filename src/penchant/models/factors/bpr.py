@@ -54,7 +54,7 @@ class BPR(FromLikes, IterativeModel):
     factors: int = factors_setting()
     sampler: Literal["hard", "uniform"] = setting(str, "How j is chosen", default="hard", choices=("hard", "uniform"))
     draws: int = setting(int, "How many the hard sampler chooses from", least=1, most=1000, search=(2, 64))
-    lr: float = setting(float, "SGD's learning rate", above=0, search=(0.005, 0.2))
+    lr: float = setting(float, "SGD's learning rate", above=0, search=(0.01, 0.4))
     lr_decay: float = setting(float, "Multiplies it after each epoch; 1 where lr is given", above=0, most=1)
     reg: float = setting(float, "The penalty, each time a vector is used", least=0, search=(0.001, 0.1))
     user_reg: float = setting(float, "By default reg", least=0)
@@ -75,6 +75,9 @@ class BPR(FromLikes, IterativeModel):
 
     def _stopping(self, data: TrainingSet) -> Stopping:
         return Stopping(usual=40, fewest=15, most=60, patience=5, least_gain=2e-3)
+
+    def _idle(self) -> set[str]:
+        return set() if self.sampler == "hard" else {"draws"}
 
     @property
     def _draws(self) -> int:

@@ -57,6 +57,9 @@ class MF(BiasedFactors):
         require_room(data, self.factors)
         return BiasedSGD(self, data, generator) if self.solver == "sgd" else _ALS(self, data, generator)
 
+    def _idle(self) -> set[str]:
+        return {"lr"} if self.solver == "als" else set()
+
     def _updated(self, change: Change) -> Named:
         return self._caught_up(change)
 

@@ -113,6 +113,9 @@ class WMF(IterativeModel):
     def _search(self, data: TrainingSet) -> Search | None:
         return Search(("reg",)) if self.solver == "als" else None
 
+    def _idle(self) -> set[str]:
+        return {"popularity_exponent"} if self.missing == "uniform" else set()
+
     def _missing_weights(self, likes_per_item: NDArray[Any]) -> Floats:
         if self.missing == "uniform":
             return np.ones(len(likes_per_item), np.float32)

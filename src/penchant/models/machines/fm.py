@@ -94,6 +94,9 @@ class FM(Machine, FromLikes, IterativeModel):
     def _search(self, data: TrainingSet) -> Search | None:
         return Search(("reg",)) if self.solver == "als" else None
 
+    def _idle(self) -> set[str]:
+        return {"gibbs": {"reg", "lr"}, "als": {"lr"}, "sgd": set[str]()}[self.solver]
+
     def _trainer(self, data: TrainingSet, generator: np.random.Generator) -> Trainer:
         return _Trainer(self, data, generator)
 

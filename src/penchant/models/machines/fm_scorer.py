@@ -154,7 +154,7 @@ class FMScorer(DotScorer):
         if recipe.goal != "binary":
             return scores
         # The mean of the draws' probabilities is nearer to a half than the probability of their mean.
-        spread: Any = np.sqrt(self._variances(users, items)) if "model/user_draws" in self._state.arrays else 1
+        spread: Any = np.sqrt(self._variances(users, items)) if self._state.has_learned("user_draws") else 1
         return probabilities(scores / spread, recipe.solver)
 
     def variances(self, users: Ints, items: Ints) -> Floats | None:

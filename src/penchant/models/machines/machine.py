@@ -27,9 +27,11 @@ class Machine(Configurable):
     solver: Literal["gibbs", "als", "sgd"] = setting(
         str, "Gibbs sampling by default, and SGD for ranking", choices=("gibbs", "als", "sgd")
     )
-    reg: float = setting(float, "The penalty on vectors: once for ALS, and for each use by SGD", least=0)
+    reg: float = setting(
+        float, "The penalty on vectors: once for ALS, and for each use by SGD", least=0, search=(0.002, 0.3)
+    )
     bias_reg: float = setting(float, "The same on the linear weights; reg where that is given", least=0)
-    lr: float = setting(float, "SGD: AdaGrad's learning rate", above=0)
+    lr: float = setting(float, "SGD: AdaGrad's learning rate", above=0, search=(0.02, 0.4))
     init_sd: float = setting(
         float, "The vectors' standard deviation at the start, for targets of variance 1", default=0.05, above=0
     )

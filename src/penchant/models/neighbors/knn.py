@@ -59,6 +59,9 @@ class _KNN(EitherGoal):
             "weighting": "none" if rates or self.similarity else "bm25",
         }
 
+    def _idle(self) -> set[str]:
+        return set() if self.goal == "rating" else {"damping"}
+
     def _finder(self, members: Rows) -> Finder:
         """From rows like `members` (for ratings, see `_compared`) to their neighbours, most similar first."""
         rates = self.goal == "rating"
@@ -132,8 +135,7 @@ class ItemKNN(_KNN):
         else:
             members, means = data.scale.strengths(data.histories, self.strength).transposed(), {}
         find, everyone = self._finder(members), np.arange(data.n_items, dtype=np.int32)
-        parts = [find(members.part(items), everyone[items]) for items in loop.batches(data.n_items)]
-        nearest = Rows.stacked(parts)
+        nearest = loop.stack(data.n_items, lambda items: find(members.part(items), everyone[items]))
         if not rates:
             if self.normalised:  # Otherwise items in tight little cliques outvote all others.
                 roots = np.sqrt(np.maximum(nearest.row_sums(), 1e-12))

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from penchant.compute.elastic_net import ElasticNet
-from penchant.compute.rows import Rows
 from penchant.core.arrays import Named, nested, pack_rows
 from penchant.core.search import Search
 from penchant.core.settings import setting
@@ -58,11 +57,9 @@ class SLIM(FromLikes):
     def _learn(self, data: TrainingSet, loop: Loop, validation: Validation | None) -> Named:
         likes = data.scale.strengths(data.histories, self.strength)
         net = ElasticNet(likes, "WMF needs far less, or drop rare items with filter(min_per_item=).")
-        parts = [
-            net.solve(items, self.l1, self.l2, not self.positive, self.max_weights, self.tolerance).rows(data.n_items)
-            for items in loop.batches(data.n_items)
-        ]
-        return nested("weights", pack_rows(Rows.stacked(parts).transposed()))
+        settings = self.l1, self.l2, not self.positive, self.max_weights, self.tolerance
+        weights = loop.stack(data.n_items, lambda items: net.solve(items, *settings).rows(data.n_items))
+        return nested("weights", pack_rows(weights.transposed()))
 
     def _scorer(self, state: State) -> WeightScorer:
         return WeightScorer(state, state.learned_rows("weights", state.n_items, state.n_items), self.strength)

@@ -1,0 +1,172 @@
+"""Several models as one."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from penchant.compute.jit import Doubles, Flags, Floats, Ints, Matrix, OutMatrix
+from penchant.compute.rows import Rows
+from penchant.compute.topk import Best, best_of_rows
+from penchant.core.arrays import Named, nested
+from penchant.core.model import Model
+from penchant.core.scorer import CELLS_PER_BLOCK, Scorer
+from penchant.core.state import Side, State
+from penchant.core.training import Loop
+from penchant.core.training_set import Goal, TrainingSet
+from penchant.core.updates import Change
+from penchant.core.validation import Validation
+from penchant.data.values import Scale
+from penchant.errors import SettingError
+from penchant.models.blend_weights import Blender
+
+_SPARE_FINALISTS = 16
+
+
+class Blend(Model):
+    """A weighted sum of the scores of several models, which all predict ratings or all rank.
+
+    Weights that are left out are chosen on held-out rows, which costs one more fit of each model. For ratings they
+    are the least-squares ones that are not negative and add up to 1; for ranking, those that give the best lists.
+    """
+
+    name = "blend"
+    goals = ("rating", "ranking")
+
+    def __init__(self, models: Sequence[Any], weights: Sequence[float] | None = None, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.set_params(models=models, weights=weights)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {"models": self.models, "weights": self.weights} | super().get_params()
+
+    def set_params(self, **params: Any) -> Self:
+        if {"models", "weights"} & set(params):
+            models, weights = (params.pop(name, getattr(self, name, None)) for name in ("models", "weights"))
+            self._members = _members(models, weights)
+            self.models: Sequence[Any] = models
+            self.weights: Sequence[float] | None = weights
+        return super().set_params(**params)
+
+    def __repr__(self) -> str:
+        weights = "" if self.weights is None else f", weights=[{', '.join(f'{weight:.3g}' for weight in self.weights)}]"
+        return f"Blend({self._members!r}{weights})"
+
+    def _portable_params(self) -> dict[str, Any]:
+        models = [{"model": member.name, "params": member._portable_params()} for member in self._members]
+        weights = None if self.weights is None else [float(weight) for weight in self.weights]
+        return super()._portable_params() | {"models": models, "weights": weights}
+
+    def _goal(self, scale: Scale) -> Goal:
+        fixed = {member._goal(scale) for member in self._members if not _is_open(member)}
+        if len(fixed) > 1:
+            raise SettingError("A blend's models must all predict ratings, or all rank. Take out those of one kind.")
+        return fixed.pop() if fixed else self._members[0]._goal(scale)
+
+    def _resolve(self, data: TrainingSet, loop: Loop, validation: Validation | None, caution: float) -> Self:
+        goal, validation = self._goal(data.scale), validation or self._validation(data)
+        members = [member._but(goal=goal) if _is_open(member) else member for member in self._members]
+        members = [member._resolve(data, _own(loop, member), validation, caution) for member in members]
+        weights = self.weights
+        if weights is None and validation is None:
+            weights = [1 / len(members)] * len(members)
+        elif weights is None and validation:
+            trials = (member._learn(validation.training, _own(loop, member, "search"), None) for member in members)
+            fitted = [
+                validation.fitted(learned, member._scorer) for member, learned in zip(members, trials, strict=True)
+            ]
+            weights = Blender(validation, fitted).best(range(len(members)))[0].tolist()
+        return self._but(models=members, weights=weights)
+
+    def _learn(self, data: TrainingSet, loop: Loop, validation: Validation | None) -> Named:
+        return together([member._learn(data, _own(loop, member), None) for member in self._members])
+
+    def _updated(self, change: Change) -> Named:
+        def updated(number: int, member: Model) -> Named:
+            learned = member._updated(replace(change, before=change.before.member(number)))
+            return member._learn(change.data, Loop(type(member).__name__, None), None) if learned is None else learned
+
+        return together([updated(number, member) for number, member in enumerate(self._members)])
+
+    def _scorer(self, state: State) -> Scorer[Any]:
+        state.arrays.ensure(self.weights is not None, "description")
+        scorers = [member._scorer(state.member(number)) for number, member in enumerate(self._members)]
+        return _Sum(scorers, np.array(self.weights, np.float32))
+
+
+def together(learned: list[Named]) -> Named:
+    return {name: array for number, own in enumerate(learned) for name, array in nested(str(number), own).items()}
+
+
+def _own(loop: Loop, member: Model, stage: str = "fit") -> Loop:
+    return replace(loop, label=type(member).__name__, stage=stage, curve=loop.curve if stage == "fit" else [])
+
+
+def _is_open(member: Model) -> bool:
+    return len(member.goals) > 1 and member.get_params().get("goal") is None
+
+
+def _members(models: Any, weights: Any) -> list[Model]:
+    """Each is a model, a class, or its name and settings as a model file has them."""
+    from penchant.models import MODELS
+
+    if not isinstance(models, list | tuple) or not models:
+        raise SettingError(f"A blend takes a list of models, such as [WMF(), SLIM()], not {models!r:.60}.")
+    members: list[Any] = [MODELS[one["model"]](**one["params"]) if isinstance(one, dict) else one for one in models]
+    members = [member() if member in MODELS.values() else member for member in members]
+    for member in members:
+        if not isinstance(member, Model) or isinstance(member, Blend):
+            raise SettingError(f"A blend is made of single models, and {member!r:.60} is not one.")
+        if member.takes_features or member.liked is not None:
+            raise SettingError(f"{member!r} needs data of its own. Blend other models, and give liked= to the blend.")
+    numbers = np.array([1] * len(members) if weights is None else weights)
+    if numbers.shape != (len(members),) or numbers.dtype.kind not in "iuf" or not (abs(numbers) < 1e9).all():
+        raise SettingError(f"weights needs a number for each of the {len(members)} models, not {weights!r:.60}.")
+    return members
+
+
+class _Sum(Scorer[list[Any]]):
+    cells_per_block = CELLS_PER_BLOCK
+
+    def __init__(self, scorers: list[Scorer[Any]], weights: Floats) -> None:
+        self._scorers, self._weights, self.width = scorers, weights, scorers[0].width
+
+    def _added(self, parts: Any) -> Any:
+        terms = (weight * part for weight, part in zip(self._weights, parts, strict=True))
+        result = next(terms)
+        for term in terms:
+            result += term
+        return result
+
+    def stored(self, indices: Ints) -> list[Any]:
+        return [scorer.stored(indices) for scorer in self._scorers]
+
+    def visitors(self, histories: Rows, users: Ints) -> list[Any]:
+        return [scorer.visitors(histories, users) for scorer in self._scorers]
+
+    def part(self, queries: list[Any], span: slice) -> list[Any]:
+        return [scorer.part(own, span) for scorer, own in zip(self._scorers, queries, strict=True)]
+
+    def pairs(self, queries: list[Any], which: Ints, members: Ints) -> Floats:
+        return self._added(
+            scorer.pairs(own, which, members) for scorer, own in zip(self._scorers, queries, strict=True)
+        )
+
+    def block(self, queries: list[Any], count: int) -> OutMatrix:
+        return self._added(scorer.block(own, count) for scorer, own in zip(self._scorers, queries, strict=True))
+
+    def best(self, queries: list[Any], n: int, barred: Rows, allowed: Flags | None) -> Best:
+        """A block's rounding depends on its size, so the finalists are scored again one by one."""
+        finalists = super().best(queries, min(n + _SPARE_FINALISTS, self.width), barred, allowed).rows(self.width)
+        return best_of_rows(finalists.with_values(self.pairs(queries, finalists.owners(), finalists.columns)), n)
+
+    def shares(self, history: Rows, user: int, item: int) -> Doubles | None:
+        parts = [scorer.shares(history, user, item) for scorer in self._scorers]
+        return None if any(part is None for part in parts) else self._added(parts)
+
+    def vectors(self, side: Side) -> Matrix | None:
+        """Those of the models that have any, side by side, each at a length that goes with its weight."""
+        found = ((scorer.vectors(side), weight) for scorer, weight in zip(self._scorers, self._weights, strict=True))
+        parts = [vectors * np.sqrt(abs(weight)) for vectors, weight in found if vectors is not None]
+        return np.hstack(parts) if parts else None

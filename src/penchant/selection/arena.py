@@ -1,0 +1,156 @@
+"""Trying models out on one validation split, against the clock. `tune` and `auto` share this."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from numbers import Real
+from typing import Any, Self
+
+from penchant.compute.jit import work_clock
+from penchant.compute.pool import single_threaded_blas, using_threads
+from penchant.core.arrays import Named
+from penchant.core.corpus import Corpus
+from penchant.core.fitted import Fitted
+from penchant.core.model import Model
+from penchant.core.training import Epoch, Loop
+from penchant.core.training_set import Goal
+from penchant.core.updates import origin_record
+from penchant.core.validation import FEWEST_HELD_OUT, Validation
+from penchant.data.interactions import Interactions
+from penchant.errors import DataError, SettingError, TrainingError
+from penchant.metrics.ranking import HIT_METRICS
+from penchant.metrics.rating import RATING_METRICS
+from penchant.selection.evaluation import parse_metrics
+from penchant.selection.folds import validation_fold
+
+
+@dataclass(frozen=True, eq=False)
+class Attempt:
+    model: Model
+    """As it was asked for: the defaults are in, but not what training finds."""
+    changes: dict[str, Any]
+    seconds: float
+    resolved: Model | None = None
+    score: float = math.nan
+    learned: Named | None = None
+    curve: list[Epoch] = field(default_factory=list)
+    fit_seconds: float = 0
+    """What it would take to train `resolved` on the same rows."""
+    outcome: str = "finished"
+
+    @property
+    def label(self) -> str:
+        shown = (
+            f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}"
+            for name, value in self.changes.items()
+        )
+        return f"{type(self.model).__name__}({', '.join(shown)})"
+
+    def row(self) -> dict[str, Any]:
+        score = None if math.isnan(self.score) else self.score
+        return {"model": self.label, "score": score, "seconds": round(self.seconds, 3), "outcome": self.outcome}
+
+
+@dataclass(frozen=True, eq=False)
+class Arena:
+    corpus: Corpus
+    record: dict[str, Any]
+    validation: Validation
+    held_out: Interactions
+    threads: int | None
+
+    @classmethod
+    def of(cls, model: Model, data: Interactions, metric: str | None, extras: dict[str, Any]) -> Self | None:
+        """None where the data is too small to hold out enough. `extras` are as `fit` takes them."""
+        goal = model._goal(data.scale)
+        measure = None if metric is None else _measure(metric, goal)
+        try:
+            train, held_out = validation_fold(data, model.seed)
+            rows, corpus = model._gather(train, **extras)
+            validation = replace(Validation.given(corpus.training, rows, held_out, goal), measure=measure)
+        except DataError:  # If the fault is not the split's, the fit on all rows will name it.
+            return None
+        too_few = validation.held_out.size < FEWEST_HELD_OUT
+        return None if too_few else cls(corpus, origin_record(rows), validation, held_out, model.threads)
+
+    def attempt(
+        self,
+        base: Model,
+        changes: dict[str, Any],
+        seconds: float = math.inf,
+        watch: Callable[[Epoch], None] | None = None,
+    ) -> Attempt:
+        """`base` with its defaults and then `changes`. A failure is an outcome like any other."""
+        started, model = work_clock(), base
+        loop = Loop(type(base).__name__, False, deadline=started + seconds, watch=watch, keeps=True)
+        try:
+            with using_threads(self.threads), single_threaded_blas(), base._within_memory():
+                model = changed(base._with_defaults(self.corpus.training), changes)
+                trial = model._trial(loop, self.validation)
+        except TrainingError as error:
+            return Attempt(model, changes, work_clock() - started, outcome=f"failed: {error}")
+        spent, resolved = work_clock() - started, type(model)(**trial.params)
+        epochs, ran = trial.params.get("epochs"), len(trial.curve)
+        late = ran > 0 and spent + spent / ran > seconds
+        if epochs and epochs > ran > 0:
+            resolved, epochs = resolved._but(epochs=ran), ran
+        fit_seconds = spent - (trial.curve[-1].seconds - trial.curve[epochs - 1].seconds if epochs and ran else 0)
+        outcome = "cut short" if late else "finished"
+        return Attempt(model, changes, spent, resolved, trial.score, trial.learned, trial.curve, fit_seconds, outcome)
+
+    def fitted(self, attempt: Attempt) -> Fitted:
+        assert attempt.resolved and attempt.learned is not None
+        return self.validation.fitted(attempt.learned, attempt.resolved._scorer)
+
+    def model(self, resolved: Model, learned: Named, curve: list[Epoch]) -> Model:
+        """A whole model, trained without the validation rows."""
+        state = self.corpus.state(self.validation.goal, learned)
+        return resolved._but()._adopt(state, resolved, self.record | {"curve": curve})
+
+    def beats(self, attempt: Attempt, other: Attempt, by: float = 0) -> bool:
+        return not math.isnan(attempt.score) and (
+            math.isnan(other.score) or self.validation.gain(attempt.score, other.score) > by
+        )
+
+    def describe(self) -> str:
+        validation = self.validation
+        return f"Validated by {validation.metric} on {validation.held_out.size:,} pairs: {self.held_out.protocol}."
+
+
+def changed(model: Model, changes: dict[str, Any]) -> Model:
+    """A setting that has only followed another, as user_reg follows reg, goes on doing so."""
+    params = model.get_params()
+    followers = {
+        other: value
+        for name, value in changes.items()
+        for other in params
+        if other.endswith(f"_{name}") and params[other] == params[name]
+    }
+    return model._but(**followers | changes)
+
+
+def search_ranges(model: Model, fixed: Any = ()) -> dict[str, tuple[float, float]]:
+    """For a model with its defaults in. A declared range that misses the default is for another scale of data, or
+    another form of the model, and is moved to have the default in its middle.
+    """
+    ranges = {}
+    for name, declared in model.settings.items():
+        if declared.search and name not in fixed and name not in model._idle() and (value := getattr(model, name)):
+            low, high = declared.search
+            if low > 0 and not low <= value <= high:
+                low, high = value * (low / high) ** 0.5, value * (high / low) ** 0.5
+            ranges[name] = declared.nearest(min(low, value)), declared.nearest(max(high, value))
+    return {name: (low, high) for name, (low, high) in ranges.items() if low < high}
+
+
+def check_seconds(seconds: Any) -> float:
+    if isinstance(seconds, bool) or not isinstance(seconds, Real) or not 0 < float(seconds) < math.inf:
+        raise SettingError(f"seconds must be a number above 0, not {seconds!r}.")
+    return float(seconds)
+
+
+def _measure(label: str, goal: Goal) -> tuple[str, int]:
+    metric, known = parse_metrics(label)[0], RATING_METRICS if goal == "rating" else HIT_METRICS
+    if metric.name not in known:
+        raise SettingError(f"With goal={goal!r}, models are chosen by one of {', '.join(known)}, not {label!r}.")
+    return metric.name, metric.n

@@ -1,0 +1,280 @@
+"""`auto`: the best model that can be found in a given time."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from penchant.compute.jit import Doubles, work_clock
+from penchant.compute.pool import single_threaded_blas, using_threads
+from penchant.core.choice import Choice
+from penchant.core.corpus import Corpus
+from penchant.core.model import Model
+from penchant.core.progress import Report, progress_bar
+from penchant.core.search import LEAST_GAIN
+from penchant.data.interactions import Interactions
+from penchant.data.reader import read
+from penchant.data.writer import StrPath
+from penchant.models.blend import Blend, together
+from penchant.models.blend_weights import Blender
+from penchant.selection.arena import Arena, Attempt, check_seconds, search_ranges
+from penchant.selection.final import too_small, train_in_time, with_choice
+from penchant.selection.report import check_report, report_on_attempts
+from penchant.selection.suitable import as_model, goal_for, suitable, trivial
+
+_ROWS_A_SECOND = 25_000  # With more rows than this for each second, models are tried on a sample of the users.
+_RACE_SHARE, _ONE_MODELS_SHARE = 0.5, 0.17
+_LEADERS, _MOST_MEMBERS = 3, 5
+_REFIT_MARGIN = 1.1
+_STEP = 2.0
+_MOST_SWEEPS = 1000
+
+
+def auto(
+    data: Any, goal: str | None = None, seconds: float = 60, *, metric: str | None = None, models: Any = None,
+    titles: Any = None, report: StrPath | None = None, seed: int = 0, threads: int | None = None,
+    progress: bool | None = None,
+) -> Model:  # fmt: skip
+    """Race the models that suit `data`, tune the leaders, blend them if that helps, and train on all the rows.
+
+    The model's `choice` says what was chosen and why.
+
+    Args:
+        goal: "rating" or "ranking"; by default rating, where the data holds ratings.
+        seconds: for all of that, but not for reading, first-time compiling or the report.
+        metric: what to choose by, on a part of `data`; by default rmse or ndcg@50.
+        models: the ones to try, instead of those that suit the data.
+        report: an HTML file to write.
+    """
+    budget, rows = check_seconds(seconds), read(data)
+    check_report(report)
+    clock, given = _Clock(budget), [as_model(model) for model in models or ()]
+    aim = goal_for(rows, goal, [model for model in given if len(model.goals) == 1])
+    base = trivial(aim)._but(seed=seed, threads=threads)
+    candidates = [as_model(model, aim) for model in given] or suitable(rows, aim, budget * _ONE_MODELS_SHARE)
+    candidates = [model._but(seed=seed, threads=threads) for model in candidates]
+    if models:
+        Blend([base, *candidates])._goal(rows.scale)  # This refuses any that could not be blended.
+    sample = _sample(rows, budget, seed)
+    if (arena := Arena.of(base, sample, metric, {"titles": titles})) is None:
+        return too_small(candidates[0], rows, {"titles": titles})
+    with using_threads(threads), single_threaded_blas(), progress_bar("Choosing", None, progress) as show:
+        contest = _Contest(arena, clock, len(rows) / arena.record["rows"], show)
+        contest.race([base, *candidates])
+        contest.improve()
+        members, weights, choice = contest.verdict()
+        if sample is not rows:
+            choice.reasons.append(
+                f"For want of time, models were tried on the {len(sample):,} rows of some of the users."
+            )
+        show(len(contest.attempts), "training on all rows")
+        fitted = with_choice(_train_all(members, weights, rows, titles, contest, sample is rows), choice)
+    if report is not None:
+        report_on_attempts(report, fitted, rows, arena, contest.field(members, weights))
+    return fitted
+
+
+class _Clock:
+    def __init__(self, budget: float) -> None:
+        self.budget, self._end = budget, work_clock() + budget
+
+    @property
+    def left(self) -> float:
+        return self._end - work_clock()
+
+
+def _sample(rows: Interactions, budget: float, seed: int) -> Interactions:
+    share = max(_ROWS_A_SECOND * budget, 200_000) / len(rows)
+    return (
+        rows if share > 0.8 else rows.take((np.random.default_rng(seed).random(rows.n_users) < share)[rows.user_index])
+    )
+
+
+def _averages_draws(model: Model) -> bool:
+    """Such a model only gains from more epochs, so it is given what time there is."""
+    return model.name == "bayesianmf"
+
+
+class _Contest:
+    def __init__(self, arena: Arena, clock: _Clock, growth: float, show: Report) -> None:
+        self.arena, self.clock, self._growth, self._show = arena, clock, growth, show
+        self.attempts: list[Attempt] = []
+        self._best: dict[Model, Attempt] = {}
+        self._least_gain = LEAST_GAIN[arena.validation.goal]
+        self._blending_seconds, self._score, self._shares = 0.0, math.nan, np.ones(1)
+
+    def refit_seconds(self, attempts: list[Attempt]) -> float:
+        return _REFIT_MARGIN * self._growth * sum(attempt.fit_seconds for attempt in attempts)
+
+    def base_of(self, best: Attempt) -> Model:
+        return next(base for base, attempt in self._best.items() if attempt is best)
+
+    def _ranked(self) -> list[Attempt]:
+        sign = 1 if self.arena.validation.goal == "rating" else -1
+        return sorted(self._best.values(), key=lambda attempt: sign * attempt.score)
+
+    def _try(self, base: Model, changes: dict[str, Any], seconds: float) -> bool:
+        """Whether that has given a clearly better model of its kind."""
+        self._show(len(self.attempts), type(base).__name__)
+        attempt, earlier = self.arena.attempt(base, changes, seconds), self._best.get(base)
+        self.attempts.append(replace(attempt, learned=None))
+        better = attempt.resolved is not None and (
+            earlier is None or self.arena.beats(attempt, earlier, self._least_gain / 2)
+        )
+        if better:
+            self._best[base] = attempt
+        return better
+
+    def race(self, candidates: list[Model]) -> None:
+        """Each model once. None gets longer than it could have again, on all the rows."""
+        clock = self.clock
+        for at, base in enumerate(candidates):
+            spare = clock.left - self.refit_seconds(self._ranked()[:_LEADERS])
+            seconds = min(_ONE_MODELS_SHARE * clock.budget, spare / (1 + _REFIT_MARGIN * self._growth))
+            if at > 1 and (clock.left < (1 - _RACE_SHARE) * clock.budget or seconds < 0.03 * clock.budget):
+                self.attempts.append(Attempt(base, {}, 0, outcome="no time"))
+            elif _averages_draws(base) and base.get_params()["epochs"] is None:
+                pace = self.arena.attempt(base, {"epochs": 4})
+                sweep = float(np.diff([epoch.seconds for epoch in pace.curve]).min()) if pace.curve else math.inf
+                self._try(base, {"epochs": int(np.clip(0.5 * seconds / sweep, 8, 200))}, seconds)
+            else:
+                self._try(base, {}, seconds)
+
+    def improve(self) -> None:
+        """The leaders of the blend take turns at a step in one setting, while there is time to spare."""
+        started, (members, _) = self.clock.left, self._blend()
+        self._blending_seconds = started - self.clock.left
+        chosen = [self.base_of(member) for member in members]
+        walks = {base: self._steps(base) for base in chosen[:_LEADERS]} if self._growth < 1.4 else {}
+        while walks:
+            for base, walk in list(walks.items()):
+                best = self._best[base]
+                spare = (
+                    self.clock.left - self.refit_seconds([self._best[one] for one in chosen]) - self._blending_seconds
+                )
+                if any(map(_averages_draws, chosen)):
+                    spare -= 0.15 * self.clock.budget
+                # A better model may also be slower to train again.
+                seconds = min((spare + self.refit_seconds([best])) / (1 + _REFIT_MARGIN * self._growth), spare)
+                if seconds < 1.3 * best.seconds or (changes := next(walk, None)) is None:
+                    del walks[base]
+                else:
+                    self._try(base, changes, seconds)
+
+    def _steps(self, base: Model) -> Iterator[dict[str, Any]]:
+        """Up, or else down, in each setting for as long as that helps; and then once more in smaller steps."""
+        usual = base._with_defaults(self.arena.corpus.training)
+        ranges = search_ranges(
+            usual, {name for name, one in base.settings.items() if getattr(base, name) != one.default}
+        )
+        first = search.names if (search := usual._search(self.arena.corpus.training)) else ()
+        for step in (_STEP, _STEP**0.5):
+            for name in sorted(ranges, key=lambda name: name not in first):
+                start = self._best[base]
+                for factor in (step, 1 / step):
+                    while True:
+                        best, (low, high) = self._best[base], ranges[name]
+                        current = getattr(best.model, name)
+                        value = base.settings[name].nearest(min(max(current * factor, low / _STEP), high * _STEP))
+                        if value != current:
+                            yield best.changes | {name: value}
+                        if self._best[base] is best:
+                            break
+                    if self._best[base] is not start:
+                        break
+
+    def _blend(self) -> tuple[list[Attempt], Doubles]:
+        """The members, by falling share. A model is left out if it adds next to nothing, or for want of time."""
+        ranked, gain = self._ranked(), self.arena.validation.gain
+        ranked = [one for one in ranked if self.refit_seconds([one]) < self.clock.left] or [
+            min(ranked, key=lambda one: one.fit_seconds)
+        ]
+        ranked = ranked[: _MOST_MEMBERS + 1]
+        self._score, self._shares = ranked[0].score, np.ones(1)
+        if len(ranked) == 1:
+            return ranked, np.ones(1)
+        blender = Blender(self.arena.validation, [self.arena.fitted(attempt) for attempt in ranked])
+        weights, score = blender.best(range(len(ranked)))
+        while len(used := np.flatnonzero(weights)) > 1:
+            shares = blender.shares(weights)
+            late = self.refit_seconds([ranked[at] for at in used]) > self.clock.left
+            weakest = min(used, key=lambda at: shares[at] / (ranked[at].fit_seconds + 1e-3 if late else 1))
+            if not late and len(used) <= _MOST_MEMBERS and shares[weakest] > 0.04:
+                break
+            weights, score = blender.best(int(at) for at in used if at != weakest)
+        if gain(score, ranked[0].score) <= self._least_gain:
+            return ranked[:1], np.ones(1)
+        shares = blender.shares(weights)
+        order = np.argsort(-shares, kind="stable")[: len(used)]
+        self._score, self._shares = score, shares[order]
+        return [ranked[at] for at in order], weights[order]
+
+    def verdict(self) -> tuple[list[Attempt], Doubles, Choice]:
+        members, weights = self._blend()
+        metric, leader, base = self.arena.validation.metric, self._ranked()[0], self.attempts[0]
+        reason = f"Chose {members[0].label}: {metric} {self._score:.4f}"
+        if len(members) > 1:
+            parts = ", ".join(
+                f"{share:.0%} {member.label}" for share, member in zip(self._shares, members, strict=True)
+            )
+            reason = f"Chose a blend of {parts}: {metric} {self._score:.4f}"
+        others = [one for one in (leader, base) if len(members) > 1 or one.label != members[0].label]
+        reason += "".join(
+            f"; {one.label} alone has {one.score:.4f}" for one in {one.label: one for one in others}.values()
+        )
+        reasons = [f"{reason}.", self.arena.describe()]
+        if skipped := [one.label for one in self.attempts if one.outcome == "no time"]:
+            reasons.append(f"There was no time for {', '.join(skipped)}.")
+        params = {member.model.name: member.changes for member in members}
+        return members, weights, Choice(reasons, metric, self._score, params, [one.row() for one in self.attempts])
+
+    def field(self, members: list[Attempt], weights: Doubles) -> list[Attempt]:
+        """The best of each kind, and their blend."""
+        if len(members) == 1:
+            return self._ranked()
+        blend = Blend([member.resolved for member in members], weights.tolist())
+        learned, seconds = (
+            together([member.learned or {} for member in members]),
+            sum(one.fit_seconds for one in members),
+        )
+        return [Attempt(blend, {}, seconds, blend, self._score, learned, fit_seconds=seconds), *self._ranked()]
+
+
+def _train_all(
+    members: list[Attempt], weights: Doubles, rows: Interactions, titles: Any, contest: _Contest, same_size: bool
+) -> Model:
+    """Samplers go last, and take the time that is left."""
+    trained: dict[Attempt, Model] = {}
+    waiting = sorted(members, key=lambda member: (_averages_draws(member.model), "epochs" in member.model.settings))
+    while waiting:
+        member = waiting.pop(0)
+        assert member.resolved
+        left, model = contest.clock.left - contest.refit_seconds(waiting), member.resolved
+        if not same_size:  # Defaults that follow from the data's size must be found again.
+            model = _at_full_size(member, contest)
+        if _averages_draws(model):
+            affordable = member.resolved.get_params()["epochs"] * left / contest.refit_seconds([member])
+            model = model._but(epochs=int(np.clip(affordable, 4, _MOST_SWEEPS)))
+        trained[member] = train_in_time(
+            model, rows, {"titles": titles}, work_clock() + left + 0.04 * contest.clock.budget
+        )
+    models = [trained[member] for member in members]
+    if len(models) == 1:
+        return models[0]
+    blend = Blend([model._but() for model in models], weights.tolist(), seed=models[0].seed, threads=models[0].threads)
+    state, record = models[0].fitted.state, models[0].fitted.record
+    learned = together([model.fitted.state.all_learned() for model in models])
+    curve = [epoch for model in models for epoch in model.fitted.record["curve"]]
+    return blend._adopt(
+        Corpus.of(state).state(state.goal, learned),
+        blend,
+        {name: record[name] for name in ("rows", "protocol", "reading")} | {"curve": curve},
+    )
+
+
+def _at_full_size(member: Attempt, contest: _Contest) -> Model:
+    assert member.resolved
+    found = {name: value for name, value in member.resolved.get_params().items() if name in ("epochs", "factors")}
+    return contest.base_of(member)._but(**found)

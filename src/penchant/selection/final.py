@@ -1,0 +1,34 @@
+"""The last step of `tune` and `auto`: training what was chosen on all the rows."""
+
+import math
+from dataclasses import asdict, replace
+from typing import Any
+
+from penchant.compute.pool import single_threaded_blas, using_threads
+from penchant.core.choice import Choice
+from penchant.core.model import Model
+from penchant.core.training import Loop
+from penchant.core.updates import origin_record
+from penchant.data.interactions import Interactions
+
+
+def with_choice(model: Model, choice: Choice) -> Model:
+    model._fitted = replace(model.fitted, record=model.fitted.record | {"choice": asdict(choice)})
+    return model
+
+
+def too_small(model: Model, data: Interactions, extras: dict[str, Any]) -> Model:
+    reason = f"{len(data):,} rows are too few to hold enough out and choose by, so this is {model!r} with its defaults."
+    return with_choice(model.fit(data, **extras), Choice([reason], None, None, {}, []))
+
+
+def train_in_time(model: Model, data: Interactions, extras: dict[str, Any], deadline: float = math.inf) -> Model:
+    """`fit` for a model whose settings are all in. At the deadline it stops, and its `epochs` say where."""
+    with using_threads(model.threads), single_threaded_blas(), model._within_memory():
+        rows, corpus = model._gather(data, **extras)
+        loop = Loop(type(model).__name__, False, deadline=deadline if "epochs" in model.settings else math.inf)
+        resolved, learned = model._train(corpus.training, loop, None)
+        if loop.curve and "epochs" in model.settings:
+            resolved = resolved._but(epochs=loop.curve[-1].epoch)
+        state = corpus.state(model._goal(rows.scale), learned)
+        return resolved._but()._adopt(state, resolved, origin_record(rows) | {"curve": loop.curve})

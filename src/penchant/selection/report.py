@@ -1,0 +1,121 @@
+"""One HTML page about a comparison, which needs nothing from outside and shows no real person's history."""
+
+import base64
+from collections.abc import Iterator, Sequence
+from html import escape
+from importlib.resources import files
+from string import Template
+from typing import Any
+
+import numpy as np
+
+from penchant.core.model import Model
+from penchant.data.interactions import Interactions
+from penchant.data.writer import StrPath, check_writable, replacing, user_path
+from penchant.errors import SettingError, extra
+from penchant.selection.arena import Arena, Attempt
+from penchant.selection.comparison import Comparison
+from penchant.selection.evaluation import parse_metrics
+from penchant.selection.standing import Standing
+from penchant.selection.suitable import trivial
+
+_VISITORS, _LIKES, _LISTED = 3, 3, 5
+_FEWEST_FANS = 3  # An item that fewer people have could give them away.
+
+
+def check_report(path: StrPath | None) -> None:
+    """Fail before long work whose report could not be written."""
+    if path is not None:
+        extra("matplotlib", "plot")
+        check_writable(path)
+        if user_path(path).suffix.lower() not in (".html", ".htm"):
+            raise SettingError(f"A report is a web page, so its name must end in .html, unlike {path}.")
+
+
+def report_on_attempts(path: StrPath, chosen: Model, data: Interactions, arena: Arena, attempts: list[Attempt]) -> None:
+    """The report of `tune` or `auto`, whose models are measured on its validation rows."""
+    base = trivial(arena.validation.goal)
+    if not any(type(attempt.model) is type(base) for attempt in attempts):
+        attempts = [*attempts, arena.attempt(base, {})]
+    metrics, standings = parse_metrics(arena.validation.metric), []
+    for attempt in dict.fromkeys(attempts):
+        if attempt.resolved and attempt.learned is not None:
+            model = arena.model(attempt.resolved, attempt.learned, attempt.curve)
+            standings.append(
+                Standing.of(attempt.label, model, attempt.fit_seconds, arena.held_out, metrics, data.users)
+            )
+    protocol = f"validation rows, by which the models were also chosen: {arena.held_out.protocol}"
+    write_report(path, Comparison.of(standings, metrics[0], protocol, data, lambda label: chosen))
+
+
+def write_report(path: StrPath, comparison: Comparison) -> None:
+    check_report(path)
+    from penchant.selection import plots
+
+    details, choice = comparison.details, comparison.best.choice
+    data, leader = details.data, details.standings[0]
+    verdict = f"{leader.label} is best, with {details.metric.label} {leader.scores[details.metric.label]:.4f}."
+    if close := comparison.model[comparison.p_value >= 0.05].tolist():
+        verdict += f" Its lead over {', '.join(close)} could be chance."
+    facts = {"rows": f"{len(data):,}", "users": f"{data.n_users:,}", "items": f"{data.n_items:,}"}
+    facts["filled"] = f"{100 * (len(data) - data.n_repeats) / data.n_users / data.n_items:.3g}%"
+    drawn = (plots.data_shape, plots.leaderboard, plots.learning_curves, plots.accuracy_and_time, plots.by_activity)
+    page = Template(files("penchant.selection").joinpath("report.html").read_text("utf-8")).substitute(
+        {plot.__name__: _image(plot(comparison), plot.__doc__ or "") for plot in drawn},
+        verdict="".join(f"<p>{escape(line)}</p>" for line in (choice.reasons if choice else [verdict])),
+        facts="".join(f"<div><b>{value}</b>{name}</div>" for name, value in facts.items()),
+        protocol=escape(details.protocol),
+        table=_table(comparison),
+        visitors="".join(_visitors(comparison.best)) or "<p>No item has enough users to be shown.</p>",
+    )
+    with replacing(path) as scratch:
+        scratch.write_text(page, "utf-8")
+
+
+def _image(plot: Any, description: str) -> str:
+    """As an image, nothing in a plot can run or clash with another's ids."""
+    encoded = base64.b64encode(plot._repr_svg_().encode()).decode()
+    return f'<img alt="{escape(description)}" src="data:image/svg+xml;base64,{encoded}">'
+
+
+def _table(comparison: Comparison) -> str:
+    formats: dict[str, Any] = {
+        "p_value": lambda chance: "< 0.001" if chance < 0.001 else f"{chance:.3f}",
+        "coverage": "{:.0%}".format,
+        "fit_seconds": "{:.2f}".format,
+        "megabytes": "{:,.1f}".format,
+    }
+    table = comparison.to_frame()
+    return table.to_html(index=False, border=0, na_rep="", formatters=formats, float_format="{:.4f}".format)
+
+
+def _visitors(model: Model) -> Iterator[str]:
+    """Each likes a popular item, unlike those before it, and a few that are similar."""
+    state = model.fitted.state
+    fans = state.likes_of("item")
+    common = state.histories.column_counts() >= _FEWEST_FANS
+    popular = [at for at in np.argsort(-fans, kind="stable")[:200] if common[at]]
+    allowed, remaining = state.items.values[common], state.items.values[popular].tolist()
+    for _ in range(_VISITORS):
+        if not remaining:
+            return
+        alike = model.similar_items(remaining[:1], len(remaining), allow=remaining).similar.tolist()
+        history = [remaining[0], *alike[: _LIKES - 1]]
+        remaining = [item for item in remaining if item in alike[max(len(alike) // 2, _LIKES - 1) :]]
+        lines = []
+        for item, _ in model.recommend_one(history=history, n=_LISTED, allow=allowed):
+            parts = model.explain(item=item, history=history).query("source == 'history' and contribution > 0")
+            because = (
+                f"of {' and '.join(_names(model, parts.item.tolist()[:2]))}"
+                if len(parts)
+                else "it does well with everyone"
+            )
+            lines.append(f"<li>{_names(model, [item])[0]}<small>because {because}</small></li>")
+        likes = "".join(f"<span>{name}</span>" for name in _names(model, history))
+        yield f"<article><h3>Someone who likes</h3>{likes}<h3>would be shown</h3><ol>{''.join(lines)}</ol></article>"
+
+
+def _names(model: Model, items: Sequence[Any]) -> list[str]:
+    state = model.fitted.state
+    titles = [""] * len(items) if state.titles is None else state.titles.values[state.items.find_each(items, "items")]
+    return [escape(title or f"item {item}") for item, title in zip(items, titles, strict=True)]

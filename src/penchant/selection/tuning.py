@@ -1,0 +1,213 @@
+"""`tune`: a search over one model's settings."""
+
+import math
+from collections.abc import Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from penchant.compute.jit import work_clock
+from penchant.core.choice import Choice
+from penchant.core.model import Model
+from penchant.core.progress import progress_bar
+from penchant.core.training import Epoch
+from penchant.data.reader import read
+from penchant.data.writer import StrPath, check_writable, user_path
+from penchant.errors import SettingError, TrainingError, check_count, extra
+from penchant.selection.arena import Arena, Attempt, changed, check_seconds, search_ranges
+from penchant.selection.executors import Executor, Inline, capacity
+from penchant.selection.final import too_small, train_in_time, with_choice
+from penchant.selection.report import check_report, report_on_attempts
+from penchant.selection.suitable import as_model
+
+_USUAL_SECONDS = 60
+_FIRST_STEP = 2.0
+_PRUNED = "pruned"
+
+
+def tune(
+    model: Any, data: Any, seconds: float | None = None, trials: int | None = None, *,
+    metric: str | None = None, ranges: dict[str, tuple[float, float]] | None = None, study: StrPath | None = None,
+    report: StrPath | None = None, executor: Executor | None = None, progress: bool | None = None, **extras: Any,
+) -> Model:  # fmt: skip
+    """The model with the best settings that were found, trained on all of `data`. Its `choice` has the trials.
+
+    Args:
+        model: a class, a name, or a model whose given settings stay as they are.
+        seconds, trials: the budget, by default a minute. The seconds include the last fit.
+        metric: what to choose by, on a part of `data`; by default rmse or ndcg@50.
+        ranges: the settings to search and their ends, instead of those that the model declares.
+        study: a file in which trials are kept. The same call again goes on from them.
+        report: an HTML file to write.
+        executor: where to run several trials at once, such as `penchant.cluster.executor()`.
+        extras: what else `fit` takes, such as `titles` or `item_features`.
+    """
+    started, base, optuna = work_clock(), as_model(model), extra("optuna", "tune")
+    budget = (
+        math.inf
+        if seconds is None and trials is not None
+        else check_seconds(_USUAL_SECONDS if seconds is None else seconds)
+    )
+    most_trials = math.inf if trials is None else check_count("trials", trials)
+    check_report(report)
+    rows = read(data, context=extras.pop("context", None) or ())
+    if (arena := Arena.of(base, rows, metric, extras)) is None:
+        return too_small(base, rows, extras)
+    with _quiet(optuna):
+        search = _Search(optuna, base, arena, ranges, study)
+        with progress_bar(f"Tuning {type(base).__name__}", trials, progress) as show:
+            for done in search.run(started + budget, most_trials, executor or Inline()):
+                show(done, f"{arena.validation.metric} {search.best_score:.4f}")
+    chosen, choice = search.result()
+    fitted = with_choice(train_in_time(chosen, rows, extras, started + 1.05 * budget), choice)
+    if report is not None:
+        report_on_attempts(report, fitted, rows, arena, [attempt for attempt in (search.first, search.best) if attempt])
+    return fitted
+
+
+@contextmanager
+def _quiet(optuna: Any) -> Iterator[None]:
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        yield
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+
+
+class _Search:
+    """The defaults come first, and then a step either way in each setting, which gives TPE a good place to start."""
+
+    def __init__(self, optuna: Any, base: Model, arena: Arena, ranges: Any, path: StrPath | None) -> None:
+        self._optuna, self._base, self._arena = optuna, base, arena
+        self._usual = base._with_defaults(arena.corpus.training)
+        given = {name for name, declared in base.settings.items() if getattr(base, name) != declared.default}
+        self._ranges = search_ranges(self._usual, given) if ranges is None else _checked(base, ranges)
+        if not self._ranges:
+            raise SettingError(f"{base!r} has no setting left to tune. Leave some out, or name them in ranges=.")
+        self.first: Attempt | None = None
+        self.best: Attempt | None = None
+        self._study = self._open(path)
+        if not self._study.trials:
+            usual = {
+                name: min(max(getattr(self._usual, name) or 0, low), high) for name, (low, high) in self._ranges.items()
+            }
+            self._study.enqueue_trial(usual)
+            for name, (low, high) in self._ranges.items():
+                for factor in (_FIRST_STEP, 1 / _FIRST_STEP):
+                    value = base.settings[name].nearest(min(max(usual[name] * factor, low), high))
+                    self._study.enqueue_trial(usual | {name: value}, skip_if_exists=True)
+
+    def _open(self, path: StrPath | None) -> Any:
+        optuna, arena, storage = self._optuna, self._arena, None
+        # Trials on other data or of another model do not compare, so they are another study in the same file.
+        name = f"{self._base._fingerprint(arena.corpus, arena.validation)} {arena.validation.metric} {self._ranges}"
+        if path is not None:
+            check_writable(path)
+            file = user_path(path)
+            if file.exists() and file.stat().st_size and not file.read_bytes().startswith(b'{"op_code"'):
+                raise SettingError(f"{path} is not a study, and would be spoiled. Name another file.")
+            storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(str(file)))
+        study = optuna.create_study(
+            storage=storage, study_name=name, load_if_exists=True,
+            direction="minimize" if arena.validation.goal == "rating" else "maximize",
+            pruner=optuna.pruners.PercentilePruner(75, n_startup_trials=5, n_warmup_steps=2, n_min_trials=4),
+        )  # fmt: skip
+        study.sampler = optuna.samplers.TPESampler(
+            n_startup_trials=4, seed=(self._base.seed + len(study.trials)) % 2**32
+        )
+        return study
+
+    def _completed(self) -> list[Any]:
+        return self._study.get_trials(False, [self._optuna.trial.TrialState.COMPLETE])
+
+    @property
+    def best_score(self) -> float:
+        return self._study.best_value if self._completed() else math.nan
+
+    def run(self, deadline: float, most_trials: float, executor: Executor) -> Iterator[int]:
+        """Gives the number of trials done, after each."""
+        running: dict[Future[Attempt], Any] = {}
+        done = 0
+        while True:
+            # A trial is of use only if there is time to train its model again afterwards.
+            reserve = 1.2 * self._study.best_trial.user_attrs["fit_seconds"] if self._completed() else 0
+            left = deadline - work_clock()
+            seconds = min(left - reserve, left / 2.2)
+            may_start = seconds > reserve / 2 or not (done or running or reserve)
+            if may_start and done + len(running) < most_trials and len(running) < capacity(executor):
+                trial = self._study.ask()
+                changes = {name: self._suggest(trial, name) for name in self._ranges}
+                watch = self._pruner(trial) if isinstance(executor, Inline) else None
+                running[executor.submit(Arena.attempt, self._arena, self._base, changes, seconds, watch)] = trial
+            elif running:
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    self._record(running.pop(future), future)
+                    done += 1
+                    yield done
+            else:
+                return
+
+    def _suggest(self, trial: Any, name: str) -> Any:
+        suggest = trial.suggest_int if self._base.settings[name].kind is int else trial.suggest_float
+        return suggest(name, *self._ranges[name], log=self._ranges[name][0] > 0)
+
+    def _pruner(self, trial: Any) -> Any:
+        # A strong penalty or a low rate starts slowly, so a trial first gets most of the epochs that the best took.
+        grace = 0.7 * (self._study.best_trial.user_attrs["epochs"] or 0) if self._completed() else 0
+
+        def watch(epoch: Epoch) -> None:
+            if epoch.validation is not None and epoch.epoch % 2 == 0:
+                trial.report(epoch.validation, epoch.epoch)
+                if epoch.epoch > grace and trial.should_prune():
+                    raise TrainingError(_PRUNED)
+
+        return watch
+
+    def _record(self, trial: Any, future: Future[Attempt]) -> None:
+        states = self._optuna.trial.TrialState
+        if error := future.exception():  # A worker that died, perhaps for want of memory.
+            attempt = Attempt(self._base, trial.params, 0, outcome=f"failed: {str(error).strip().splitlines()[0]}")
+        else:
+            attempt = future.result()
+        if pruned := attempt.outcome.endswith(_PRUNED):
+            attempt = replace(attempt, outcome=_PRUNED)
+        trial.set_user_attr("row", attempt.row())
+        if attempt.resolved is None:
+            self._study.tell(trial, state=states.PRUNED if pruned else states.FAIL)
+            return
+        trial.set_user_attr("fit_seconds", attempt.fit_seconds)
+        trial.set_user_attr("epochs", attempt.resolved.get_params().get("epochs"))
+        self._study.tell(trial, attempt.score)
+        self.first = self.first or attempt
+        self.best = attempt if self.best is None or self._arena.beats(attempt, self.best) else self.best
+
+    def result(self) -> tuple[Model, Choice]:
+        rows = [trial.user_attrs["row"] for trial in self._study.trials if "row" in trial.user_attrs]
+        if not self._completed():
+            raise TrainingError(f"No trial finished. The first {rows[0]['outcome']}")
+        best, first, metric = self._study.best_trial, self._completed()[0], self._arena.validation.metric
+        epochs = {"epochs": best.user_attrs["epochs"]} if best.user_attrs["epochs"] else {}
+        reasons = [
+            f"Chose {best.user_attrs['row']['model']}, the best of {len(rows):,} trials: "
+            f"{metric} {best.value:.4f}, where the first had {first.value:.4f}.",
+            self._arena.describe(),
+        ]
+        return changed(self._usual, best.params | epochs), Choice(
+            reasons, metric, best.value, best.params | epochs, rows
+        )
+
+
+def _checked(model: Model, ranges: Any) -> dict[str, tuple[float, float]]:
+    if not isinstance(ranges, dict) or not all(
+        isinstance(ends, tuple | list) and len(ends) == 2 for ends in ranges.values()
+    ):
+        raise SettingError(f"ranges gives each setting its two ends, such as {{'reg': (1, 100)}}, not {ranges!r:.60}.")
+    checked = {}
+    for name, ends in ranges.items():
+        low, high = (model.declared(name).checked(name, end) for end in ends)
+        if model.declared(name).kind not in (int, float) or None in ends or not low < high:
+            raise SettingError(f"The range of {name} must be two rising numbers, not {ends!r}.")
+        checked[name] = low, high
+    return checked
