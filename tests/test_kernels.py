@@ -6,7 +6,7 @@ import pytest
 from scipy.special import expit
 
 from penchant.compute import lanes
-from penchant.compute.distinct import number_texts
+from penchant.compute.distinct import Numbering
 from penchant.compute.dot_search import DotSearch, Probes
 from penchant.compute.grid import Grid
 from penchant.compute.jit import Bytes, Ints, Longs, Matrix, OutFloats, OutMatrix, kernel
@@ -211,7 +211,9 @@ def test_number_texts(seed):
     texts = ["".join(generator.choice(list("ab\0"), generator.integers(4 * seed + 1))) for _ in range(3000)]
     texts = [*texts, *map(str, range(5000 * seed)), *texts]
     whole = pa.array(texts, pa.large_string())
-    firsts, numbers = number_texts(map(text_buffers, (whole[:1000], whole[1000:])), len(texts))
+    numbering, numbers = Numbering(), np.empty(len(texts), np.int32)
+    parts = slice(0, 1000), slice(1000, None)
+    firsts = [part.start + row for part in parts for row in numbering.add(*text_buffers(whole[part]), numbers[part])]
     expected = {text: number for number, text in enumerate(dict.fromkeys(texts))}
     assert numbers.tolist() == [expected[text] for text in texts]
     assert [texts[row] for row in firsts] == list(expected)

@@ -8,11 +8,11 @@ from typing import Any
 
 from penchant.cli.arguments import DEFAULT_MODEL
 from penchant.core.model import Model
+from penchant.data.files import expand
 from penchant.data.id_lists import names_a_file
 from penchant.data.ids import Ids
 from penchant.data.interactions import Interactions
 from penchant.data.reader import read
-from penchant.data.sources import expand
 from penchant.data.writer import check_writable, table_format, user_path
 from penchant.errors import DataError, SettingError
 from penchant.models import model_named

@@ -6,7 +6,6 @@ of a longer one.
 """
 
 import secrets
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from penchant.compute.jit import Bytes, Ints, Longs, OutInts, OutLongMatrix, OutLongs, helper, kernel
+from penchant.compute.jit import Bytes, Longs, OutInts, OutLongMatrix, OutLongs, helper, kernel
 from penchant.compute.lanes import prefetch
 from penchant.compute.random import scramble
 
@@ -23,23 +22,24 @@ _BATCH = 128
 _DIGEST = -1 << 63
 
 
-def number_texts(chunks: Iterable[tuple[Longs, Bytes]], rows: int) -> tuple[Longs, Ints]:
-    """The first row with each distinct text, and each row's number among those.
+class Numbering:
+    """Numbers texts in the order in which they first come, a chunk at a time."""
 
-    A chunk is where each of its texts starts, and their bytes.
-    """
-    salt = secrets.randbits(62) | 1  # It changes no result, but keeps crafted ids from all colliding.
-    numbers, firsts, keys = np.empty(rows, np.int32), np.empty(0, np.int64), np.empty((_BATCH, 3), np.int64)
-    table, row, count = np.zeros((1 << 12, 3), np.int64), 0, 0
-    for starts, characters in chunks:
-        offset = row
-        while row < offset + len(starts) - 1:
-            if len(firsts) - count < _BATCH:
-                smaller, table = table, np.zeros((4 * len(table), 3), np.int64)
-                _move(smaller, table, salt)
-                firsts = np.resize(firsts, len(table) // 2)
-            row, count = _number(starts[row - offset :], characters, salt, row, count, table, keys, firsts, numbers)
-    return firsts[:count], numbers
+    def __init__(self) -> None:
+        self._salt = secrets.randbits(62) | 1  # It changes no result, but keeps crafted ids from all colliding.
+        self._table, self._keys = np.zeros((1 << 9, 3), np.int64), np.empty((_BATCH, 3), np.int64)
+        self._count = 0
+
+    def add(self, starts: Longs, characters: Bytes, numbers: OutInts) -> Longs:
+        """Write each text's number, and return the rows that bring a new one."""
+        firsts, row, before = np.empty(len(numbers), np.int64), 0, self._count
+        while row < len(numbers):
+            if len(self._table) // 2 - self._count < _BATCH:
+                smaller, self._table = self._table, np.zeros((4 * len(self._table), 3), np.int64)
+                _move(smaller, self._table, self._salt)
+            scratch = self._table, self._keys, firsts[self._count - before :]
+            row, self._count = _number(starts[row:], characters, self._salt, row, self._count, *scratch, numbers)
+        return firsts[: self._count - before]
 
 
 def _load_word(_: Any, characters: Any, start: Any) -> Any:
@@ -107,9 +107,10 @@ def _number(
     starts: Longs, characters: Bytes, salt: int, row: int, count: int,
     table: OutLongMatrix, keys: OutLongMatrix, firsts: OutLongs, numbers: OutInts,
 ) -> tuple[int, int]:  # fmt: skip
-    """Number texts from `row` on, while `firsts` has room. Returns the next row and the new count."""
+    """Number texts from `row` on, while the table has room. Returns the next row and the new count."""
+    before = count
     for first in range(0, len(starts) - 1, _BATCH):
-        if len(firsts) - count < _BATCH:
+        if len(table) // 2 - count < _BATCH:
             break
         batch = starts[first : first + _BATCH + 1]
         for at in range(len(batch) - 1):  # Slots are fetched for a whole batch before any is read.
@@ -122,7 +123,7 @@ def _number(
             slot = _probe(table, head, tail, keys[at, _NUMBER])
             if not table[slot, _HEAD]:
                 table[slot, _HEAD], table[slot, _TAIL], table[slot, _NUMBER] = head, tail, count
-                firsts[count] = row
+                firsts[count - before] = row
                 count += 1
             numbers[np.uint64(row)] = table[slot, _NUMBER]
             row += 1

@@ -1,5 +1,6 @@
 """Sparse rows (CSR) with 64-bit offsets, in the form that kernels take."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -19,10 +20,12 @@ from penchant.compute.jit import (
     helper,
     kernel,
 )
-from penchant.compute.pool import run, spans, thread_count
+from penchant.compute.pool import run, spans, spans_by_cost, thread_count
 
 NO_VALUES = np.empty(0, np.float32)  # what a kernel is given for an array that it can do without
 _ENTRIES_PER_THREAD = 200_000
+_SPAN = 1 << 18
+_SHORT_ROW, _DIGIT_BITS = 32, 8
 
 
 @dataclass(eq=False, slots=True)  # Never changed; but `frozen` would triple the cost of making one.
@@ -36,19 +39,26 @@ class Rows:
 
     @classmethod
     def group(cls, rows: Ints, columns: Ints, values: Floats, shape: tuple[int, int]) -> Self:
-        """Gather entries by row, each row's in the order given."""
+        """Gather entries by row, each row's in the order given. `values` may be one number broadcast."""
+        return cls._grouped(rows, columns.__getitem__, values, shape)
+
+    @classmethod
+    def _grouped(cls, rows: Ints, columns: Callable[[slice], Ints], values: Floats, shape: tuple[int, int]) -> Self:
+        """Columns and values are asked for a span at a time, so neither need exist whole."""
         height, width = shape
-        parts = min(thread_count(), len(rows) // max(_ENTRIES_PER_THREAD, height)) or 1
+        parts = min(thread_count(), len(rows) // max(_ENTRIES_PER_THREAD, 4 * height)) or 1
         chunks = spans(len(rows), -(-len(rows) // parts) or 1)
         counts = np.zeros((len(chunks), height), np.int64)
         run(lambda at: _count(rows[chunks[at]], counts[at]), range(len(chunks)))
         starts = starts_of(counts.sum(axis=0))
         cursors = starts[:-1] + counts.cumsum(axis=0) - counts
-        grouped = cls(starts, np.empty_like(columns), np.empty_like(values), width)
+        grouped = cls(starts, np.empty(len(rows), np.int32), np.empty(len(rows), np.float32), width)
 
         def scatter(at: int) -> None:
-            chunk = chunks[at]
-            _scatter(rows[chunk], columns[chunk], values[chunk], cursors[at], grouped.columns, grouped.values)
+            for first in range(chunks[at].start, chunks[at].stop, _SPAN):
+                span = slice(first, min(first + _SPAN, chunks[at].stop))
+                entries = rows[span], columns(span), np.ascontiguousarray(values[span])
+                _scatter(*entries, cursors[at], grouped.columns, grouped.values)
 
         run(scatter, range(len(chunks)))
         return grouped
@@ -63,10 +73,15 @@ class Rows:
         add: bool,
     ) -> Self:
         """Rows with rising columns, each once: repeats add up, or else the last one given wins."""
-        if _is_sorted(rows, columns):
-            ordered = cls.group(rows, columns, values, shape)
-        else:
-            ordered = cls.group(columns, rows, values, shape[::-1]).transposed()
+        ordered = cls.group(rows, columns, values, shape)
+
+        def sort(span: slice) -> None:
+            starts = ordered.starts[span.start : span.stop + 1]
+            longest = np.diff(starts).max()
+            spare = np.empty(longest, np.int32), np.empty(longest, np.float32), np.empty(1 << _DIGIT_BITS, np.int64)
+            _sort_rows(starts, ordered.columns, ordered.values, int(shape[1]).bit_length(), *spare)
+
+        run(sort, spans_by_cost(ordered.starts, 1 + ordered.size // _ENTRIES_PER_THREAD))
         size = _merge_repeats(ordered.starts, ordered.columns, ordered.values, add)
         return cls(ordered.starts, ordered.columns[:size], ordered.values[:size], shape[1])
 
@@ -153,7 +168,12 @@ class Rows:
         return type(self)(self.starts, self.columns, values.astype(np.float32, copy=False), self.width)
 
     def transposed(self) -> Self:
-        return self.group(self.columns, self.owners(), self.values, self.shape[::-1])
+        def owners(span: slice) -> Ints:
+            first, last = self.starts.searchsorted((span.start, span.stop - 1), "right") - 1
+            lengths = np.diff(self.starts[first : last + 2].clip(span.start, span.stop))
+            return np.repeat(np.arange(first, last + 1, dtype=np.int32), lengths)
+
+        return self._grouped(self.columns, owners, self.values, self.shape[::-1])
 
     def union(self, other: "Rows", add: bool = False) -> Self:
         """The entries of both. Where both have one, they add up or else `other`'s wins."""
@@ -259,12 +279,50 @@ def _copy_rows(
 
 
 @kernel
-def _is_sorted(rows: Ints, columns: Ints) -> bool:
-    for entry in range(1, len(rows)):
-        step = rows[entry] - rows[entry - 1]
-        if step < 0 or (step == 0 and columns[entry] < columns[entry - 1]):
-            return False
-    return True
+def _sort_rows(
+    starts: Longs, columns: OutInts, values: OutFloats, bits: int,
+    spare_columns: OutInts, spare_values: OutFloats, cursors: OutLongs,
+) -> None:  # fmt: skip
+    """A stable sort of each row in place, by radix where the row is long."""
+    for row in range(len(starts) - 1):
+        keys, carried = columns[starts[row] : starts[row + 1]], values[starts[row] : starts[row + 1]]
+        falls = 0
+        for at in range(1, len(keys)):
+            falls += int(keys[np.uint64(at)] < keys[np.uint64(at - 1)])
+        if falls and len(keys) <= _SHORT_ROW:
+            _insertion_sort(keys, carried)
+        elif falls:
+            for shift in range(0, bits, 2 * _DIGIT_BITS):
+                _sort_by_digit(keys, carried, shift, spare_columns, spare_values, cursors)
+                _sort_by_digit(spare_columns[: len(keys)], spare_values, shift + _DIGIT_BITS, keys, carried, cursors)
+
+
+@helper
+def _insertion_sort(keys: OutInts, carried: OutFloats) -> None:
+    for at in range(1, len(keys)):
+        key, value, place = keys[at], carried[at], at
+        while place and keys[np.uint64(place - 1)] > key:
+            keys[np.uint64(place)], carried[np.uint64(place)] = keys[np.uint64(place - 1)], carried[np.uint64(place - 1)]
+            place -= 1
+        keys[place], carried[place] = key, value
+
+
+@helper
+def _sort_by_digit(
+    keys: Ints, carried: Floats, shift: int, out_keys: OutInts, out_carried: OutFloats, cursors: OutLongs
+) -> None:
+    mask, before = (1 << _DIGIT_BITS) - 1, 0
+    for digit in range(mask + 1):
+        cursors[digit] = 0
+    for at in range(len(keys)):
+        cursors[np.uint64(keys[at] >> shift & mask)] += 1
+    for digit in range(mask + 1):
+        cursors[digit], before = before, before + cursors[digit]
+    for at in range(len(keys)):
+        own = np.uint64(keys[at] >> shift & mask)
+        place = np.uint64(cursors[own])
+        cursors[own] += 1
+        out_keys[place], out_carried[place] = keys[at], carried[at]
 
 
 @kernel

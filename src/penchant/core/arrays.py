@@ -34,13 +34,14 @@ def pack_rows(rows: Rows) -> Named:
     return {"starts": rows.starts, "columns": rows.columns, "values": rows.values}
 
 
-def pack_text(text: NDArray[np.object_]) -> Named:
-    starts, characters = text_buffers(pa.array(text, pa.large_string()))
+def pack_text(text: Any) -> Named:
+    """From Python strings or from Arrow text."""
+    starts, characters = text_buffers(text if isinstance(text, pa.Array) else pa.array(text, pa.large_string()))
     return {"starts": starts, "utf8": characters}
 
 
 def pack_ids(ids: Ids) -> Named:
-    return pack_text(ids.values) if ids.is_text else {"numbers": ids.values}
+    return pack_text(ids.text) if ids.is_text else {"numbers": ids.values}
 
 
 class Arrays:
@@ -91,6 +92,9 @@ class Arrays:
         return Rows(starts, columns, self.get(f"{name}/values", len(columns)), width)
 
     def text(self, name: str, length: int) -> NDArray[np.object_]:
+        return self._arrow_text(name, length).to_numpy(zero_copy_only=False)
+
+    def _arrow_text(self, name: str, length: int) -> Any:
         buffers = (
             self.get(f"{name}/starts", length + 1, dtype=np.int64),
             self.get(f"{name}/utf8", None, dtype=np.uint8),
@@ -100,11 +104,11 @@ class Arrays:
             text.validate(full=True)
         except pa.ArrowException:
             raise self.damaged(name) from None
-        return text.to_numpy(zero_copy_only=False)
+        return text
 
     def ids(self, name: str, length: int) -> Ids:
         if f"{name}/numbers" not in self:
-            return Ids(self.text(name, length))
+            return Ids(self._arrow_text(name, length))
         unsigned = self[f"{name}/numbers"].dtype == np.uint64
         numbers = self.get(f"{name}/numbers", length, dtype=np.uint64 if unsigned else np.int64)
         self.ensure((numbers[1:] > numbers[:-1]).all(), name)

@@ -7,6 +7,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterable
 from contextlib import suppress
+from decimal import Decimal
 from functools import cached_property
 from typing import Any, Self
 
@@ -16,7 +17,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from penchant.compute.jit import Ints
+from penchant.compute.jit import Flags, Ints
+from penchant.compute.rows import inverse
+from penchant.compute.text import Lexicon
 from penchant.data.cells import Column, is_text, matches, text_buffers
 from penchant.data.spreadsheet import unescaped
 from penchant.errors import SettingError
@@ -24,6 +27,7 @@ from penchant.errors import SettingError
 Id = int | str
 
 _FEW = 200  # ids that are found sooner one by one
+_MOST_IN_A_DICT = 50_000  # A dict is quicker than a search, but takes time to build and memory in every process.
 _PLAIN_INTEGER = r"(0|-?[1-9][0-9]{0,19})(?:\.0+)?"
 _plain_integer = re.compile(_PLAIN_INTEGER).fullmatch
 
@@ -44,17 +48,28 @@ def canonical(name: object) -> Id:
 class Ids:
     """Distinct ids in a fixed order that depends on the ids alone: by number if all are numbers."""
 
-    def __init__(self, values: NDArray[Any]) -> None:
-        self.values = values
-        self.is_text = values.dtype == object
+    def __init__(self, values: Any) -> None:
+        """From a NumPy array, or from Arrow text, which becomes Python strings only if `values` is asked for."""
+        is_arrow = isinstance(values, pa.Array)
+        self.is_text, self._length = is_arrow or values.dtype == object, len(values)
+        self.__dict__["text" if is_arrow else "values"] = values
 
     def __len__(self) -> int:
-        return len(self.values)
+        return self._length
+
+    @cached_property
+    def values(self) -> NDArray[Any]:
+        return self.text.to_numpy(zero_copy_only=False)
+
+    @cached_property
+    def text(self) -> Any:
+        """The ids as an Arrow array of text."""
+        return to_cells(self.values).cast(pa.large_string()).combine_chunks()
 
     @classmethod
     def encode(cls, column: Column) -> tuple[Self, Ints]:
         """The column's distinct ids, and each row's index among them."""
-        distinct, _ = column.encoded
+        distinct, codes = column.encoded
         column.refuse(
             distinct.is_null(nan_is_null=True).to_numpy(False),
             "is empty; fill it in, remove the row or, when reading, pass invalid='drop'",
@@ -63,18 +78,11 @@ class Ids:
             distinct = _whole_numbers(column, distinct.to_numpy())
         elif not pa.types.is_integer(distinct.type) and not is_text(distinct):
             distinct = pa.array([str(cell) for cell in distinct.to_pylist()], pa.large_string())
-        numbers = _integers(distinct)
-        if numbers is None:
-            distinct = _without_twins(unescaped(distinct) if column.separator else distinct)
-            indices = pc.rank(distinct, tiebreaker="dense").to_numpy().astype(np.int64) - 1
-            holders = np.empty(indices.max() + 1, np.int64)
-            holders[indices] = np.arange(len(indices))
-            values = distinct.take(holders).to_numpy(zero_copy_only=False)
-        else:
-            values, indices = np.unique(numbers, return_inverse=True)
-            if is_text(distinct) and not column.separator:
-                values = values.astype(str).astype(object)
-        return cls(values), column.spread(indices.astype(np.int32))
+        elif column.separator and is_text(distinct):
+            distinct = unescaped(distinct)
+        values, indices = _in_order(distinct, keep_text=not column.separator)
+        in_place = len(values) == len(indices) and (indices[1:] > indices[:-1]).all()
+        return cls(values), codes if in_place else column.spread(indices)
 
     @classmethod
     def of(cls, names: Any, what: str) -> tuple[Self, Ints]:
@@ -85,14 +93,21 @@ class Ids:
 
     def find(self, name: object) -> int:
         """The index of one id, or -1."""
+        if self.is_text and isinstance(name, str) and (index := self._find_text(name)) >= 0:
+            return index
         key = canonical(name)
         if self.is_text:
-            return self._indices.get(name if name in self._indices else str(key), -1)
+            return self._find_text(str(key))
         if isinstance(key, str):
             return -1
         numbers = self.values.data  # Its elements are Python integers, which no key can overflow.
         index = bisect_left(numbers, key)
         return index if index < len(numbers) and numbers[index] == key else -1
+
+    def _find_text(self, name: str) -> int:
+        if self._length <= _MOST_IN_A_DICT or self._lexicon is None:
+            return self._indices.get(name, -1)
+        return max(self._lexicon.find(name.encode("utf-8", "surrogatepass")), -1)
 
     def find_each(self, names: Any, what: str) -> Ints:
         """The index of each id that a caller lists, or -1."""
@@ -103,29 +118,65 @@ class Ids:
 
     def find_all(self, others: "Ids") -> Ints:
         """The index of each of `others`, or -1."""
-        if self.is_text or others.values.dtype != self.values.dtype or not len(self):
+        if not len(self):
+            return np.full(len(others), -1, np.int32)
+        if self._has_type_of(others) and not self.is_text:
+            return self._find_numbers(others.values)
+        if len(others) < _FEW:
             return np.fromiter(map(self.find, others.values.tolist()), np.int32, len(others))
-        indices = self.values.searchsorted(others.values).clip(max=len(self) - 1)
-        return np.where(self.values[indices] == others.values, indices, -1).astype(np.int32)
+        if not self.is_text:
+            numbers, fits = _spelled_numbers(others.text, self.values.dtype)
+            return np.where(fits, self._find_numbers(numbers), np.int32(-1))
+        found = self._find_texts(others.text)
+        if len(missing := np.flatnonzero(found < 0)) and _has_points(text := others.text.take(missing)):
+            found[missing] = self._find_texts(_without_points(text))
+        return found
 
-    def restate(self, others: "Ids", found: Ints) -> NDArray[Any]:
-        """`others` as these ids spell them, where `found` is `find_all(others)`."""
-        if others.values.dtype == self.values.dtype and not self.is_text:
+    def _has_type_of(self, others: "Ids") -> bool:
+        return self.is_text == others.is_text and (self.is_text or self.values.dtype == others.values.dtype)
+
+    def _find_numbers(self, numbers: NDArray[np.integer]) -> Ints:
+        indices = self.values.searchsorted(numbers).clip(max=len(self) - 1)
+        return np.where(self.values[indices] == numbers, indices, -1).astype(np.int32)
+
+    def _find_texts(self, text: Any) -> Ints:
+        if self._lexicon is None:
+            return pc.index_in(text, self.text).fill_null(-1).to_numpy().copy()
+        return np.maximum(self._lexicon.find_all(*text_buffers(text)), -1)
+
+    def restate(self, others: "Ids", found: Ints) -> Any:
+        """`others` as these ids spell them, ready to become `Ids`, where `found` is `find_all(others)`."""
+        if self.is_text:
+            return pc.coalesce(self.text.take(pa.array(found, mask=found < 0)), others.text)
+        if self._has_type_of(others):
             return others.values
-        spell = str if self.is_text else canonical
-        names = np.array([spell(name) for name in others.values.tolist()], object)
-        names[found >= 0] = self.values[found[found >= 0]]
-        return pd.Series(names).infer_objects().to_numpy() if len(names) else self.values[:0]
+        if (numbers := _integers(others.text)) is not None:
+            return numbers
+        names = others.values.astype(object)
+        for kind in (np.uint64, np.int64):
+            numbers, fits = _spelled_numbers(others.text, np.dtype(kind))
+            names[fits] = numbers[fits]
+        return names
 
     def union(self, other: "Ids") -> tuple["Ids", Ints, Ints]:
         """The ids of both, and the new index of each of these and of `other`."""
         found = self.find_all(other)
-        if (found >= 0).all():
+        is_new = found < 0
+        if not is_new.any():
             return self, np.arange(len(self), dtype=np.int32), found
-        theirs = self.restate(other, found)
-        same = theirs.dtype == self.values.dtype
-        both, indices = self.of(np.concatenate([self.values, theirs], dtype=None if same else object), "ids")
-        return both, indices[: len(self)], indices[len(self) :]
+        new = other.subset(is_new)
+        if not self.is_text:
+            new = Ids(self.restate(new, found[is_new]))
+        if not self.is_text and self._has_type_of(new):
+            both = pa.array(np.concatenate([self.values, new.values]))
+        else:
+            both = pa.concat_arrays([self.text, new.text])
+        values, indices = _in_order(both, keep_text=self.is_text, first=self._lexicon if self.is_text else None)
+        found[~is_new], found[is_new] = indices[found[~is_new]], indices[len(self) :]
+        return Ids(values), indices[: len(self)], found
+
+    def subset(self, keep: Flags) -> "Ids":
+        return Ids(self.text.filter(keep) if self.is_text else self.values[keep])
 
     def take(self, indices: NDArray[np.integer]) -> Any:
         """These ids, as a frame's column."""
@@ -133,11 +184,47 @@ class Ids:
 
     @cached_property
     def _column(self) -> Any:
-        return pd.Series(self.values).array if self.is_text else self.values
+        if not self.is_text:
+            return self.values
+        return (pd.Series(self.values) if "values" in self.__dict__ else self.text.to_pandas()).array
 
     @cached_property
     def _indices(self) -> dict[object, int]:
-        return {name: index for index, name in enumerate(self.values.tolist())}
+        return dict(zip(self.values.tolist(), range(len(self)), strict=True))
+
+    @cached_property
+    def _lexicon(self) -> Lexicon | None:
+        """None for text that is in another order, as that of negative numbers is."""
+        return Lexicon.of(*text_buffers(self.text))
+
+
+def _in_order(cells: Any, keep_text: bool, first: Lexicon | None = None) -> tuple[Any, Ints]:
+    """The distinct ids among integers or text, in order, and each cell's index. `first` is how the cells begin."""
+    numbers = _integers(cells)
+    if numbers is not None:
+        order = np.argsort(numbers, kind="stable")  # This kind is quick on what is nearly in order.
+        rising = numbers[order]
+        is_new = np.append(True, rising[1:] != rising[:-1])[: len(rising)]
+        values = pa.array(rising[is_new]).cast(pa.large_string()) if keep_text and is_text(cells) else rising[is_new]
+    else:
+        text = _without_twins(cells).cast(pa.large_string())
+        if first and not first.by_length and text.equals(cells):
+            return _inserted(text, first)
+        order = pc.sort_indices(text).to_numpy()
+        ordered = text.take(order)
+        is_new = np.append(True, pc.not_equal(ordered[1:], ordered[:-1]).to_numpy(zero_copy_only=False))
+        values = ordered.filter(is_new)
+    indices = np.empty(len(cells), np.int32)
+    indices[order] = is_new.cumsum(dtype=np.int32) - 1
+    return values, indices
+
+
+def _inserted(text: Any, first: Lexicon) -> tuple[Any, Ints]:
+    """`_in_order` for distinct text, where only what follows `first` has to be sorted."""
+    known = len(first.starts) - 1
+    late = pc.sort_indices(text[known:]).to_numpy().astype(np.int64) + known
+    order = np.insert(np.arange(known), ~first.find_all(*text_buffers(text.take(late))), late)
+    return text.take(order), inverse(order.astype(np.int32))
 
 
 def to_cells(values: Any) -> Any:
@@ -153,12 +240,28 @@ def to_cells(values: Any) -> Any:
     return cells if isinstance(cells, pa.ChunkedArray) else pa.chunked_array([cells])
 
 
+def _has_points(text: Any) -> bool:
+    return ord(".") in text_buffers(text)[1] and pc.any(pc.match_substring(text, ".0")).as_py()
+
+
+def _without_points(text: Any) -> Any:
+    """With "1" for "1.0"."""
+    return pc.replace_substring_regex(text, f"^{_PLAIN_INTEGER}$", r"\1") if _has_points(text) else text
+
+
 def _without_twins(text: Any) -> Any:
     """Among other text, "1.0" is kept as typed unless "1" is there too."""
-    if not pc.any(pc.ends_with(text, ".0")).as_py():
-        return text
-    plain = pc.replace_substring_regex(text, f"^{_PLAIN_INTEGER}$", r"\1")
-    return pc.if_else(pc.is_in(plain, text), plain, text)
+    plain = _without_points(text)
+    return text if plain is text else pc.if_else(pc.is_in(plain, text), plain, text)
+
+
+def _spelled_numbers(text: Any, dtype: np.dtype[Any]) -> tuple[NDArray[np.integer], Flags]:
+    """The number that each text spells, and whether it spells one that this type can hold."""
+    plain, wide, limits = matches(text, _PLAIN_INTEGER), pa.decimal128(20), np.iinfo(dtype)
+    numbers = pc.if_else(plain, _without_points(text), "0").cast(wide)
+    low, high = (pa.scalar(Decimal(end), wide) for end in (limits.min, limits.max))
+    fits = pc.and_(pc.greater_equal(numbers, low), pc.less_equal(numbers, high)).to_numpy(zero_copy_only=False)
+    return numbers.cast(pa.from_numpy_dtype(dtype), safe=False).to_numpy(), plain & fits
 
 
 def _whole_numbers(column: Column, numbers: NDArray[np.floating]) -> Any:
@@ -173,8 +276,7 @@ def _integers(distinct: Any) -> NDArray[np.integer] | None:
     if is_text(distinct):
         if not matches(distinct[:1], _PLAIN_INTEGER).all():
             return None
-        if ord(".") in text_buffers(distinct)[1]:
-            distinct = pc.replace_substring_regex(distinct, r"\.0+$", "")
+        distinct = _without_points(distinct)
     for kind in (pa.int64(), pa.uint64()):
         with suppress(pa.ArrowInvalid):
             numbers = distinct.cast(kind)

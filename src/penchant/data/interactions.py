@@ -1,12 +1,15 @@
 """The rows of a ratings or clicks table, with ids replaced by dense indices."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
 from penchant.compute.jit import Flags, Floats, Ints, Longs
-from penchant.compute.rows import Rows
+from penchant.compute.pool import run, spans, spans_by_cost
+from penchant.compute.rows import Rows, starts_of
+from penchant.compute.tallies import counted, looked_up, marked
 from penchant.data.attributes import Attribute
 from penchant.data.events import fading
 from penchant.data.frames import FrameKind, make_frame
@@ -17,6 +20,8 @@ from penchant.data.values import Scale
 from penchant.errors import DataError, SettingError, check_count
 
 _OPTIONAL = ("values", "times", "seen")
+_SPAN = 1 << 18
+_MOST_GROUPS = 32
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,8 @@ class Origin:
     dropped: int = 0
     options: dict[str, Any] = field(default_factory=dict)
     """What else `read` must be told to understand more rows in the same way."""
+    clock: str | None = None
+    """The column whose times of day were joined to the dates."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -68,24 +75,42 @@ class Interactions:
 
     def histories(self) -> Rows:
         """A row for each user with each item once: counts add up, and of ratings the latest wins."""
-        values = np.ones(len(self), np.float32) if self.values is None else self.values
+        values = _ones(len(self)) if self.values is None else self.values
         if self.half_life:
-            values = values * fading(self.required_times().max() - self.required_times(), self.half_life)
+            times, faded = self.required_times(), np.empty(len(self), np.float32)
+            latest = times.max()
+            for span in spans(len(self), _SPAN):
+                faded[span] = values[span] * fading(latest - times[span], self.half_life)
+            values = faded
+        shape = self.n_users, self.n_items
+        merged = Rows.merge(self.user_index, self.item_index, values, shape, self.scale.kind == "counts")
 
-        def merged(order: Any) -> Rows:
-            entries = self.user_index[order], self.item_index[order], values[order]
-            return Rows.merge(*entries, (self.n_users, self.n_items), self.scale.kind == "counts")
+        def let_latest_win(users: slice, rows: Longs) -> None:
+            entries = self.user_index[rows] - np.int32(users.start), self.item_index[rows], values[rows]
+            latest = Rows.merge(*entries, (users.stop - users.start, self.n_items), add=False)
+            merged.part(users).values[:] = latest.values
 
-        rows = merged(slice(None))
-        if rows.size < len(self) and self.scale.kind == "ratings" and self.times is not None:
-            return merged(self.in_order())
-        return rows
+        if merged.size < len(self) and self.scale.kind == "ratings" and self.times is not None:
+            self.for_groups_of_users(let_latest_win)
+        return merged
+
+    def for_groups_of_users(self, work: Callable[[slice, Longs], None]) -> None:
+        """Call `work` with each of a few ranges of users and its rows `in_order`. All at once would double memory."""
+
+        def group(users: slice) -> None:
+            parts = ((span.start, self.user_index[span]) for span in spans(len(self), _SPAN))
+            rows = np.concatenate([at + np.flatnonzero((part >= users.start) & (part < users.stop)) for at, part in parts])
+            work(users, rows if self.times is None else rows[np.argsort(self.times[rows], kind="stable")])
+
+        count = min(1 + len(self) // _SPAN, _MOST_GROUPS)
+        run(group, spans_by_cost(starts_of(counted(self.user_index, self.n_users)), count))
 
     def seen_pairs(self) -> Rows | None:
-        if self.seen is None:
-            return None
-        users, items = self.user_index[self.seen], self.item_index[self.seen]
-        return Rows.merge(users, items, np.ones(len(users), np.float32), (self.n_users, self.n_items), add=False)
+        return None if self.seen is None else self._pairs(self.seen)
+
+    def _pairs(self, keep: Flags) -> Rows:
+        users, items = self.user_index[keep], self.item_index[keep]
+        return Rows.merge(users, items, _ones(len(users)), (self.n_users, self.n_items), add=False)
 
     def aligned(self, other: "Interactions") -> tuple[Self, "Interactions"]:
         """Both over the ids of either, spelled as these are where they can be."""
@@ -94,10 +119,8 @@ class Interactions:
 
     def among(self, users: Ids, items: Ids) -> Self:
         """The same rows, numbered by ids that include their own."""
-        user_index, item_index = (
-            users.find_all(self.users)[self.user_index],
-            items.find_all(self.items)[self.item_index],
-        )
+        user_index = looked_up(users.find_all(self.users), self.user_index)
+        item_index = looked_up(items.find_all(self.items), self.item_index)
         return replace(self, users=users, items=items, user_index=user_index, item_index=item_index)
 
     def in_order(self) -> Longs:
@@ -175,8 +198,7 @@ class Interactions:
         return self.times
 
     def _in_core(self, keep: Flags, min_per_user: int, min_per_item: int) -> Flags:
-        users, items = self.user_index[keep], self.item_index[keep]
-        pairs = Rows.merge(users, items, np.ones(len(users), np.float32), (self.n_users, self.n_items), add=False)
+        pairs = self._pairs(keep)
         while True:
             busy_users, busy_items = pairs.lengths() >= min_per_user, pairs.column_counts() >= min_per_item
             smaller = pairs.where(busy_users[pairs.owners()] & busy_items[pairs.columns])
@@ -190,6 +212,7 @@ class Interactions:
         lines = [f"{len(self):,} rows, {self.n_users:,} users, {self.n_items:,} items; {values}"]
         if origin.columns:
             mapping = ", ".join(f"{role} = {name!r}" for role, name in origin.columns.items())
+            mapping += f" with {origin.clock!r}" if origin.clock else ""
             unused = f"; unused: {', '.join(map(repr, origin.unused))}" if origin.unused else ""
             lines.append(f"Columns: {mapping}{unused}")
         if repeats := self.n_repeats:
@@ -200,7 +223,13 @@ class Interactions:
         return "\n".join(lines)
 
 
+def _ones(count: int) -> Floats:
+    return np.broadcast_to(np.float32(1), count)
+
+
 def _compacted(ids: Ids, index: Ints) -> tuple[Ids, Ints]:
-    used = np.zeros(len(ids), np.bool_)
-    used[index] = True
-    return Ids(ids.values[used]), (used.cumsum(dtype=np.int32) - 1).take(index)
+    """The ids that are used, and `index` renumbered in place."""
+    used = marked(index, len(ids))
+    if used.all():
+        return ids, index
+    return ids.subset(used), looked_up(used.cumsum(dtype=np.int32) - 1, index, out=index)

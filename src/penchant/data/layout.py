@@ -43,7 +43,7 @@ def with_stand_in(text: str, separator: str) -> str:
     text = text.replace("\t", " ")
     while "  " in text:
         text = text.replace("  ", " ")
-    return text.replace(" \r", "\r").replace(" \n", "\n").replace("\n ", "\n").strip(" ")
+    return text.replace(" \r", "\r").replace(" \n", "\n").replace("\n ", "\n").replace("\r ", "\r").strip(" ")
 
 
 def _split(lines: list[str], separator: str) -> tuple[list[tuple[int, int, list[str]]], bool]:
@@ -73,14 +73,18 @@ def _layout(lines: list[str], separator: str, header: bool | None, chosen: Colle
     if not rows:
         return Layout(separator, quoted, None, 1, 0, 0.0)
     width, agreeing = Counter(len(cells) for *_, cells in reversed(rows)).most_common(1)[0]
-    start = _start([cells for *_, cells in rows], width, header, chosen)
+    start, header = find_header([cells for *_, cells in rows], width, header, chosen)
     first, following, cells = rows[start]
-    if header is None:
-        header = _is_header(cells, [later for *_, later in rows[start + 1 :]], chosen)
     evenness = min(1.0, agreeing / (len(rows) - start))
     if header:
         return Layout(separator, quoted, cells, max(width, len(cells)), following, evenness)
     return Layout(separator, quoted, None, width, first, evenness)
+
+
+def find_header(rows: list[list[str]], width: int, header: bool | None, chosen: Collection[str]) -> tuple[int, bool]:
+    """The row at which the table starts, among some that are not blank, and whether that is a header."""
+    start = _start(rows, width, header, chosen)
+    return start, _is_header(rows[start], rows[start + 1 :], chosen) if header is None else header
 
 
 def _start(rows: list[list[str]], width: int, header: bool | None, chosen: Collection[str]) -> int:

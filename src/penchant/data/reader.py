@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from penchant.compute.pool import run
 from penchant.data import roles
 from penchant.data.attributes import Attribute, context_names, read_context
 from penchant.data.cells import Column
@@ -18,9 +17,11 @@ from penchant.data.interactions import Interactions, Origin
 from penchant.data.roles import Choice
 from penchant.data.sources import Source
 from penchant.data.text_files import TextOptions
-from penchant.data.times import looks_like_times, read_times
+from penchant.data.times import Times, are_days, looks_like_times, read_times, times_of_day
 from penchant.data.values import LARGEST_VALUE, Kind, Scale, read_numbers
 from penchant.errors import DataError, SettingError, check_choice
+
+_MEND = "Mend it, or leave such rows out with invalid='drop'"
 
 
 def read(
@@ -44,6 +45,8 @@ def read(
     encoding: str | None = None,
     decimal: Literal[".", ","] | None = None,
     dayfirst: bool | None = None,
+    sheet: str | int | None = None,
+    totals: bool | None = None,
 ) -> Interactions:
     """Read ratings or clicks from a file, a pattern of files, a frame or a sparse matrix.
 
@@ -60,6 +63,8 @@ def read(
         invalid: "drop" leaves out, and counts, rows with an empty id, or a value or time that is missing or unreadable.
         separator, header, encoding, decimal, dayfirst: how a text file is written, where that
             cannot be seen from the file.
+        sheet: a workbook's sheet, by name or position, where several could be the table.
+        totals: whether a last row that reads like totals is one, and so is left out.
     """
     check_choice("way with invalid rows", invalid, ("error", "drop"))
     check_choice("decimal mark", decimal, (None, ".", ","))
@@ -77,11 +82,13 @@ def read(
         )
         return _with_meaning(source, meaning, scale, half_life)
 
-    table = Source(source, choices, TextOptions(separator, header, encoding))
+    table = Source(source, choices, TextOptions(separator, header, encoding, sheet))
     table.require(
         "user", "item", *(["event"] if "event" in choices else []), *(["value"] if values == "ratings" else [])
     )
-    columns = _settled(table, table.columns(("user", "item") if invalid == "drop" else ()), choices)
+    columns = table.columns(("user", "item") if invalid == "drop" else (), decimal)
+    table.settle_totals(columns, totals)
+    columns = _settled(table, columns, choices)
     parsers: dict[str, Callable[[Column], Any]] = {
         "user": Ids.encode,
         "item": Ids.encode,
@@ -89,12 +96,17 @@ def read(
         "time": partial(read_times, dayfirst=dayfirst),
         "event": partial(read_events, weights=weights, seen=seen),
     }
-    parsed = dict(zip(columns, run(lambda role: parsers[role](columns[role]), list(columns)), strict=True))
     used = {role: column.name for role, column in columns.items()}
+    # One at a time, and the ids' cells are let go at once, so that only one column is ever held twice.
+    parsed = {role: parsers[role](columns.pop(role) if role in ("user", "item") else columns[role]) for role in used}
+    clock = None
+    if "time" in parsed:
+        parsed["time"], clock = _with_time_of_day(table, used["time"], parsed["time"], invalid == "drop")
     circumstances = read_context(table, context_names(context), lambda: parsed["time"])
-    unused = tuple(name for name in table.names if name not in (*used.values(), *circumstances))
+    unused = tuple(name for name in table.names if name not in (*used.values(), *circumstances, clock))
     options = event_options(weights, seen) | {"decimal": decimal, "dayfirst": dayfirst}
-    origin = Origin(used, unused, table.dropped, {name: value for name, value in options.items() if value is not None})
+    options = {name: value for name, value in options.items() if value is not None}
+    origin = Origin(used, unused, table.dropped, options, clock)
     (users, user_index), (items, item_index) = parsed["user"], parsed["item"]
     numbers, barring = parsed.get("event", (parsed.get("value"), None))
     if "event" in parsed and "value" in parsed:
@@ -121,6 +133,20 @@ def read(
     )
 
 
+def _with_time_of_day(table: Source, date: str, times: Times, drop: bool) -> tuple[Times, str | None]:
+    """Plain dates joined with a column of times of day, if there is one; and that column's name."""
+    beside = table.names[table.names.index(date) + 1 :][:1]
+    names = [name for name in table.names if roles.has_role(name, "clock")] if table.named else beside
+    names = [name for name in names if name not in table.roles.values() or (name != date and not table.named)]
+    for name in names if names and are_days(times) else ():
+        column = table.column(name, "time of day")
+        if (since_midnight := times_of_day(column)) is not None:
+            if not drop and (unread := np.isnat(since_midnight)).any():
+                raise column.error(int(unread.argmax()), f"is not a time of day. {_MEND}")
+            return np.add(times, since_midnight, out=since_midnight.view(times.dtype)), name
+    return times, None
+
+
 def _time_context(data: Interactions, names: list[str]) -> dict[str, Attribute]:
     """Of rows that have been read, only the time can still become context."""
     missing = [name for name in names if name not in data.context]
@@ -135,7 +161,8 @@ def _settled(table: Source, columns: dict[str, Column], choices: Mapping[str, Ch
     if not len(columns["user"]):
         raise DataError(f"There are no rows in {table.label}.")
     if "value" in columns and choices["value"] is None:
-        if not table.named and choices["time"] is None and "time" not in columns and looks_like_times(columns["value"]):
+        free = "time" not in columns or (not table.named and times_of_day(columns["time"].head()) is not None)
+        if not table.named and choices["time"] is None and free and looks_like_times(columns["value"]):
             columns["time"] = columns.pop("value")
         elif "event" in columns and roles.kind_named(columns["value"].name) != "counts":
             del columns["value"]  # A quantity multiplies an event's weight; a price or a rating does not.
@@ -165,7 +192,7 @@ def _without_invalid(data: Interactions, columns: dict[str, Column], drop: bool)
             valid &= np.isfinite(cells)
             if not valid.any() or not (drop or valid.all()):
                 way_out = (
-                    "Mend it, or leave such rows out with invalid='drop'"
+                    _MEND
                     if valid.any()
                     else (f"No row has one: name another column with {role}=, or none with {role}=False")
                 )
@@ -203,7 +230,11 @@ def read_pairs_in_context(
     table.require("user", "item")
     columns = table.columns()
     present = [name for name in context if table.has(name) and len(columns["user"])]
-    found = read_context(table, present, lambda: read_times(columns["time"], None))
+
+    def times() -> Times:
+        return _with_time_of_day(table, columns["time"].name, read_times(columns["time"], None), False)[0]
+
+    found = read_context(table, present, times)
     return Ids.encode(columns["user"]), Ids.encode(columns["item"]), found
 
 
@@ -218,6 +249,7 @@ def context_of(data: Interactions, names: Collection[str]) -> dict[str, Attribut
 def read_with_context(source: Any, context: Collection[str], **options: Any) -> Interactions:
     """`read`, keeping those of a model's context columns that the source has."""
     if context and not isinstance(source, Interactions):
-        text = TextOptions(*(options.get(name) for name in ("separator", "header", "encoding")))
-        options["context"] = list(filter(Source(source, {}, text).has, context))
+        text = TextOptions(*(options.get(name) for name in ("separator", "header", "encoding", "sheet")))
+        table = Source(source, {role: options.get(role) for role in ("user", "item")}, text)
+        options["context"] = list(filter(table.has, context))
     return read(source, **options)

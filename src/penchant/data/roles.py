@@ -36,6 +36,7 @@ _NAMES = {
         "(?:event|order|invoice|purchase|rating|review)?date|(?:created|rated)(?:at|on)",
         "(?:event|unix|review)?time",
     ),
+    "clock": ("(?:event|order|invoice|purchase|rating|review)?time(?:ofday)?|clock|hour",),
     "event": ("event(?:type|name)?|action|behaviou?r(?:type)?|interaction(?:type)?", "type"),
     "title": (
         "(?:item|movie|product|track|song|book)?title",

@@ -1,75 +1,38 @@
 """Files, frames and sparse matrices behind one face: column names, and columns on request."""
 
-import glob
-import os
-import sys
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any, Protocol
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial, reduce
+from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from penchant.compute.jit import Flags
+from penchant.compute.jit import Flags, Longs
 from penchant.compute.pool import run
 from penchant.data import roles
 from penchant.data.cells import Column
-from penchant.data.ids import to_cells
-from penchant.data.text_files import TextFile, TextOptions
-from penchant.data.writer import user_path
-from penchant.errors import DataError, PenchantError
+from penchant.data.files import open_tables
+from penchant.data.forms import forms_for
+from penchant.data.gathering import gather
+from penchant.data.tables import InMemory, reading
+from penchant.data.text_files import TextOptions
+from penchant.errors import DataError
 
-
-class _Table(Protocol):
-    label: str
-    names: list[str]
-    named: bool
-    separator: str | None
-
-    def fetch(self, positions: Sequence[int]) -> list[Any]: ...
-
-
-class _InMemory:
-    separator: str | None = None
-
-    def __init__(self, label: str, names: Sequence[object], columns: Sequence[Any]) -> None:
-        self.label, self.names, self._columns = label, [str(name) for name in names], columns
-        self.named = self.names != [str(at) for at in range(len(names))]
-
-    def fetch(self, positions: Sequence[int]) -> list[Any]:
-        return [to_cells(self._columns[at]) for at in positions]
-
-
-class _ParquetFile:
-    separator: str | None = None
-    named = True
-
-    def __init__(self, path: Path) -> None:
-        import pyarrow.parquet
-
-        self.label, self._file = str(path), pyarrow.parquet.ParquetFile(path)
-        self.names: list[str] = self._file.schema_arrow.names
-
-    def fetch(self, positions: Sequence[int]) -> list[Any]:
-        table = self._file.read([self.names[at] for at in positions])
-        return [table[self.names[at]] for at in positions]
+_is_total = re.compile(r"(?i)(?:(?:grand |sub-?)?totals?|sum|summe|gesamt|average|mean)(?: ?[:(].*)?").fullmatch
+_MANY_ROWS = 1 << 21
 
 
 class Source:
     """One table, or several files with the same columns, with the roles of its columns settled."""
 
     def __init__(self, source: Any, choices: Mapping[str, roles.Choice], options: TextOptions) -> None:
-        chosen = [str(choice).casefold() for choice in choices.values() if choice is not None and choice is not False]
-        self._tables = _open(source, options, chosen)
+        self._tables = open_tables(source, choices, options)
         self._positions = [roles.assign(table.names, table.named, choices, table.label) for table in self._tables]
         first = self._tables[0]
         self.label, self.names, self.named = first.label, first.names, first.named
         self.separator, self.dropped = first.separator, 0
-        self._lengths: Any = np.zeros(0, np.int64)
-        self._kept: Any = range(0)
+        self._ends = self._left_out = np.zeros(0, np.int64)
         self.roles = {role: first.names[at] for role, at in self._positions[0].items()}
         for table, positions in zip(self._tables, self._positions, strict=True):
             if table.named != first.named:
@@ -94,45 +57,102 @@ class Source:
 
     def column(self, name: str, purpose: str) -> Column:
         """A column without a role, in the rows that `columns` has kept."""
-        parts = []
-        for table in self._tables:
-            with _reading(table.label):
-                parts += table.fetch([roles.position(table.names, name, purpose, table.label)])
-        cells = _joined(parts)
-        cells = cells if len(cells) == len(self._kept) else cells.take(self._kept)
-        return Column(name, cells, self._place, self.separator)
+        positions = [[roles.position(table.names, name, purpose, table.label)] for table in self._tables]
+        (column,), lengths = self._fetch({"": name}, positions, None)
+        if sum(lengths) != self._ends[-1]:
+            raise DataError(f"The columns of {self.label} differ in length.")
+        return column.kept(self._keep(), self._place()) if len(self._left_out) else column
 
-    def _place(self, row: int) -> str:
-        at = int(self._lengths.cumsum().searchsorted(self._kept[row], "right"))
-        return f"row {self._kept[row] - self._lengths[:at].sum() + 1:,} of {self._tables[at].label}"
-
-    def columns(self, needed: Collection[str] = ()) -> dict[str, Column]:
+    def columns(self, needed: Collection[str] = (), decimal: str | None = None) -> dict[str, Column]:
         """Each role's column over all the tables, without rows that are blank or repeat the header.
 
         Rows that lack one of the `needed` roles are left out too, and counted in `dropped`.
         """
-        parts = []
-        for table, positions in zip(self._tables, self._positions, strict=True):
-            with _reading(table.label):
-                parts.append(table.fetch(list(positions.values())))
-        self._lengths = np.array([len(part[0]) for part in parts])
-        self._kept = range(self._lengths.sum())
-        separator = next((table.separator for table in self._tables if table.separator), None)
-        columns = {
-            role: Column(name, _joined([part[at] for part in parts]), self._place, separator)
-            for at, (role, name) in enumerate(self.roles.items())
-        }
-        if any(len(column) != len(self._kept) for column in columns.values()):
+        self._left_out = np.zeros(0, np.int64)
+        fetched, _ = self._fetch(self.roles, [list(found.values()) for found in self._positions], decimal)
+        columns = dict(zip(self.roles, fetched, strict=True))
+        del fetched
+        if any(len(column) != self._ends[-1] for column in columns.values()):
             raise DataError(f"The columns of {self.label} differ in length.")
         # Times are not looked at yet: they have too many distinct cells for that to be cheap.
-        probed = [column for role, column in columns.items() if role != "time"]
-        if not any(run(lambda column: _void(column).any(), probed)):
+        probed = [role for role in columns if role != "time"]
+        void = dict(zip(probed, run(lambda role: columns[role].void_rows(), probed), strict=True))
+        if all(rows is None for rows in void.values()):
             return columns
-        void = {role: column.spread(_void(column).view(np.uint8)).view(np.bool_) for role, column in columns.items()}
-        no_row = np.logical_and.reduce(list(void.values()))
-        lacking = ~no_row & np.logical_or.reduce([no_row, *(void[role] for role in needed)])
-        self._kept, self.dropped = np.flatnonzero(~no_row & ~lacking), int(lacking.sum())
-        return {role: column.take(self._kept, self._place) for role, column in columns.items()}
+        void |= {"time": columns["time"].void_rows()} if "time" in columns else {}
+        marks = {role: np.zeros(0, np.int64) if rows is None else np.flatnonzero(rows) for role, rows in void.items()}
+        no_row = reduce(np.intersect1d, marks.values())
+        left_out = reduce(np.union1d, (marks[role] for role in needed), no_row)
+        self.dropped = len(left_out) - len(no_row)
+        self._leave_out(left_out, columns)
+        return columns
+
+    def settle_totals(self, columns: dict[str, Column], totals: bool | None) -> None:
+        """Refuse, or with `totals` take out of `columns`, a text table's last row if it reads like its totals."""
+        ends = self._ends - self._left_out.searchsorted(self._ends)
+        filled = (table.separator and size for table, size in zip(self._tables, np.diff(ends, prepend=0), strict=True))
+        lasts = (int(end) - 1 for end, is_text in zip(ends, filled, strict=True) if is_text and totals is not False)
+        found = [row for row in lasts if _reads_like_totals(columns, row)]
+        if found and totals is None:
+            raise DataError(
+                f"The last row, {self._place()(found[0])}, looks like totals. "
+                "Leave it out with totals=True, or keep it with totals=False."
+            )
+        self.dropped += len(found)
+        self._leave_out(np.array(found, np.int64), columns)
+
+    def _fetch(
+        self, names: Mapping[str, str], positions: Sequence[Sequence[int]], decimal: str | None
+    ) -> tuple[list[Column], list[int]]:
+        first, separator = self._tables[0], next((table.separator for table in self._tables if table.separator), None)
+        if isinstance(first, InMemory) and len(self._tables) == 1:
+            with reading(first.label):
+                cells, gathered = first.fetch(positions[0]), False
+            lengths = [len(cells[0])]
+        else:
+            points = decimal == "." or (decimal is None and separator != ";")
+            forms = [forms_for(role, name, separator is not None, points) for role, name in names.items()]
+            (cells, lengths), gathered = gather(self._tables, positions, forms), True
+            if sum(lengths) > _MANY_ROWS:
+                pa.default_memory_pool().release_unused()
+        if names is self.roles:
+            self._ends = np.cumsum(lengths)
+        place = self._place()
+        return [Column(*pair, place, separator, gathered) for pair in zip(names.values(), cells, strict=True)], lengths
+
+    def _keep(self) -> Flags:
+        keep = np.ones(self._ends[-1], np.bool_)
+        keep[self._left_out] = False
+        return keep
+
+    def _leave_out(self, rows: Longs, columns: dict[str, Column]) -> None:
+        if len(rows):
+            keep = np.ones(self._ends[-1] - len(self._left_out), np.bool_)
+            keep[rows] = False
+            self._left_out = np.union1d(self._left_out, _original(rows, self._left_out))
+            for role in columns:  # One at a time, so that only one is ever held twice.
+                columns[role] = columns[role].kept(keep, self._place())
+
+    def _place(self) -> Callable[[int], str]:
+        return partial(_place, [table.label for table in self._tables], self._ends, self._left_out)
+
+
+def _original(rows: Any, left_out: Longs) -> Any:
+    """The numbers that rows had before others were left out."""
+    return rows + (left_out - np.arange(len(left_out))).searchsorted(rows, "right")
+
+
+def _place(labels: list[str], ends: Longs, left_out: Longs, row: int) -> str:
+    row = _original(row, left_out)
+    at = int(ends.searchsorted(row, "right"))
+    return f"row {row - (ends[at - 1] if at else 0) + 1:,} of {labels[at]}"
+
+
+def _reads_like_totals(columns: Mapping[str, Column], row: int) -> bool:
+    """Whether a row has no ids, or has a word such as Total for one."""
+    cells = {role: columns[role].cells[row].as_py() for role in ("user", "item")}
+    ids = ["" if cell is None else str(cell).strip() for cell in cells.values()]
+    return not any(ids) or any(map(_is_total, ids))
 
 
 def open_keyed(source: Any, side: str, *others: str) -> tuple[Source, str]:
@@ -146,87 +166,3 @@ def open_keyed(source: Any, side: str, *others: str) -> tuple[Source, str]:
             f"it has {', '.join(map(repr, table.names[:20]))}."
         )
     return table, key
-
-
-def _void(column: Column) -> Flags:
-    """Which distinct cells are blank or, in a text file, the column's own name."""
-    distinct = column.encoded[0]
-    void = distinct.is_null(nan_is_null=True)
-    if column.separator and not column.name.isdecimal():
-        void = pc.or_kleene(void, pc.equal(distinct, column.name))
-    return void.to_numpy(zero_copy_only=False)
-
-
-def _joined(parts: list[Any]) -> Any:
-    if len({part.type for part in parts}) > 1:
-        parts = [pc.cast(part, pa.large_string()) for part in parts]
-    return pa.chunked_array([chunk for part in parts for chunk in part.chunks], parts[0].type)
-
-
-@contextmanager
-def _reading(label: object) -> Iterator[None]:
-    try:
-        yield
-    except PenchantError:
-        raise
-    except UnicodeError:
-        raise DataError(f"{label} is not all in one encoding. Name its encoding with encoding=.") from None
-    except (OSError, pa.ArrowException) as error:
-        raise DataError(f"Cannot read {label}: {str(error).splitlines()[0]}") from None
-
-
-def _open(source: Any, options: TextOptions, chosen_names: Collection[str]) -> Sequence[_Table]:
-    if isinstance(source, str | os.PathLike):
-        source = [source]
-    if isinstance(source, list | tuple) and source and all(isinstance(part, str | os.PathLike) for part in source):
-        return [_open_file(path, options, chosen_names) for pattern in source for path in expand(pattern)]
-    return [_in_memory(source)]
-
-
-def expand(pattern: str | os.PathLike[str]) -> list[Path]:
-    path = user_path(pattern)
-    with _reading(pattern):
-        if path.is_dir():
-            raise DataError(f"{pattern} is a folder. Name a file, or a pattern such as '{path / '*.csv'}'.")
-        if path.exists():
-            return [path]
-    found = sorted(Path(name) for name in glob.glob(str(path), recursive=True))  # noqa: PTH207
-    if not (files := [match for match in found if match.is_file()]):
-        raise DataError(f"There is no file {pattern}.")
-    return files
-
-
-def _open_file(path: Path, options: TextOptions, chosen_names: Collection[str]) -> _Table:
-    with _reading(path):
-        if not path.is_file():
-            raise DataError(f"{path} is a pipe or a device, which cannot be read twice. Save it to a file first.")
-        with path.open("rb") as file:
-            signature = file.read(4)
-        if signature == b"PAR1":
-            return _ParquetFile(path)
-        if signature == b"PK\x03\x04":
-            raise DataError(f"{path} is a workbook or a zip archive. Save the table as CSV or Parquet.")
-        return TextFile(path, signature.startswith(b"\x1f\x8b"), options, chosen_names)
-
-
-def _in_memory(source: Any) -> _Table:
-    if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(source) and source.ndim == 2:
-        entries = source.tocoo()
-        return _InMemory("the matrix", ["user", "item", "value"], [entries.row, entries.col, entries.data])
-    if isinstance(source, list | tuple) and all(isinstance(row, list | tuple | dict) for row in source):
-        source = pd.DataFrame(list(source), dtype=object)
-    if isinstance(source, pd.DataFrame):
-        if any(name is not None and name not in source.columns for name in source.index.names):
-            source = source.reset_index(allow_duplicates=True)
-        return _InMemory("the frame", source.columns, [source.iloc[:, at] for at in range(source.shape[1])])
-    if isinstance(source, Mapping):
-        if not all(isinstance(cells, Iterable) and not isinstance(cells, str) for cells in source.values()):
-            raise DataError("A dict must hold a list of cells for each column.")
-        return _InMemory("the columns", list(source), list(source.values()))
-    if hasattr(source, "__arrow_c_stream__") and hasattr(source, "schema"):
-        table = pa.table(source)
-        return _InMemory("the frame", table.column_names, table.columns)
-    raise DataError(
-        f"Cannot read a table from {type(source).__name__}. Give a path or pattern, a pandas, polars or Arrow "
-        "frame, a SciPy sparse matrix, a list of rows or a dict of columns."
-    )

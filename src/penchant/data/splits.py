@@ -1,16 +1,21 @@
 """Holding rows out for testing."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Literal
+from functools import partial
+from typing import Any, Literal
 
 import numpy as np
 
-from penchant.compute.jit import Flags
+from penchant.compute.jit import Flags, Longs
+from penchant.compute.pool import run, spans
 from penchant.compute.random import new_stream, scrambled
 from penchant.compute.rows import starts_of
 from penchant.data.interactions import Interactions
 from penchant.data.reader import read
 from penchant.errors import DataError, SettingError, check_choice, check_count
+
+_SPAN = 1 << 16
 
 
 def split(
@@ -41,14 +46,13 @@ def split(
         held_out, protocol = _last_of_each_user(data, size), f"the last {amount} of each user's rows"
     elif by == "time":
         held_out, protocol = (
-            _highest(data.required_times(), count),
+            _highest(data.required_times().__getitem__, len(data), count),
             f"split by time, the latest {amount} of rows",
         )
     else:
-        pairs = data.user_index.astype(np.int64) * data.n_items + data.item_index
         stream = new_stream(np.random.default_rng(check_count("seed", seed, 0)))
         held_out, protocol = (
-            _highest(scrambled(pairs, stream), count),
+            _highest(partial(_pair_keys, data, stream), len(data), count),
             f"random split, {amount} of rows, seed {seed}",
         )
     if held_out.all() or not held_out.any():
@@ -58,20 +62,38 @@ def split(
     return replace(data.take(~held_out), protocol=protocol), replace(data.take(held_out), protocol=protocol)
 
 
-def _highest(keys: np.ndarray, count: int) -> Flags:
+def _pair_keys(data: Interactions, stream: int, span: slice) -> Longs:
+    return scrambled(data.user_index[span].astype(np.int64) * data.n_items + data.item_index[span], stream)
+
+
+def _highest(keys_of: Callable[[slice], Any], length: int, count: int) -> Flags:
     """About `count` rows with the highest keys. Equal keys stay together, on the side that fits best."""
-    if count >= len(keys):
-        return np.ones(len(keys), np.bool_)
-    cut = np.partition(keys, -count)[-count]
-    options = keys >= cut, keys > cut
-    return min(options, key=lambda marks: (marks.all() or not marks.any(), abs(int(marks.sum()) - count)))
+    if count >= length:
+        return np.ones(length, np.bool_)
+
+    def filled(dtype: Any, change: Callable[[Any], Any]) -> Any:
+        result = np.empty(length, dtype)
+        run(lambda span: np.copyto(result[span], change(keys_of(span))), spans(length, _SPAN))
+        return result
+
+    keys = filled(keys_of(slice(1)).dtype, lambda keys: keys)
+    keys.partition(length - count)  # In place; the keys are made again below rather than held twice.
+    cut = keys[-count]
+    sizes = {np.greater_equal: np.count_nonzero(keys >= cut), np.greater: np.count_nonzero(keys > cut)}
+    is_high = min(sizes, key=lambda test: (sizes[test] in (0, length), abs(sizes[test] - count)))
+    return filled(np.bool_, lambda keys: is_high(keys, cut))
 
 
 def _last_of_each_user(data: Interactions, size: float) -> Flags:
-    order = np.lexsort((data.user_index,) if data.times is None else (data.times, data.user_index))
-    lengths = np.bincount(data.user_index, minlength=data.n_users)
-    wanted = np.maximum(1, np.round(size * lengths)) if size < 1 else size
-    first_held_out = starts_of(lengths)[1:] - np.minimum(wanted, lengths - 1)
     held_out = np.empty(len(data), np.bool_)
-    held_out[order] = np.arange(len(data)) >= np.repeat(first_held_out, lengths)
+
+    def mark(users: slice, rows: Longs) -> None:
+        owners = data.user_index[rows] - users.start
+        lengths = np.bincount(owners)
+        wanted = np.maximum(1, np.round(size * lengths)) if size < 1 else size
+        first_held_out = starts_of(lengths)[1:] - np.minimum(wanted, lengths - 1)
+        few = owners.astype(np.min_scalar_type(len(lengths)))  # NumPy sorts narrow numbers by radix.
+        held_out[rows[np.argsort(few, kind="stable")]] = np.arange(len(rows)) >= np.repeat(first_held_out, lengths)
+
+    data.for_groups_of_users(mark)
     return held_out

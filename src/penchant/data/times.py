@@ -1,6 +1,7 @@
 """Times as people write them. Numbers stay numbers; dates become UTC microseconds."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,14 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from penchant.data.cells import Column, decoded, is_text, matches
+from penchant.compute.pool import spans
+from penchant.data.cells import Column, is_number, is_text, matches
 from penchant.errors import SettingError
 
 Times = NDArray[Any]
 
 _DAY_AND_MONTH = r"^(\d{1,2})([-/.])(\d{1,2})[-/.]\d{2,4}\b"
+_CLOCK = r"(\d{1,2}):(\d\d)(?::(\d\d(?:\.\d+)?))?\s?(?:([ap])\.?m\.?)?"
 _LEAST_EPOCH = 1e8  # 1973; a smaller number is a year, a date's digits or a position
 
 
@@ -21,38 +24,70 @@ def read_times(column: Column, dayfirst: bool | None) -> Times:
     """The column as integers, floats or datetime64, with NaN or NaT for each cell that is no time."""
     cells = column.cells
     if pa.types.is_dictionary(cells.type):
-        cells = decoded(cells)
-    if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
-        return _unless_digits_of_dates(cells.to_numpy().copy())
-    if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
-        return cells.to_numpy().astype("datetime64[us]")
+        # Each distinct cell is read once. An error names the first row that has it.
+        distinct, codes = column.encoded
+        place = column.place
+        each = replace(column, cells=pa.chunked_array([distinct]), place=lambda at: place(int((codes == at).argmax())))
+        return column.spread(read_times(each, dayfirst))
+    if is_number(cells) or pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
+        times = cells.chunk(0).to_numpy(zero_copy_only=False) if cells.num_chunks == 1 else cells.to_numpy()
+        if not is_number(cells):
+            return times.astype("datetime64[us]", copy=not column.gathered)
+        kind = np.int64 if column.gathered and times.dtype == np.int32 else times.dtype
+        return _unless_digits_of_dates(times.astype(kind, copy=not column.gathered))
     for kind in (pa.int64(), pa.timestamp("us"), pa.timestamp("us", "UTC"), pa.float64()):
         try:
             cells[:1].cast(kind)  # A failing cast goes through every cell before it says so.
             return _unless_digits_of_dates(cells.cast(kind).to_numpy())
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             continue
-    distinct, codes = column.encoded
+    distinct = column.encoded[0]
     if not is_text(distinct):
         raise column.error(0, "is not a date; name another column with time=, or none with time=False")
-    return _from_text(column, distinct, dayfirst).take(codes)
+    return column.spread(_from_text(column, distinct, dayfirst))
+
+
+def times_of_day(column: Column) -> Times | None:
+    """Each row's time since midnight, or NaT; None if the column holds something else."""
+    distinct = column.encoded[0]
+    if not is_text(distinct) and not pa.types.is_time(distinct.type):
+        return None
+    parts = distinct.cast(pa.string()).to_pandas().str.extract(f"(?i)^{_CLOCK}$")
+    if parts[0].notna().sum() * 2 < max(1, len(distinct) - distinct.null_count):
+        return None
+    hours, minutes, seconds = (parts[at].astype(float) for at in range(3))
+    half = parts[3].fillna("").str.lower()
+    hours = hours.where(half == "", hours % 12 + 12 * (half == "p"))
+    since = (3600 * hours + 60 * minutes + seconds.fillna(0)).where((hours <= 24) & (minutes < 60))
+    return column.spread((since * 1e6).round().to_numpy().astype("timedelta64[us]"))
+
+
+def are_days(times: Times) -> bool:
+    """Whether these are dates without a time of day."""
+    if times.dtype.kind != "M":
+        return False
+    parts = (times[span] for span in spans(len(times), 1 << 18))
+    return not any((part > part.astype("datetime64[D]")).any() for part in parts)
 
 
 def _unless_digits_of_dates(times: Times) -> Times:
     """Numbers such as 20240131 and 20240131120000 are dates, if all of them are."""
     for spelling, scale in (("%Y%m%d", 1), ("%Y%m%d%H%M%S", 10**6)):
         if times.dtype.kind in "iu" and 1900_01_01 * scale <= int(times.min()) <= int(times.max()) < 2100_00_00 * scale:
-            distinct, codes = np.unique(times, return_inverse=True)
+            distinct = np.sort(pd.unique(times))
             dates = pd.to_datetime(distinct.astype(str), format=spelling, errors="coerce")
             if dates.notna().all():
-                return dates.to_numpy("datetime64[us]")[codes]
+                by_distinct, by_row = dates.to_numpy("datetime64[us]"), np.empty(len(times), "datetime64[us]")
+                for span in spans(len(times), 1 << 18):
+                    by_row[span] = by_distinct[distinct.searchsorted(times[span])]
+                return by_row
     return times
 
 
 def _from_text(column: Column, distinct: Any, dayfirst: bool | None) -> Times:
     text = distinct.to_pandas()
     column.refuse(
-        matches(distinct, r"(?i)\d{1,2}:\d\d(?::[\d.]+)? ?(?:[ap]m)?"),
+        matches(distinct, f"(?i){_CLOCK}"),
         "is a time of day without a date; name another column with time=, or none with time=False",
     )
     if matches(distinct, r"[+-]?[\d.]+(?:[eE][+-]?\d+)?").mean() > 0.5:
@@ -93,7 +128,7 @@ def _day_comes_first(column: Column, parts: Any, dayfirst: bool | None) -> bool:
 
 def looks_like_times(column: Column) -> bool:
     """Whether a column without a name holds dates or epoch times rather than ratings or counts."""
-    sample = pa.array([str(cell).strip() for cell in column.cells[:100].to_pylist()])
+    sample = pa.array([str(cell).strip() for cell in column.head().cells.to_pylist()])
     return bool(matches(sample, r"[1-9]\d{8,}(?:\.\d*)?|\w+[-/. ]+\w+[-/., ]+\d\d.*").all())
 
 

@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from penchant.compute.jit import Flags, Floats
+from penchant.compute.pool import spans
 from penchant.compute.rows import Rows
-from penchant.data.cells import Column, is_text, matches
+from penchant.data.cells import Column, is_number, is_text, matches
 from penchant.errors import SettingError, check_choice
 
 Kind = Literal["ratings", "counts"]
@@ -104,7 +105,7 @@ class Scale:
 def read_numbers(column: Column, decimal: str | None, blank: float) -> Floats:
     """The column as numbers, with `blank` for an empty cell and NaN for any other that is not one."""
     cells = column.cells
-    if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
+    if is_number(cells):
         return _usable(cells, cells, blank)
     distinct = cells = column.encoded[0]
     if is_text(distinct):
@@ -115,8 +116,11 @@ def read_numbers(column: Column, decimal: str | None, blank: float) -> Floats:
 
 
 def _usable(numbers: Any, cells: Any, blank: float) -> Floats:
-    values = numbers.cast(pa.float32(), safe=False).to_numpy(zero_copy_only=False)
-    values = np.where(abs(values) <= LARGEST_VALUE, values, np.float32("nan"))
+    values = np.empty(len(numbers), np.float32)
+    for span in spans(len(values), 1 << 18):
+        part = numbers[span].cast(pa.float32(), safe=False).to_numpy(zero_copy_only=False)
+        values[span] = part
+        values[span][abs(part) > LARGEST_VALUE] = np.nan
     if cells.null_count:
         values[cells.is_null().to_numpy(zero_copy_only=False)] = blank
     return values
