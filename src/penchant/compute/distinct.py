@@ -9,13 +9,11 @@ import secrets
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from penchant.compute.jit import Bytes, Longs, OutInts, OutLongMatrix, OutLongs, helper, kernel
 from penchant.compute.lanes import prefetch
 from penchant.compute.random import scramble
+from penchant.compute.words import word_at
 
 _HEAD, _TAIL, _NUMBER = range(3)
 _BATCH = 128
@@ -42,28 +40,11 @@ class Numbering:
         return firsts[: self._count - before]
 
 
-def _load_word(_: Any, characters: Any, start: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(64).as_pointer())
-        return builder.load(address, align=1, typ=ir.IntType(64))
-
-    return types.int64(characters, types.intp), emit
-
-
-_eight_bytes = intrinsic(_load_word)
-
-
 @helper
 def _word(characters: Bytes, start: int, stop: int) -> Any:
     """Up to seven bytes, with their count above them."""
-    length, word = min(stop - start, 7), np.int64(0)
-    if start + 8 <= len(characters):
-        word = _eight_bytes(characters, start) & (1 << 8 * length) - 1
-    else:
-        for at in range(length):
-            word |= np.int64(characters[start + at]) << 8 * at
-    return word | (length + 1) << 56
+    length = min(stop - start, 7)
+    return word_at(characters, start) & (1 << 8 * length) - 1 | (length + 1) << 56
 
 
 @helper

@@ -302,7 +302,10 @@ def _insertion_sort(keys: OutInts, carried: OutFloats) -> None:
     for at in range(1, len(keys)):
         key, value, place = keys[at], carried[at], at
         while place and keys[np.uint64(place - 1)] > key:
-            keys[np.uint64(place)], carried[np.uint64(place)] = keys[np.uint64(place - 1)], carried[np.uint64(place - 1)]
+            keys[np.uint64(place)], carried[np.uint64(place)] = (
+                keys[np.uint64(place - 1)],
+                carried[np.uint64(place - 1)],
+            )
             place -= 1
         keys[place], carried[place] = key, value
 

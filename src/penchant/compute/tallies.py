@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from penchant.compute.jit import Flags, Longs
 from penchant.compute.pool import run, spans
 
-_SPAN = 1 << 16  # so that the widened indices stay in the cache
+_SPAN = 1 << 17  # so that the widened indices stay in the cache
 
 
 def looked_up(table: NDArray[Any], indices: NDArray[np.integer], out: NDArray[Any] | None = None) -> NDArray[Any]:
@@ -29,6 +29,5 @@ def counted(indices: NDArray[np.integer], limit: int) -> Longs:
 def marked(indices: NDArray[np.integer], limit: int) -> Flags:
     """Which numbers below `limit` occur."""
     marks = np.zeros(limit, np.bool_)
-    for span in spans(len(indices), _SPAN):
-        marks[indices[span].astype(np.intp)] = True
+    run(lambda span: marks.__setitem__(indices[span].astype(np.intp), True), spans(len(indices), _SPAN))
     return marks

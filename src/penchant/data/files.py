@@ -1,4 +1,4 @@
-"""From paths and patterns to tables. A file's content tells its kind, not its name."""
+"""From paths and patterns to tables."""
 
 import glob
 import os
@@ -51,7 +51,7 @@ def _open_file(path: Path, choices: Mapping[str, roles.Choice], options: TextOpt
             return workbooks.open_workbook(path, options, chosen, partial(_suits, choices))
         stream = TextStream(path, signature.startswith(b"\x1f\x8b"), options.encoding)
         lines = stream.first_lines()
-        if options.separator is None and is_json(lines):
+        if options.separator is None and is_json(path, lines):
             return open_json(stream, lines)
         if options.separator is None and (names := netflix_names(lines)):
             return NetflixFile(stream, lines, names)
@@ -64,7 +64,10 @@ def _suits(choices: Mapping[str, roles.Choice], sheet: Table) -> bool:
     def has(role: str) -> bool:
         chosen = choices.get(role)
         names = (roles.plain_name(name) for name in sheet.names)
-        return any(name == roles.plain_name(chosen) if isinstance(chosen, str) else roles.has_role(name, role) for name in names)
+        return any(
+            name == roles.plain_name(chosen) if isinstance(chosen, str) else roles.has_role(name, role)
+            for name in names
+        )
 
     found, wanted = set(filter(has, ("user", "item"))), {"user", "item"} & set(choices)
     return sheet.named and (found == wanted or ("id" in choices and has("id") and found <= wanted))

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from penchant.compute.text import small_integers
+from penchant.compute.cutting import plain_integers
 from penchant.data.cells import Coder, is_number, is_text, text_buffers
 
 _SAMPLE = 1000
@@ -67,7 +67,9 @@ class _Numbers:
             self._type, self._bits = cells.type, _Growing(self._room, f"i{width}")
         if cells.null_count:
             self._blank_rows.append(self._bits.size + np.flatnonzero(cells.is_null()))
-        self._bits.more(len(cells))[:] = np.frombuffer(cells.buffers()[1], f"i{width}", len(cells), cells.offset * width)
+        self._bits.more(len(cells))[:] = np.frombuffer(
+            cells.buffers()[1], f"i{width}", len(cells), cells.offset * width
+        )
 
     def finish(self) -> Any:
         bits, validity = self._bits.finish(), None
@@ -103,12 +105,17 @@ class _Chunks:
         return pa.chunked_array(self._chunks)
 
 
+def _plain_integers(text: Any, dtype: type) -> Any:
+    """Only from text that the number spells again, so 007 is not one."""
+    numbers = None if text.null_count else plain_integers(*text_buffers(text))
+    if numbers is None or numbers.max() > np.iinfo(dtype).max:
+        return None
+    buffers = [None, pa.py_buffer(numbers.astype(dtype, copy=False))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(dtype), len(text), buffers)
+
+
 def _parsed_integers(cells: Any) -> Any:
-    """Only text that the number spells again, so 007 is not one."""
-    if not is_text(cells):
-        return _narrowed(cells)
-    numbers = None if cells.null_count else small_integers(*text_buffers(cells))
-    return None if numbers is None else pa.Array.from_buffers(pa.int32(), len(cells), [None, pa.py_buffer(numbers)])
+    return _plain_integers(cells, np.int32) if is_text(cells) else _narrowed(cells)
 
 
 def _narrowed(cells: Any) -> Any:
@@ -128,7 +135,7 @@ def _parsed(kind: Any, name: str, cells: Any) -> Any:
 
 def _counted_times(kind: Any, name: str, cells: Any) -> Any:
     if is_text(cells):
-        return _parsed(kind, name, cells)
+        return (kind == pa.int64() and _plain_integers(cells, np.int64)) or _parsed(kind, name, cells)
     return cells.cast(kind) if pa.types.is_integer(cells.type) or (is_number(cells) and kind == pa.float64()) else None
 
 
@@ -139,10 +146,10 @@ def _dates(zone: str | None, name: str, cells: Any) -> Any:
     return cells.cast(pa.timestamp("us"), safe=False) if is_date else None
 
 
-def _varied_numbers(name: str, cells: Any) -> Any:
+def _varied_numbers(kind: Any, name: str, cells: Any) -> Any:
     """Measurements that seldom repeat would make codes take more room than the text."""
     is_varied = is_text(cells) and len(cells[:_SAMPLE].unique()) * 2 > min(len(cells), _SAMPLE)
-    return _parsed(pa.float64(), name, cells) if is_varied else None
+    return _parsed(kind, name, cells) if is_varied else None
 
 
 def _as_text(cells: Any) -> Any:
@@ -160,7 +167,8 @@ def forms_for(role: str, name: str, from_text: bool, points: bool) -> list[Form]
         forms = [Form(partial(convert, kind, name), _Numbers) for convert, kind in readings]
     elif role == "value":
         forms = [Form(lambda cells: cells.cast(pa.float32(), safe=False) if is_number(cells) else None, _Numbers)]
-        forms += [integers, *[Form(partial(_varied_numbers, name), _Numbers)] * points]
+        kinds = (pa.int64(), pa.float64()) if points else (pa.int64(),)  # Wide, since they may prove to be times.
+        forms += [integers, *(Form(partial(_varied_numbers, kind, name), _Numbers) for kind in kinds)]
     elif role in ("user", "item"):
         forms = [integers, Form(lambda cells: cells if Coder.takes(cells) and not is_text(cells) else None, _Coded)]
     return [*forms, Form(lambda cells: None if is_text(cells) else cells, _Chunks), Form(_as_text, _Coded)]

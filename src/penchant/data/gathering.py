@@ -4,19 +4,19 @@ A column is kept in the first of its forms that suits the first block. If a late
 such as the first text among integer ids, reading starts again with the next form.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from functools import partial
 from itertools import islice
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from penchant.compute.pool import run, thread_count
 from penchant.data.cells import decoded
 from penchant.data.forms import Form, Store
 from penchant.data.tables import ReadAgain, Table, reading
+from penchant.errors import DataError
 
 _BLOCKS_PER_THREAD, _MOST_BLOCKS = 4, 64
 
@@ -31,8 +31,10 @@ class _Collector:
         self._forms, self._room = list(forms), room
 
     def start(self, cells: Any) -> None:
-        while (kept := self._forms[0].fitted(cells)) is None:
+        while self._forms and (kept := self._forms[0].fitted(cells)) is None:
             del self._forms[0]
+        if not self._forms:
+            raise DataError("A column holds nested values in some rows or files only. Give each cell one value.")
         self._form, self._type = self._forms[0], kept.type
         self.store: Store = self._form.store(self._room)
 
@@ -55,7 +57,7 @@ def gather(
             return _collect(jobs, collectors, len(tables))
 
 
-def _jobs(tables: Sequence[Table], positions: Sequence[Sequence[int]]) -> Any:
+def _jobs(tables: Sequence[Table], positions: Sequence[Sequence[int]]) -> Generator[_Job, None, None]:
     def job(number: int, block: Callable[[], list[Any]]) -> tuple[int, list[Any]]:
         with reading(tables[number].label):
             return number, [_plain(cells) for cells in block()]
@@ -93,7 +95,11 @@ def _collect(jobs: Iterator[_Job], collectors: list[_Collector], n_tables: int) 
         for number, block in parsed:
             lengths[number] += len(block[0])
         storing = [partial(store, at, parsed) for at in range(len(collectors))]
-        tasks = [lambda: list(islice(jobs, size)), *storing, *(partial(convert, job) for job in fetched)]
+        tasks: list[Callable[[], Any]] = [
+            lambda: list(islice(jobs, size)),
+            *storing,
+            *(partial(convert, job) for job in fetched),
+        ]
         fetched, *results = run(lambda task: task(), tasks) if fetched else [[], *(task() for task in storing)]
         parsed = [result for result in results[len(storing) :] if result[1]]
     return [collector.store.finish() for collector in collectors], lengths

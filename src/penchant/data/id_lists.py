@@ -17,7 +17,7 @@ from penchant.data.sources import Source
 from penchant.data.text_files import TextOptions
 from penchant.errors import DataError
 
-_FILE_ENDINGS = (".csv", ".tsv", ".txt", ".gz", ".parquet")
+_FILE_ENDINGS = (".csv", ".tsv", ".txt", ".gz", ".parquet", ".xlsx", ".json", ".jsonl")
 _ONE_CELL_A_LINE = TextOptions(separator="\x1f", header=False)
 
 

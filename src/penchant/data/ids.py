@@ -17,9 +17,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from penchant.compute.jit import Flags, Ints
+from penchant.compute.jit import Flags, Ints, Longs
+from penchant.compute.lexicon import Lexicon, sorting_keys
 from penchant.compute.rows import inverse
-from penchant.compute.text import Lexicon
 from penchant.data.cells import Column, is_text, matches, text_buffers
 from penchant.data.spreadsheet import unescaped
 from penchant.errors import SettingError
@@ -210,7 +210,7 @@ def _in_order(cells: Any, keep_text: bool, first: Lexicon | None = None) -> tupl
         text = _without_twins(cells).cast(pa.large_string())
         if first and not first.by_length and text.equals(cells):
             return _inserted(text, first)
-        order = pc.sort_indices(text).to_numpy()
+        order = _sorting(text)
         ordered = text.take(order)
         is_new = np.append(True, pc.not_equal(ordered[1:], ordered[:-1]).to_numpy(zero_copy_only=False))
         values = ordered.filter(is_new)
@@ -219,10 +219,21 @@ def _in_order(cells: Any, keep_text: bool, first: Lexicon | None = None) -> tupl
     return values, indices
 
 
+def _sorting(text: Any) -> Longs:
+    """Numbers sort several times faster than text, so Arrow is left only the texts whose keys are equal."""
+    keys = sorting_keys(*text_buffers(text))
+    order = np.argsort(keys)
+    repeats = np.diff(keys[order]) == 0
+    if repeats.any():
+        tied = np.append(repeats, False) | np.append(False, repeats)
+        order[tied] = order[tied][pc.sort_indices(text.take(order[tied])).to_numpy()]
+    return order
+
+
 def _inserted(text: Any, first: Lexicon) -> tuple[Any, Ints]:
     """`_in_order` for distinct text, where only what follows `first` has to be sorted."""
     known = len(first.starts) - 1
-    late = pc.sort_indices(text[known:]).to_numpy().astype(np.int64) + known
+    late = _sorting(text[known:]) + known
     order = np.insert(np.arange(known), ~first.find_all(*text_buffers(text.take(late))), late)
     return text.take(order), inverse(order.astype(np.int32))
 
@@ -274,7 +285,8 @@ def _whole_numbers(column: Column, numbers: NDArray[np.floating]) -> Any:
 def _integers(distinct: Any) -> NDArray[np.integer] | None:
     """The ids as 64-bit integers, if every one is plainly such a number."""
     if is_text(distinct):
-        if not matches(distinct[:1], _PLAIN_INTEGER).all():
+        ends = (*distinct[:1].to_pylist(), *distinct[-1:].to_pylist())
+        if not all(map(_plain_integer, ends)):  # A failing cast goes through every cell before it says so.
             return None
         distinct = _without_points(distinct)
     for kind in (pa.int64(), pa.uint64()):

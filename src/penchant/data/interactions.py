@@ -86,21 +86,26 @@ class Interactions:
         merged = Rows.merge(self.user_index, self.item_index, values, shape, self.scale.kind == "counts")
 
         def let_latest_win(users: slice, rows: Longs) -> None:
-            entries = self.user_index[rows] - np.int32(users.start), self.item_index[rows], values[rows]
-            latest = Rows.merge(*entries, (users.stop - users.start, self.n_items), add=False)
-            merged.part(users).values[:] = latest.values
+            part, times = merged.part(users), self.required_times()[rows]
+            pairs = part.find(self.user_index[rows] - np.int32(users.start), self.item_index[rows])
+            times = times.view(np.int64) if times.dtype.kind == "M" else times
+            latest = np.full(part.size, times.min())
+            np.maximum.at(latest, pairs, times)
+            wins = times == latest[pairs]
+            part.values[pairs[wins]] = values[rows[wins]]  # Of equal times, the last row is written last.
 
         if merged.size < len(self) and self.scale.kind == "ratings" and self.times is not None:
             self.for_groups_of_users(let_latest_win)
         return merged
 
     def for_groups_of_users(self, work: Callable[[slice, Longs], None]) -> None:
-        """Call `work` with each of a few ranges of users and its rows `in_order`. All at once would double memory."""
+        """Call `work` with each of a few ranges of users, and its rows. All at once would double the memory."""
 
         def group(users: slice) -> None:
             parts = ((span.start, self.user_index[span]) for span in spans(len(self), _SPAN))
-            rows = np.concatenate([at + np.flatnonzero((part >= users.start) & (part < users.stop)) for at, part in parts])
-            work(users, rows if self.times is None else rows[np.argsort(self.times[rows], kind="stable")])
+            rows = [at + np.flatnonzero((part >= users.start) & (part < users.stop)) for at, part in parts]
+            if any(map(len, rows)):
+                work(users, np.concatenate(rows))
 
         count = min(1 + len(self) // _SPAN, _MOST_GROUPS)
         run(group, spans_by_cost(starts_of(counted(self.user_index, self.n_users)), count))

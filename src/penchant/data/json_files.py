@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -15,16 +16,20 @@ from penchant.data.tables import Block, Table, in_memory
 from penchant.data.text_stream import TextStream
 from penchant.errors import DataError
 
+_LINE_ENDINGS = {".jsonl", ".ndjson"}
 _START = re.compile(r'\s*(?:\{\s*"|\[\s*[\[\]{])')
 
 
-def is_json(lines: list[str]) -> bool:
-    return _START.match("\n".join(lines)) is not None
+def is_json(path: Path, lines: list[str]) -> bool:
+    return Path(path.name.removesuffix(".gz")).suffix in (".json", *_LINE_ENDINGS) or bool(
+        _START.match("\n".join(lines))
+    )
 
 
 def open_json(stream: TextStream, lines: list[str]) -> Table:
     filled = [line.strip() for line in lines if line.strip()]
-    if len(filled) > 1 and filled[0].startswith("{") and filled[0].endswith("}"):
+    starts_whole = len(filled) > 1 and filled[0].startswith("{") and filled[0].endswith("}")
+    if starts_whole or _LINE_ENDINGS & set(stream.path.suffixes):
         return _JsonLines(stream, lines)
     try:
         document = json.loads(b"".join(stream.blocks()))
@@ -52,13 +57,15 @@ class _JsonLines:
 
     def __init__(self, stream: TextStream, lines: list[str]) -> None:
         self._stream, self.label, self.expected_rows = stream, str(stream.path), stream.expected_rows(lines)
-        records = self._records(next(stream.blocks()))
-        self.names = list(dict.fromkeys(name for record in records for name in record))
-        # Left to infer types, Arrow would turn text that looks like a date into one.
-        self._types = [_column(records, name).type for name in self.names]
+        self.names = list(dict.fromkeys(name for record in self._first_records() for name in record))
+
+    def _first_records(self) -> list[dict[str, Any]]:
+        return self._records(next(self._stream.blocks()))
 
     def blocks(self, positions: Sequence[int]) -> Iterator[Block]:
-        schema = pa.schema([(self.names[at], self._types[at]) for at in positions])
+        # Left to infer types, Arrow would turn text that looks like a date into one.
+        first = self._first_records()
+        schema = pa.schema([(self.names[at], _column(first, self.names[at]).type) for at in positions])
         for block in self._stream.blocks():
             yield partial(self._cells, block, schema)
 
@@ -82,7 +89,9 @@ class _JsonLines:
             except (json.JSONDecodeError, RecursionError):
                 record = None
             if not isinstance(record, dict):
-                raise DataError(f"The line {line.decode()[:80]!r} of {self.label} is no JSON object. Mend or remove it.")
+                raise DataError(
+                    f"The line {line.decode()[:80]!r} of {self.label} is no JSON object. Mend or remove it."
+                )
             records.append(record)
         return records
 

@@ -88,6 +88,7 @@ def _last_of_each_user(data: Interactions, size: float) -> Flags:
     held_out = np.empty(len(data), np.bool_)
 
     def mark(users: slice, rows: Longs) -> None:
+        rows = rows if data.times is None else rows[np.argsort(data.times[rows], kind="stable")]
         owners = data.user_index[rows] - users.start
         lengths = np.bincount(owners)
         wanted = np.maximum(1, np.round(size * lengths)) if size < 1 else size

@@ -10,13 +10,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from penchant.compute.text import scan_quotes
+from penchant.compute.cutting import plain_columns, scan_quotes
 from penchant.data.layout import STAND_IN, Layout, delimiter_for, find_layout, with_stand_in
 from penchant.data.tables import Block, ReadAgain
 from penchant.data.text_stream import TextStream, whole_lines
 from penchant.errors import DataError, SettingError
 
 _LONGEST_CELL = 1 << 24
+_SMALL_BLOCK = 1 << 17  # not worth loading a kernel for
 
 
 @dataclass(frozen=True)
@@ -77,13 +78,30 @@ class TextFile:
             raise ReadAgain
         if whole_rows or end < len(block) or block.count(b'"') % 2:
             start = block[unclosed + 1 : unclosed + 41].decode(errors="replace")
-            raise DataError(f"A quote in {self.label} before {start!r} is never closed on its line. Close or remove it.")
+            raise DataError(
+                f"A quote in {self.label} before {start!r} is never closed on its line. Close or remove it."
+            )
         return parse(quoted=True)
+
+
+def _plain_cells(block: bytes, delimiter: str, width: int, positions: Sequence[int]) -> list[Any] | None:
+    """Most blocks of a large file are even rows of short cells, on which Arrow's parser takes three times as long."""
+    if width == 1 or len(block) < _SMALL_BLOCK or not (cut := plain_columns(block, ord(delimiter), width, positions)):
+        return None
+    texts = [pa.LargeStringArray.from_buffers(len(one[0]) - 1, *map(pa.py_buffer, one)) for one in cut]
+    try:
+        for text in () if block.isascii() else texts:
+            text.validate(full=True)
+    except pa.ArrowInvalid:
+        return None
+    return [pa.chunked_array([text]) for text in texts]
 
 
 def parse_block(stream: TextStream, layout: Layout, block: bytes, positions: Sequence[int], quoted: bool) -> list[Any]:
     """The cells of whole rows, in which one character stands between cells."""
     delimiter, ragged = delimiter_for(layout.separator), []
+    if not quoted and (cells := _plain_cells(block, delimiter, layout.width, positions)):
+        return cells
 
     def on_ragged(row: Any) -> str:
         if not row.text.strip(delimiter + " \t"):

@@ -17,18 +17,27 @@ Times = NDArray[Any]
 
 _DAY_AND_MONTH = r"^(\d{1,2})([-/.])(\d{1,2})[-/.]\d{2,4}\b"
 _CLOCK = r"(\d{1,2}):(\d\d)(?::(\d\d(?:\.\d+)?))?\s?(?:([ap])\.?m\.?)?"
+_SERIAL_1970, _SERIAL_2100 = 25_569, 73_051  # as spreadsheets number the days
 _LEAST_EPOCH = 1e8  # 1973; a smaller number is a year, a date's digits or a position
 
 
 def read_times(column: Column, dayfirst: bool | None) -> Times:
     """The column as integers, floats or datetime64, with NaN or NaT for each cell that is no time."""
+    times = _read_times(column, dayfirst)
+    named_date = column.separator and times.dtype.kind != "M" and "date" in column.name.casefold()
+    if named_date and len(times) and _SERIAL_1970 <= np.fmin.reduce(times) <= np.fmax.reduce(times) < _SERIAL_2100:
+        return ((times - float(_SERIAL_1970)) * 86400).round().astype("datetime64[s]").astype("datetime64[us]")
+    return times
+
+
+def _read_times(column: Column, dayfirst: bool | None) -> Times:
     cells = column.cells
     if pa.types.is_dictionary(cells.type):
         # Each distinct cell is read once. An error names the first row that has it.
         distinct, codes = column.encoded
         place = column.place
         each = replace(column, cells=pa.chunked_array([distinct]), place=lambda at: place(int((codes == at).argmax())))
-        return column.spread(read_times(each, dayfirst))
+        return column.spread(_read_times(each, dayfirst))
     if is_number(cells) or pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
         times = cells.chunk(0).to_numpy(zero_copy_only=False) if cells.num_chunks == 1 else cells.to_numpy()
         if not is_number(cells):

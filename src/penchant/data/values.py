@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from penchant.compute.jit import Flags, Floats
-from penchant.compute.pool import spans
+from penchant.compute.pool import run, spans
 from penchant.compute.rows import Rows
 from penchant.data.cells import Column, is_number, is_text, matches
 from penchant.errors import SettingError, check_choice
@@ -117,10 +117,15 @@ def read_numbers(column: Column, decimal: str | None, blank: float) -> Floats:
 
 def _usable(numbers: Any, cells: Any, blank: float) -> Floats:
     values = np.empty(len(numbers), np.float32)
-    for span in spans(len(values), 1 << 18):
-        part = numbers[span].cast(pa.float32(), safe=False).to_numpy(zero_copy_only=False)
-        values[span] = part
-        values[span][abs(part) > LARGEST_VALUE] = np.nan
+
+    def convert(span: slice) -> None:
+        part = values[span]
+        with np.errstate(over="ignore"):
+            part[:] = numbers[span].to_numpy(zero_copy_only=False)
+        if not -LARGEST_VALUE <= part.min() <= part.max() <= LARGEST_VALUE:
+            part[abs(part) > LARGEST_VALUE] = np.nan
+
+    run(convert, spans(len(values), 1 << 18))
     if cells.null_count:
         values[cells.is_null().to_numpy(zero_copy_only=False)] = blank
     return values

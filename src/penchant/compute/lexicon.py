@@ -1,4 +1,4 @@
-"""Kernels on text as Arrow holds it: where each piece starts, and the bytes of them all."""
+"""Sorting and searching text as Arrow holds it: where each piece starts, and the bytes of them all."""
 
 from dataclasses import dataclass
 from typing import Annotated, Self
@@ -6,51 +6,9 @@ from typing import Annotated, Self
 import numpy as np
 from numba import types
 
-from penchant.compute.jit import Bytes, Ints, Longs, OutInts, helper, kernel
+from penchant.compute.jit import Bytes, Ints, Longs, OutInts, OutLongs, helper, kernel
 
 _Encoded = Annotated[bytes, types.Bytes(types.uint8, 1, "C", readonly=True)]
-_ZERO, _QUOTE, _FEED, _RETURN = b'0"\n\r'
-
-
-def small_integers(starts: Longs, characters: Bytes) -> Ints | None:
-    """The texts as numbers, if each is at most nine digits and has no zero in front."""
-    numbers = np.empty(len(starts) - 1, np.int32)
-    return numbers if _parse_integers(starts, characters, numbers) else None
-
-
-@kernel
-def _parse_integers(starts: Longs, characters: Bytes, numbers: OutInts) -> bool:
-    for row in range(len(numbers)):
-        first, length = np.uint64(starts[row]), starts[row + 1] - starts[row]
-        if not 0 < length < 10 or (length > 1 and characters[first] == _ZERO):
-            return False
-        number = 0
-        for step in range(np.uint64(length)):
-            digit = np.int64(characters[first + step]) - _ZERO
-            if not 0 <= digit <= 9:
-                return False
-            number = 10 * number + digit
-        numbers[row] = number
-    return True
-
-
-@kernel
-def scan_quotes(characters: Bytes, delimiter: int) -> tuple[int, int]:
-    """Where the last whole row of CSV ends; and the first quote that is not closed on its line, or -1."""
-    end, unclosed, opened, inside, may_open = 0, -1, 0, False, True
-    for at in range(len(characters)):
-        character = characters[at]
-        ends_line = character == _FEED or character == _RETURN  # noqa: SIM109
-        if character == _QUOTE:
-            if may_open and not inside and (at == 0 or characters[at - 1] != _QUOTE):
-                opened = at
-            inside = may_open and not inside  # A doubled quote closes the cell and opens it again.
-        elif not inside:
-            may_open = ends_line or character == delimiter
-            end = at + 1 if ends_line else end
-        elif ends_line and unclosed < 0:
-            unclosed = opened
-    return end, unclosed
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +33,27 @@ class Lexicon:
         found = np.empty(len(starts) - 1, np.int32)
         _find_all(self.starts, self.characters, self.by_length, starts, characters, found)
         return found
+
+
+def sorting_keys(starts: Longs, characters: Bytes) -> Longs:
+    """Numbers that never fall where the texts rise: the first bytes after those that all share."""
+    keys = np.empty(len(starts) - 1, np.int64)
+    _sorting_keys(starts, characters, keys)
+    return keys
+
+
+@kernel
+def _sorting_keys(starts: Longs, characters: Bytes, keys: OutLongs) -> None:
+    shared = starts[1] - starts[0] if len(keys) else 0
+    for index in range(len(keys)):
+        limit, shared = min(shared, starts[index + 1] - starts[index]), 0
+        while shared < limit and characters[starts[index] + shared] == characters[starts[0] + shared]:
+            shared += 1
+    for index in range(len(keys)):
+        key, first = 0, starts[index] + shared
+        for at in range(first, first + 8):
+            key = key << 8 | (characters[at] if at < starts[index + 1] else 0)
+        keys[index] = key ^ -1 << 63
 
 
 @helper
@@ -117,7 +96,9 @@ def _find_one(starts: Longs, characters: Bytes, by_length: bool, key: _Encoded) 
 
 
 @kernel
-def _find_all(starts: Longs, characters: Bytes, by_length: bool, key_starts: Longs, keys: Bytes, found: OutInts) -> None:
+def _find_all(
+    starts: Longs, characters: Bytes, by_length: bool, key_starts: Longs, keys: Bytes, found: OutInts
+) -> None:
     following = 0  # Keys mostly come in the same order, so the text after the last one found is tried first.
     for at in range(len(found)):
         guess = min(following, len(starts) - 2)
