@@ -32,8 +32,9 @@ def _find_ends(characters: Bytes, delimiter: int, width: int, feeds: int, return
     """Where each cell ends, after a first entry of -1. Returns whether the lines are even."""
     ends[0], count = -1, np.uint64(1)
     for at in range(np.uint64(len(characters))):
+        character = characters[at]
         ends[count] = at  # Written each time and kept only at an end, since a branch here cannot be predicted.
-        count += np.uint64((characters[at] == delimiter) | (characters[at] == _FEED))
+        count += np.uint64((character == delimiter) | (character == _FEED))
     if np.int64(count) != feeds * width + 1 or ends[np.int64(count) - 1] != len(characters) - 1:
         return False
     for row in range(1, feeds + 1):

@@ -28,7 +28,7 @@ def is_number(array: Any) -> bool:
 
 def decoded(categorical: Any) -> Any:
     kind = categorical.type.value_type
-    kind = pa.large_string() if pa.types.is_string_view(kind) else kind
+    kind = pa.large_string() if kind in (pa.string(), pa.string_view()) else kind  # Spelled out, text may pass 2 GB.
     return pa.chunked_array([chunk.dictionary.cast(kind).take(chunk.indices) for chunk in categorical.chunks], kind)
 
 

@@ -86,15 +86,17 @@ class Interactions:
         merged = Rows.merge(self.user_index, self.item_index, values, shape, self.scale.kind == "counts")
 
         def let_latest_win(users: slice, rows: Longs) -> None:
+            rows = rows[repeating[self.user_index[rows]]]
             part, times = merged.part(users), self.required_times()[rows]
             pairs = part.find(self.user_index[rows] - np.int32(users.start), self.item_index[rows])
             times = times.view(np.int64) if times.dtype.kind == "M" else times
-            latest = np.full(part.size, times.min())
+            latest = np.full(part.size, times.min(initial=0))
             np.maximum.at(latest, pairs, times)
             wins = times == latest[pairs]
             part.values[pairs[wins]] = values[rows[wins]]  # Of equal times, the last row is written last.
 
         if merged.size < len(self) and self.scale.kind == "ratings" and self.times is not None:
+            repeating = merged.lengths() < counted(self.user_index, self.n_users)
             self.for_groups_of_users(let_latest_win)
         return merged
 
