@@ -28,6 +28,7 @@ from penchant.compute.jit import (
 from penchant.compute.lanes import LANES, Lanes, at_least, fma, load, lowest_bit, padded_zeros, splat, store
 from penchant.compute.pool import run, spans
 from penchant.compute.rows import Rows
+from penchant.compute.sharing import shared
 from penchant.compute.topk import Best, blank_lists, clear, offer, unload, worst_kept
 
 _PANEL = 2 * LANES  # rows scored at once; with four queries that is eight accumulators
@@ -54,6 +55,7 @@ class _Panels(NamedTuple):
 class DotSearch:
     def __init__(self, table: Matrix, biases: Floats) -> None:
         self.table, self.biases, self._per_thread = table, biases, threading.local()
+        self._standing: tuple[Flags, Longs] | None = None
 
     def pairs(self, probes: Probes, which: Ints, rows: Ints) -> Floats:
         """The score of each probe `which[k]` with table row `rows[k]`."""
@@ -68,7 +70,10 @@ class DotSearch:
     def best(self, probes: Probes, n: int, barred: Rows, allowed: Flags | None) -> Best:
         """Each probe's n best rows, among those `allowed` to all and not `barred` to it."""
         panels, count = self._panels, len(probes.vectors)
-        open_to_all = self._all_open if allowed is None else self._bits(allowed[panels.row_at])
+        open_to_all = self._all_open if allowed is None else self._open(allowed)
+        if count == 1:
+            indices, scores = self.best_for(probes, 0, n, barred, open_to_all)
+            return Best(indices.copy(), scores.copy())
         best, block = blank_lists(count, n), min(_BLOCK, count)
 
         def work(span: slice) -> None:
@@ -81,7 +86,7 @@ class DotSearch:
         run(work, spans(count, 4 * _BLOCK))
         return best
 
-    def best_for(self, probes: Probes, row: int, n: int, barred: Rows) -> Best:
+    def best_for(self, probes: Probes, row: int, n: int, barred: Rows, open_to_all: Longs | None = None) -> Best:
         """`best` for one row of `probes` and of `barred`, valid until this thread calls again.
 
         The search takes a few microseconds, which allocating its arrays would double.
@@ -89,10 +94,22 @@ class DotSearch:
         kept = vars(self._per_thread)
         if kept.get("n") != n:
             best = blank_lists(1, n)
-            kept.update(best=best, arguments=(*self._panels, self._all_open, *self._scratch(1, n), *best), n=n)
+            kept.update(best=best, space=(*self._scratch(1, n), *best), n=n)
         one = slice(row, row + 1)
-        _search(probes.vectors[one], probes.offsets[one], barred.starts[row:], barred.columns, *kept["arguments"])
+        _search(
+            probes.vectors[one], probes.offsets[one], barred.starts[row:], barred.columns, *self._panels,
+            self._all_open if open_to_all is None else open_to_all, *kept["space"],
+        )  # fmt: skip
         return kept["best"]
+
+    def _open(self, allowed: Flags) -> Longs:
+        """Reordering the flags takes longer than a search, so it is done once for flags that cannot change."""
+        if (standing := self._standing) and standing[0] is allowed:
+            return standing[1]
+        bits = self._bits(allowed.take(self._panels.row_at))
+        if allowed.flags.owndata and not allowed.flags.writeable:
+            self._standing = allowed, bits
+        return bits
 
     def _scratch(self, block: int, n: int) -> tuple[OutLongMatrix, OutLongMatrix, OutInts, OutMatrix]:
         heaps, closed = np.empty((block, n), np.int64), np.zeros((block, len(self._all_open)), np.int64)
@@ -113,7 +130,7 @@ class DotSearch:
             np.maximum.accumulate(values[row_at][::-1])[::-1][firsts].astype(np.float32)
             for values in (norms, self.biases)
         )
-        return _Panels(factors, biases, norm_ahead, bias_ahead, row_at, place_of)
+        return _Panels(shared(factors), biases, norm_ahead, bias_ahead, row_at, place_of)
 
     @cached_property
     def _all_open(self) -> Longs:
