@@ -1,11 +1,13 @@
 """One person at a time: a stored user, a visitor with a history, or both. This is the low-latency path."""
 
+from array import array
 from collections.abc import Mapping
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from penchant.compute.jit import Ints, Longs, OutInts, kernel
 from penchant.compute.rows import Rows
 from penchant.compute.topk import Best
 from penchant.core.candidates import Candidates
@@ -15,6 +17,8 @@ from penchant.core.state import State
 from penchant.data.ids import Id, Ids
 from penchant.data.values import LARGEST_VALUE
 from penchant.errors import DataError, SettingError
+
+_ANY = Candidates()
 
 
 class Recommendations(list[tuple[Id, float]]):
@@ -40,15 +44,17 @@ def identify(fitted: Fitted, user: object, history: Any, situation: Situation) -
         raise SettingError("Give a user, a history or both.")
     state = fitted.state
     index = -1 if user is None else state.users.find(user)
-    evidence = seen = Rows.empty(1, state.n_items)
+    added, informed = None if history is None else _known_part(state, history), bool(state.informative[index])
     if index >= 0:
         evidence, seen = state.evidence.row(index), state.seen.row(index)
-    added, informed = None if history is None else _known_part(state, history), bool(state.informative[index])
+    elif added is None:
+        evidence = seen = Rows.empty(1, state.n_items)
     if added is not None:
-        evidence = evidence.union(added, add=state.scale.kind == "counts" and state.evidence is state.histories)
+        add = state.scale.kind == "counts" and state.evidence is state.histories
+        evidence = _in_order(added, add) if index < 0 else evidence.union(added, add)
         seen = evidence if index < 0 else seen.union(added)
         informed = state.informs(evidence)
-        situation = situation._replace(last_item=int(added.columns[-1]))
+        situation = Situation(situation.attributes, situation.context, int(added.columns[-1]))
     described = situation.attributes is not None and state.encoder("user").known(situation.attributes).size > 0
     informed |= described or (state.features is not None and bool(state.informative[index]))
     scorer, users = fitted.scorer.situated(situation) if informed else fitted.popular, np.array([index], np.int32)
@@ -56,22 +62,62 @@ def identify(fitted: Fitted, user: object, history: Any, situation: Situation) -
     return Person(index, evidence, seen, not informed, scorer, query)
 
 
+def _in_order(row: Rows, add: bool) -> Rows:
+    """Merging costs more than the rest of a visitor's list, and only repeats need it."""
+    order = row.columns.argsort()
+    columns = row.columns.take(order)
+    if np.count_nonzero(columns[1:] == columns[:-1]):
+        return Rows.empty(1, row.width).union(row, add)
+    return Rows(row.starts, columns, row.values.take(order), row.width)
+
+
+def _find(items: Ids, names: Any) -> tuple[Ints, int]:
+    """Each index or -1, and how many are -1. A list of integers is looked up several times faster than any ids."""
+    if type(names) is list and items.values.dtype == np.int64:
+        try:
+            numbers, indices = np.frombuffer(array("q", names), np.int64), np.empty(len(names), np.int32)
+        except (TypeError, OverflowError):
+            pass
+        else:
+            return indices, _look_up(items.values, numbers, indices)
+    indices = items.find_each(names, "history")
+    return indices, int(np.count_nonzero(indices < 0))
+
+
+@kernel
+def _look_up(rising: Longs, numbers: Longs, indices: OutInts) -> int:
+    """Binary searches side by side, so that none waits for memory or guesses a branch."""
+    for at in range(len(numbers)):
+        indices[at] = 0
+    left, unknown = len(rising), 0
+    while left > 1:
+        half = left // 2
+        for at in range(len(numbers)):
+            indices[at] += half * (rising[indices[at] + half] <= numbers[at])
+        left -= half
+    for at in range(len(numbers)):
+        if rising[indices[at]] != numbers[at]:
+            indices[at], unknown = -1, unknown + 1
+    return unknown
+
+
 def _known_part(state: State, history: Any) -> Rows | None:
-    if isinstance(history, Mapping):
-        items = state.items.find_each(list(history), "history")
-        given = [_checked(item, value) for item, value in history.items()]
-        values = np.array([state.scale.plain_like if value is None else value for value in given], np.float32)
+    has_values = isinstance(history, Mapping)
+    if hasattr(history, "columns"):
+        raise SettingError("A history is a list of items, or a dict from item to value, not a frame.")
+    items, unknown = _find(state.items, list(history) if has_values else history)
+    values, like = np.empty(len(items), np.float32), state.scale.plain_like
+    if has_values:
+        values[:] = [like if value is None else _checked(item, value) for item, value in history.items()]
     else:
-        if hasattr(history, "columns"):
-            raise SettingError("A history is a list of items, or a dict from item to value, not a frame.")
-        items = state.items.find_each(history, "history")
-        values = np.full(len(items), state.scale.plain_like, np.float32)
-    known = items >= 0
-    return Rows.single(items[known], values[known], state.n_items) if known.any() else None
+        values.fill(like)
+    if unknown:
+        items, values = items[items >= 0], values[items >= 0]
+    return Rows.single(items, values, state.n_items) if len(items) else None
 
 
 def _checked(item: object, value: Any) -> Any:
-    if value is not None and not (isinstance(value, Real | np.bool_) and abs(float(value)) <= LARGEST_VALUE):
+    if not (isinstance(value, Real | np.bool_) and abs(float(value)) <= LARGEST_VALUE):
         raise DataError(f"The history's value for {item!r} is {value!r}, which is not a usable number.")
     return value
 
@@ -79,19 +125,28 @@ def _checked(item: object, value: Any) -> Any:
 def recommend_to_one(
     fitted: Fitted, user: object, history: Any, n: int, include_seen: bool, allow: Any, deny: Any, situation: Situation
 ) -> Recommendations:
-    state, n = fitted.state, min(n, fitted.state.n_items)
-    plain = history is None and allow is None and deny is None and not include_seen and situation is NO_SITUATION
-    if plain and user is not None and (index := state.users.find(user)) >= 0 and state.informative[index]:
-        return _listed(state, fitted.scorer.best_for(index, n, state.seen), False)
-    person, candidates = identify(fitted, user, history, situation), Candidates()
+    candidates = None
     if allow is not None or deny is not None:
-        candidates = Candidates.of(allow, deny, Ids(np.array([str(user)], object)), state.items)
+        candidates = Candidates.of(allow, deny, Ids(np.array([str(user)], object)), fitted.state.items)
+    return recommend_among(fitted, user, history, n, include_seen, candidates, situation)
+
+
+def recommend_among(
+    fitted: Fitted, user: object, history: Any, n: int, include_seen: bool,
+    candidates: Candidates | None, situation: Situation,
+) -> Recommendations:  # fmt: skip
+    """For a caller whose filter outlasts one call, and so is read only once."""
+    state, n = fitted.state, min(n, fitted.state.n_items)
+    plain = history is None and candidates is None and not include_seen and situation is NO_SITUATION
+    if plain and user is not None and (index := state.users.find(user)) >= 0 and state.informative[index]:
+        return listed(state, fitted.scorer.best_for(index, n, state.seen), False)
+    person, candidates = identify(fitted, user, history, situation), candidates or _ANY
     if not include_seen:
         candidates = candidates.barring(person.seen)
-    return _listed(state, candidates.best(person.scorer, person.query, 1, n), person.fallback)
+    return listed(state, candidates.best(person.scorer, person.query, 1, n), person.fallback)
 
 
-def _listed(state: State, best: Best, fallback: bool) -> Recommendations:
+def listed(state: State, best: Best, fallback: bool) -> Recommendations:
     items, scores = best
     chosen = items[0] if items[0, -1] >= 0 else items[items >= 0]
     result = Recommendations(zip(state.items.values.take(chosen).tolist(), scores.tolist()[0], strict=False))
