@@ -1,0 +1,267 @@
+"""Each route's answer, and what is withheld for privacy, with no word of HTTP."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from penchant.compute.topk import Best
+from penchant.core.candidates import Candidates
+from penchant.core.lists import Askers, best_items, similarities
+from penchant.core.scorer import NO_SITUATION, Situation
+from penchant.core.state import State
+from penchant.core.visitor import Recommendations, identify, listed, recommend_among
+from penchant.data.attributes import JOINER
+from penchant.data.frames import make_frame
+from penchant.data.ids import Ids
+from penchant.errors import DataError, SettingError
+from penchant.serve import schemas
+from penchant.serve.edition import Edition
+from penchant.serve.schemas import ExplainRequest, ListRequest, Pair, PredictRequest, Refusal, Who
+
+Answer = dict[str, Any]
+
+_QUICK_SECONDS = 1e-3
+
+
+@contextmanager
+def _blaming(field: str) -> Iterator[None]:
+    try:
+        yield
+    except (DataError, SettingError) as error:
+        raise Refusal(field, str(error)) from None
+
+
+def _guard(edition: Edition, field: str, what: str) -> None:
+    """The refusal is the same whether or not the user exists."""
+    if not edition.options.reveals:
+        raise Refusal(field, f"{what} would reveal a user's history. The server needs --reveal-histories.", 403)
+
+
+def _given(request: ListRequest, *fields: str) -> list[str]:
+    return [field for field in fields if getattr(request, field) != ListRequest.model_fields[field].default]
+
+
+def _situation(edition: Edition, attributes: Any, context: Any) -> Situation:
+    if not attributes and not context:
+        return NO_SITUATION
+    with _blaming("attributes"):
+        described = edition.model.fitted.situation(attributes or None, None)
+    with _blaming("context"):
+        return described._replace(context=edition.model.fitted.situation(None, context or None).context)
+
+
+def _history(edition: Edition, who: Who) -> tuple[Any, list[Any]]:
+    """The history to go by, and the items set aside: a rare one leads to whatever else its few people did."""
+    if who.history is None:
+        if who.user is None and who.attributes is None:
+            raise Refusal("user", "give a user, a history or both.")
+        return [] if who.user is None else None, []
+    if edition.options.reveals:
+        return who.history, []
+    find, least = edition.model.fitted.state.items.find, edition.options.min_users
+    rare = {item for item in who.history if edition.people[find(item)] < least}
+    if isinstance(who.history, dict):
+        return {item: value for item, value in who.history.items() if item not in rare}, list(rare)
+    return [item for item in who.history if item not in rare], list(rare)
+
+
+def _indices(known: Ids, names: list[Any]) -> Any:
+    return np.fromiter(map(known.find, names), np.int32, len(names))
+
+
+def _spelled(known: Ids, name: Any) -> Any:
+    """An id in the type that it was trained with; an unknown one as it was given."""
+    return name if (index := known.find(name)) < 0 else known.values.item(index)
+
+
+def _marked(items: Ids, names: list[Any]) -> Any:
+    flags = np.zeros(len(items) + 1, np.bool_)  # The spare one is found by -1.
+    flags[_indices(items, names)] = True
+    return flags[:-1]
+
+
+def _listing(found: Recommendations) -> Answer:
+    if found.titles is None:
+        items = [{"item": item, "score": score} for item, score in found]
+    else:
+        titled = zip(found, found.titles, strict=True)
+        items = [{"item": item, "score": score, "title": title} for (item, score), title in titled]
+    return {"items": items, "fallback": found.fallback}
+
+
+def _item_rows(state: State, indices: Any, **columns: Any) -> list[Answer]:
+    return make_frame(state.item_columns(indices) | columns, "arrow").to_pylist()
+
+
+def recommend_plainly(edition: Edition, user: str, n: int) -> Answer:
+    return _listing(recommend_among(edition.model.fitted, user, None, n, False, edition.standing, NO_SITUATION))
+
+
+def recommend(edition: Edition, request: ListRequest) -> Answer:
+    fitted = edition.model.fitted
+    if request.user is not None or request.users is not None:
+        # The first two show at once which items are left out as seen.
+        for field in _given(request, "include_seen", "allow", "reasons"):
+            _guard(edition, field, "for a stored user, this")
+    if request.reasons and request.n > schemas.MOST_WITH_REASONS:
+        raise Refusal("n", f"at most {schemas.MOST_WITH_REASONS} with reasons.")
+    situation = _situation(edition, request.attributes, request.context)
+    history, aside = (None, []) if request.users is not None else _history(edition, request)
+    denied = (request.deny or []) + ([] if request.include_seen else aside)
+    candidates = edition.candidates(
+        None if request.allow is None else _marked(fitted.state.items, request.allow),
+        ~_marked(fitted.state.items, denied) if denied else None,
+    )
+    if request.users is not None:
+        return _batch(edition, request, request.users, candidates or Candidates())
+    answer = _listing(
+        recommend_among(fitted, request.user, history, request.n, request.include_seen, candidates, situation)
+    )
+    if request.reasons:
+        affordable = _explainable(edition, request.user, history, situation)
+        for place, entry in enumerate(answer["items"]):
+            parts = _parts(edition, request, history, entry["item"]) if place < affordable else None
+            entry["reasons"] = parts and _helpful(parts)[: request.reasons]
+    return answer
+
+
+def _batch(edition: Edition, request: ListRequest, users: list[Any], candidates: Candidates) -> Answer:
+    if clashes := _given(request, "user", "history", "attributes", "reasons"):
+        raise Refusal(clashes[0], "is for one person, and does not go with a batch of users.")
+    if len(users) * request.n > schemas.MOST_PLACES:
+        raise Refusal("users", f"the number of users times n is at most {schemas.MOST_PLACES:,}.")
+    fitted = edition.model.fitted.in_context(request.context or None)
+    state, indices = fitted.state, _indices(fitted.state.users, users)
+    items, scores = best_items(fitted, indices, request.n, request.include_seen, candidates)
+    found = (
+        listed(state, Best(items[at : at + 1], scores[at : at + 1]), not state.informative[index])
+        for at, index in enumerate(indices)
+    )
+    names = (_spelled(state.users, user) for user in users)
+    return {"lists": [{"user": user} | _listing(one) for user, one in zip(names, found, strict=True)]}
+
+
+def _explainable(edition: Edition, user: Any, history: Any, situation: Situation) -> int:
+    """How many items one request may explain for this person."""
+    person = identify(edition.model.fitted, user, history, situation)
+    affordable = schemas.MOST_LEFT_OUT // max(person.history.size, 1) ** 2
+    if affordable >= schemas.MOST_WITH_REASONS or person.fallback:
+        return schemas.MOST_WITH_REASONS
+    return affordable if person.scorer.shares(person.history, person.user, 0) is None else schemas.MOST_WITH_REASONS
+
+
+def _parts(edition: Edition, who: Who, history: Any, item: Any) -> Any:
+    situation = {"attributes": who.attributes or None, "context": who.context or None}
+    return edition.model.explain(who.user, item, history=history, **situation, frame="arrow")
+
+
+def _shown(parts: Any) -> list[Answer]:
+    return parts.drop_columns(["method", "score", "fallback"]).to_pylist()
+
+
+def _helpful(parts: Any) -> list[Answer]:
+    return [part for part in _shown(parts[:20]) if part["source"] != "base" and part["contribution"] > 0]
+
+
+def explain(edition: Edition, request: ExplainRequest) -> Answer:
+    if request.user is not None:
+        _guard(edition, "user", "an explanation")
+    history, situation = _history(edition, request)[0], _situation(edition, request.attributes, request.context)
+    if not _explainable(edition, request.user, history, situation):
+        longest = int(schemas.MOST_LEFT_OUT**0.5)
+        raise Refusal("user", f"this model explains by leaving items out, for histories of at most {longest:,}.")
+    parts = _parts(edition, request, history, request.item)
+    return {name: parts[name][0].as_py() for name in ("score", "method", "fallback")} | {"parts": _shown(parts)}
+
+
+def predict(edition: Edition, request: PredictRequest) -> Answer:
+    _guard(edition, "user", "a prediction")
+    _situation(edition, None, request.context)  # A table's unknown columns would be passed over in silence.
+    if not (pairs := request.pairs):
+        return {"predictions": []}
+    columns = {
+        name: [JOINER.join(map(str, cell)) if isinstance(cell, list) else cell] * len(pairs)
+        for name, cell in (request.context or {}).items()
+    }
+    columns |= {"user": [str(pair.user) for pair in pairs], "item": [str(pair.item) for pair in pairs]}
+    with _blaming("pairs" if request.interval is None else "interval"):
+        found = edition.model.predict(columns, interval=request.interval)
+    state, rows = edition.model.fitted.state, found.to_dict("records")
+    names = ({"user": _spelled(state.users, pair.user), "item": _spelled(state.items, pair.item)} for pair in pairs)
+    return {"predictions": [row | pair for row, pair in zip(rows, names, strict=True)]}
+
+
+def similar(edition: Edition, item: str | None, user: str | None, n: int, min_users: int | None) -> Answer:
+    fitted, options = edition.model.fitted, edition.options
+    if (item is None) == (user is None):
+        raise Refusal("item", "give an item or a user.")
+    if user is not None:
+        _guard(edition, "user", "a list of similar users")
+        index, candidates = fitted.state.users.find(user), None
+    else:
+        least = options.min_users if min_users is None else min_users
+        if least < options.min_users:
+            _guard(edition, "min_users", f"less than {options.min_users}")
+        index, common = fitted.state.items.find(item), edition.people >= least
+        if index >= 0 and not common[index]:  # Its neighbours would be its few people's other items.
+            index = -1
+        candidates = edition.candidates(common)
+    name, only = Ids(np.array([item or user], object)), np.zeros(1, np.int32)
+    side: Any = "item" if user is None else "user"
+    found = next(similarities(fitted, side, Askers(name, only, only + index, name), n, candidates or Candidates()))
+    columns = {side: found["similar"]} | {name: found[name] for name in ("score", "title") if name in found}
+    fallback = index < 0 or bool(found["fallback"].any())
+    return {f"{side}s": make_frame(columns, "arrow").to_pylist(), "fallback": fallback}
+
+
+def items(edition: Edition, query: str, n: int) -> Answer:
+    return {"items": _item_rows(edition.model.fitted.state, edition.search.find(query, n))}
+
+
+def history(edition: Edition, user: str, n: int) -> Answer:
+    _guard(edition, "user", "this")
+    state = edition.model.fitted.state
+    if (index := state.users.find(user)) < 0:
+        return {"items": [], "total": 0, "known": False}
+    row = state.evidence.row(index)
+    order = np.lexsort((-edition.people[row.columns], -row.values))[:n]
+    return {"items": _item_rows(state, row.columns[order], value=row.values[order]), "total": row.size, "known": True}
+
+
+def health(edition: Edition, problems: dict[str, str]) -> Answer:
+    facts, scale = edition.model.info(), edition.model.fitted.state.scale
+    return {
+        "status": "ok",
+        **{name: facts.get(name) for name in ("model", "goal", "users", "items", "rows", "trained_at", "updated_at")},
+        "loaded_at": edition.loaded_at,
+        "scale": {"kind": scale.kind, "low": scale.low, "high": scale.high, "like": scale.plain_like},
+        "denied": edition.denied,
+        "reveals_histories": edition.options.reveals,
+        "problems": problems,
+    }
+
+
+def warmed(edition: Edition) -> Edition:
+    """Ask every kind of question once, so that no request compiles a kernel or finds the model damaged."""
+    trial = replace(edition, options=replace(edition.options, reveal_histories=True))
+    fitted = edition.model.fitted
+    state = fitted.state
+    lengths = np.where(state.informative[:-1], state.evidence.lengths(), state.n_items + 1)
+    user = str(state.users.values[lengths.argmin()])
+    liked: list[Any] = [str(item) for item in state.items.values[np.argsort(-edition.people)[:3]]]
+    for who, added in ((user, None), (user, liked), (None, liked), (None, liked[:0])):
+        recommend(trial, ListRequest(user=who, history=added, n=1, deny=liked[:1], reasons=1))
+    recommend(trial, ListRequest(users=[user, user]))
+    predict(trial, PredictRequest(pairs=[Pair(user=user, item=liked[0])]))
+    health(trial, {})
+    if fitted.scorer.vectors("item") is not None:  # Otherwise it takes a copy of all likes, so it waits to be needed.
+        similar(trial, liked[0], None, 1, 0)
+    sample = [str(name) for name in state.users.values[:: -(-state.n_users // 16)]]
+    started = time.thread_time()
+    for name in sample:
+        recommend_plainly(trial, name, schemas.DEFAULT_N)
+    return replace(edition, quick=time.thread_time() - started < _QUICK_SECONDS * len(sample))

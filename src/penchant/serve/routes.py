@@ -1,0 +1,140 @@
+"""The routes. Those written with plain `def` run on a thread, so that they hold up no one else."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.resources import files
+from typing import Annotated, Any
+
+from anyio import to_thread
+from fastapi import FastAPI, Query, Response
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from penchant import __version__
+from penchant.serve import answers, schemas
+from penchant.serve.metrics import Metrics
+from penchant.serve.schemas import DEFAULT_N, ExplainRequest, Length, ListRequest, Pair, PredictRequest, Share, Text
+from penchant.serve.switching import Follower, polling
+from penchant.serve.wire import Json, JsonRoute, handle_errors
+
+_PAGE = {
+    "/": ("index.html", "text/html"),
+    "/page.css": ("page.css", "text/css"),
+    "/page.js": ("page.js", "text/javascript"),
+    "/icon.svg": ("icon.svg", "image/svg+xml"),
+}
+_PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
+}
+OPEN_PATHS = frozenset(["/ping", *_PAGE])
+"""These say nothing of the model, and need no token."""
+
+_THREADS = 4  # More would only take the interpreter from the event loop more often.
+
+
+def make_routes(follower: Follower, metrics: Metrics) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        to_thread.current_default_thread_limiter().total_tokens = _THREADS
+        with polling(follower.check):
+            yield
+
+    app = FastAPI(
+        title="Penchant",
+        version=__version__,
+        description=f"A body holds at most {schemas.MOST_BODY_BYTES:,} bytes.",
+        lifespan=lifespan,
+        docs_url=None,  # Both load scripts from elsewhere.
+        redoc_url=None,
+        redirect_slashes=False,
+        responses={"4XX": {"model": schemas.Problem, "description": "Refused, with the field at fault"}},
+    )
+    app.router.route_class = JsonRoute
+    handle_errors(app)
+
+    @app.get("/ping", status_code=204, openapi_extra={"security": []})
+    async def ping() -> Response:
+        """An empty answer, for load balancers."""
+        return Response(status_code=204)
+
+    @app.get("/recommend", response_model=schemas.Listing)
+    async def recommend_to_user(user: Text, n: Length = DEFAULT_N) -> Response:
+        """A stored user's best unseen items. Someone unknown gets the popular ones, with `fallback` true."""
+        edition = follower.edition
+        if edition.quick:
+            return Json(metrics.counted(answers.recommend_plainly(edition, user, n)))
+        return Json(metrics.counted(await to_thread.run_sync(answers.recommend_plainly, edition, user, n)))
+
+    @app.post("/recommend", response_model=schemas.Listing | schemas.Listings)
+    def recommend(request: ListRequest) -> Response:
+        """The best items for a user, a visitor's history, or a batch of `users`."""
+        return Json(metrics.counted(answers.recommend(follower.edition, request)))
+
+    @app.get("/predict", response_model=schemas.Prediction)
+    def predict_pair(user: Text, item: Text, interval: Share | None = None) -> Response:
+        """One pair's score; for a rating model, the rating."""
+        request = PredictRequest(pairs=[Pair(user=user, item=item)], interval=interval)
+        return Json(answers.predict(follower.edition, request)["predictions"][0])
+
+    @app.post("/predict", response_model=schemas.Predictions)
+    def predict(request: PredictRequest) -> Response:
+        """Many pairs' scores, in order."""
+        return Json(answers.predict(follower.edition, request))
+
+    @app.get("/similar", response_model=schemas.Listing | schemas.Neighbors)
+    def similar(
+        item: Text | None = None,
+        user: Text | None = None,
+        n: Length = DEFAULT_N,
+        min_users: Annotated[int | None, Query(ge=0, le=1 << 31)] = None,
+    ) -> Response:
+        """The items most like `item`, of those that at least `min_users` touched; or the users most like `user`."""
+        return Json(answers.similar(follower.edition, item, user, n, min_users))
+
+    @app.get("/explain", response_model=schemas.Explanation)
+    def explain_to_user(user: Text, item: Text) -> Response:
+        """What each of a stored user's items contributes to the score of `item`."""
+        return Json(answers.explain(follower.edition, ExplainRequest(user=user, item=item)))
+
+    @app.post("/explain", response_model=schemas.Explanation)
+    def explain(request: ExplainRequest) -> Response:
+        """The same for a visitor."""
+        return Json(answers.explain(follower.edition, request))
+
+    @app.get("/items", response_model=schemas.Found)
+    def items(q: Annotated[str, Query(max_length=schemas.MOST_CHARACTERS)] = "", n: Length = DEFAULT_N) -> Response:
+        """Items whose titles hold the words of `q`, the best known first."""
+        return Json(answers.items(follower.edition, q, n))
+
+    @app.get("/history", response_model=schemas.History)
+    def history(user: Text, n: Length = schemas.MOST_N) -> Response:
+        """A stored user's items, highest value first."""
+        return Json(answers.history(follower.edition, user, n))
+
+    @app.get("/health", response_model=schemas.Health)
+    async def health() -> Response:
+        """The model in use, and when and on how many rows it was trained."""
+        return Json(answers.health(follower.edition, follower.problems))
+
+    @app.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+    async def prometheus() -> Response:
+        """Metrics in Prometheus's text format."""
+        return Response(metrics.text(), media_type=CONTENT_TYPE_LATEST)
+
+    for path, (name, media_type) in _PAGE.items():
+        app.add_route(path, _static(name, media_type), ["GET"], include_in_schema=False)
+    if follower.options.token:
+        description = app.openapi()
+        description["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        description["security"] = [{"token": []}]
+    return app
+
+
+def _static(name: str, media_type: str) -> Any:
+    content = files("penchant.serve").joinpath("page", name).read_bytes()
+
+    async def send(request: Any) -> Response:
+        return Response(content, headers=_PAGE_HEADERS, media_type=media_type)
+
+    return send

@@ -1,0 +1,95 @@
+"""Starting the workers, and stopping them."""
+
+import gc
+import json
+import logging
+import os
+import signal
+import socket
+import sys
+import tempfile
+from contextlib import suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+from threadpoolctl import threadpool_limits
+
+from penchant.compute.sharing import share_through
+from penchant.errors import PenchantError
+from penchant.serve.gate import Gate
+from penchant.serve.metrics import FOLDER_VARIABLE
+from penchant.serve.options import Options
+from penchant.serve.switching import Follower, Keeper, polling
+
+UVICORN: dict[str, Any] = {
+    "access_log": False,  # It would hold users' ids, and halve the speed.
+    "log_level": "warning",
+    "proxy_headers": False,
+    "server_header": False,
+    "timeout_graceful_shutdown": 10,
+    "ws": "none",
+}
+_WORKER_VARIABLE = "PENCHANT_WORKER"
+_log = logging.getLogger("penchant")
+
+
+def run(options: Options) -> None:
+    """Serve until Ctrl-C or SIGTERM."""
+    _log.addHandler(logging.StreamHandler())
+    _log.setLevel(logging.INFO)
+    options = replace(options, port=_free_port(options))
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # By default it would leave the folder behind.
+    with tempfile.TemporaryDirectory(prefix="penchant-") as name:
+        keeper, announcer = Keeper(options, Path(name)), _Announcer(options, Path(name))
+        os.environ[_WORKER_VARIABLE] = json.dumps([asdict(options), name])
+        if options.workers > 1:
+            os.environ[FOLDER_VARIABLE] = name
+        with polling(keeper.check), polling(announcer.check), suppress(KeyboardInterrupt):
+            address: dict[str, Any] = {"host": options.host, "port": options.port}
+            uvicorn.run(f"{__name__}:worker", factory=True, workers=options.workers, **address, **UVICORN)
+
+
+def worker() -> Gate:
+    """Uvicorn calls this in each worker, which takes no connection until it returns."""
+    settings, name = json.loads(os.environ[_WORKER_VARIABLE])
+    options, folder = Options(**settings), Path(name)
+    threadpool_limits(1, "blas")  # Its problems here are small, and its threads would spin between them.
+    if options.workers > 1:
+        share_through(folder)
+    gc.collect()
+    gc.freeze()  # Otherwise each full collection stops all requests to walk through the imported modules.
+    gate = Gate(Follower(options, folder))
+    (folder / f"ready-{os.getpid()}").touch()
+    return gate
+
+
+def _free_port(options: Options) -> int:
+    """Found out before the slow part of starting."""
+    family = socket.AF_INET6 if ":" in options.host else socket.AF_INET
+    try:
+        with socket.socket(family) as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            probe.bind((options.host, options.port))
+            return int(probe.getsockname()[1])
+    except OSError as error:
+        raise PenchantError(
+            f"Cannot listen on {options.host}, port {options.port}: {error.strerror}. Choose another --host or --port."
+        ) from None
+
+
+class _Announcer:
+    """Says where the server is, once all its workers are warm and it takes connections."""
+
+    def __init__(self, options: Options, folder: Path) -> None:
+        self._options, self._folder, self._done = options, folder, False
+
+    def check(self) -> None:
+        options = self._options
+        if self._done or len(list(self._folder.glob("ready-*"))) < options.workers:
+            return
+        host = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(options.host, options.host)
+        with suppress(OSError), socket.create_connection((host, options.port), timeout=1):
+            self._done, shown = True, f"[{host}]" if ":" in host else host
+            _log.info("Serving %s at http://%s:%d/ (Ctrl-C stops it)", options.model_file, shown, options.port)

@@ -1,0 +1,155 @@
+"""Switching to a new model or deny file while requests go on.
+
+One `Keeper` watches the user's files. It copies each new one into a private folder, tries it, and
+only then gives it the name that every worker's `Follower` watches. So a bad file never reaches a
+worker, even one that starts later, and a file that is overwritten in place is not one that is mapped.
+"""
+
+import gc
+import json
+import logging
+import shutil
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pyarrow as pa
+
+from penchant.data.ids import Ids
+from penchant.data.writer import user_path
+from penchant.errors import DataError, PenchantError
+from penchant.serve.answers import warmed
+from penchant.serve.edition import Edition, read_deny_file
+from penchant.serve.options import Options
+
+_POLL_SECONDS = 0.1
+_PROBLEMS = "problems.json"
+_log = logging.getLogger("penchant")
+
+Stamp = tuple[int, ...] | None
+
+
+def _stamp(path: Path) -> Stamp:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _sources(options: Options) -> dict[str, Path]:
+    given = {"model": options.model_file, "deny": options.deny}
+    return {kind: user_path(path) for kind, path in given.items() if path is not None}
+
+
+def _copies(options: Options, folder: Path) -> dict[str, Path]:
+    """A copy keeps its ending, which tells its format."""
+    return {kind: folder / (kind + "".join(path.suffixes)) for kind, path in _sources(options).items()}
+
+
+def _give_back_memory() -> None:
+    """An old model may be held in a cycle, and the C library keeps what is freed until it is asked."""
+    gc.collect()
+    pa.system_memory_pool().release_unused()
+
+
+@contextmanager
+def polling(check: Callable[[], None]) -> Iterator[None]:
+    """Call `check` again and again in the background."""
+    stopped = threading.Event()
+
+    def poll() -> None:
+        while not stopped.wait(_POLL_SECONDS):
+            try:
+                check()
+            except Exception:  # What is in use stays, and the next file may be better.
+                _log.exception("Could not switch files.")
+
+    thread = threading.Thread(target=poll, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stopped.set()
+        thread.join()
+
+
+class Keeper:
+    def __init__(self, options: Options, folder: Path) -> None:
+        self._options, self._folder = options, folder
+        self._sources, self._copies = _sources(options), _copies(options, folder)
+        self._tried = {kind: _stamp(path) for kind, path in self._sources.items()}
+        self._seen = dict(self._tried)
+        self._problems: dict[str, str] = {}
+        self._items: Ids
+        for kind in self._sources:
+            self._admit(kind)
+        self._report()
+
+    def check(self) -> None:
+        for kind, source in self._sources.items():
+            before, self._seen[kind] = self._seen[kind], _stamp(source)
+            if before != self._seen[kind] or before == self._tried[kind]:  # It is still being written, or is old news.
+                continue
+            self._tried[kind] = before
+            try:
+                self._admit(kind)
+            except Exception as error:
+                self._problems[kind] = str(error) if isinstance(error, PenchantError) else repr(error)
+                _log.warning("Keeping the old %s file: %s", kind, self._problems[kind])
+            else:
+                self._problems.pop(kind, None)
+                _log.info("Switching to the new %s.", source)
+            self._report()
+            if kind == "model":
+                _give_back_memory()
+
+    def _admit(self, kind: str) -> None:
+        source, copy = self._sources[kind], self._copies[kind]
+        trial = copy.with_name(f"new-{copy.name}")
+        try:
+            shutil.copyfile(source, trial)
+            if _stamp(source) != self._tried[kind]:
+                raise DataError(f"{source} changed while it was read.")
+            if kind == "model":
+                items = warmed(Edition.opened(trial, self._options)).model.fitted.state.items
+                if "deny" in self._copies and self._copies["deny"].exists():
+                    read_deny_file(self._copies["deny"], items)
+                self._items = Ids(items.values.copy())  # A view would keep the file mapped.
+            else:
+                read_deny_file(trial, self._items)
+            trial.replace(copy)
+        except PenchantError as error:
+            message = str(error).replace(str(trial), str(source)).replace(trial.name, source.name)
+            raise type(error)(message) from None
+        except OSError as error:
+            raise DataError(f"Cannot copy {source} to {self._folder.parent}: {error.strerror or error}.") from None
+        finally:
+            trial.unlink(missing_ok=True)
+
+    def _report(self) -> None:
+        scratch = self._folder / f"new-{_PROBLEMS}"
+        scratch.write_text(json.dumps(self._problems))
+        scratch.replace(self._folder / _PROBLEMS)
+
+
+class Follower:
+    edition: Edition
+    problems: dict[str, str]
+
+    def __init__(self, options: Options, folder: Path) -> None:
+        self.options, self._files = options, _copies(options, folder) | {"problems": folder / _PROBLEMS}
+        self._stamps: dict[str, Stamp] = {}
+        self.check()
+
+    def check(self) -> None:
+        before, self._stamps = self._stamps, {kind: _stamp(path) for kind, path in self._files.items()}
+        changed = {kind for kind, stamp in self._stamps.items() if stamp and stamp != before.get(kind)}
+        if changed & {"model", "deny"}:
+            edition = warmed(Edition.opened(self._files["model"], self.options)) if "model" in changed else self.edition
+            self.edition = edition.denying(self._files["deny"]) if "deny" in self._files else edition
+        if "problems" in changed:
+            self.problems = json.loads(self._files["problems"].read_text())
+        if "model" in changed and before:
+            _give_back_memory()
