@@ -2,14 +2,16 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from penchant.compute.rows import Rows
 from penchant.compute.topk import Best
 from penchant.core.candidates import Candidates
+from penchant.core.cosine import overlap_cosine
 from penchant.core.lists import Askers, best_items, similarities
 from penchant.core.scorer import NO_SITUATION, Situation
 from penchant.core.state import State
@@ -122,9 +124,11 @@ def recommend(edition: Edition, request: ListRequest) -> Answer:
         recommend_among(fitted, request.user, history, request.n, request.include_seen, candidates, situation)
     )
     if request.reasons:
-        affordable = _explainable(edition, request.user, history, situation)
-        for place, entry in enumerate(answer["items"]):
-            parts = _parts(edition, request, history, entry["item"]) if place < affordable else None
+        possible = _explainable(edition, request.user, history, situation)
+        deadline = time.thread_time() + schemas.REASONS_SECONDS
+        for entry in answer["items"]:
+            affordable = possible and time.thread_time() < deadline
+            parts = _parts(edition, request, history, entry["item"]) if affordable else None
             entry["reasons"] = parts and _helpful(parts)[: request.reasons]
     return answer
 
@@ -145,13 +149,12 @@ def _batch(edition: Edition, request: ListRequest, users: list[Any], candidates:
     return {"lists": [{"user": user} | _listing(one) for user, one in zip(names, found, strict=True)]}
 
 
-def _explainable(edition: Edition, user: Any, history: Any, situation: Situation) -> int:
-    """How many items one request may explain for this person."""
+def _explainable(edition: Edition, user: Any, history: Any, situation: Situation) -> bool:
+    """Leaving each item out in turn takes time in the square of the history's length."""
     person = identify(edition.model.fitted, user, history, situation)
-    affordable = schemas.MOST_LEFT_OUT // max(person.history.size, 1) ** 2
-    if affordable >= schemas.MOST_WITH_REASONS or person.fallback:
-        return schemas.MOST_WITH_REASONS
-    return affordable if person.scorer.shares(person.history, person.user, 0) is None else schemas.MOST_WITH_REASONS
+    if person.fallback or person.history.size <= schemas.MOST_HISTORY:
+        return True
+    return person.scorer.shares(person.history, person.user, 0) is not None
 
 
 def _parts(edition: Edition, who: Who, history: Any, item: Any) -> Any:
@@ -172,8 +175,7 @@ def explain(edition: Edition, request: ExplainRequest) -> Answer:
         _guard(edition, "user", "an explanation")
     history, situation = _history(edition, request)[0], _situation(edition, request.attributes, request.context)
     if not _explainable(edition, request.user, history, situation):
-        longest = int(schemas.MOST_LEFT_OUT**0.5)
-        raise Refusal("user", f"this model explains by leaving items out, for histories of at most {longest:,}.")
+        raise Refusal("user", f"this model explains histories of at most {schemas.MOST_HISTORY:,} items.")
     parts = _parts(edition, request, history, request.item)
     return {name: parts[name][0].as_py() for name in ("score", "method", "fallback")} | {"parts": _shown(parts)}
 
@@ -253,13 +255,21 @@ def warmed(edition: Edition) -> Edition:
     lengths = np.where(state.informative[:-1], state.evidence.lengths(), state.n_items + 1)
     user = str(state.users.values[lengths.argmin()])
     liked: list[Any] = [str(item) for item in state.items.values[np.argsort(-edition.people)[:3]]]
+    attributes, context = dict.fromkeys(state.encoder("user").columns), dict.fromkeys(state.encoder("context").columns)
     for who, added in ((user, None), (user, liked), (None, liked), (None, liked[:0])):
-        recommend(trial, ListRequest(user=who, history=added, n=1, deny=liked[:1], reasons=1))
+        asked = ListRequest(user=who, history=added, attributes=attributes, context=context, deny=liked, reasons=1, n=1)
+        recommend(trial, asked)
     recommend(trial, ListRequest(users=[user, user]))
-    predict(trial, PredictRequest(pairs=[Pair(user=user, item=liked[0])]))
+    pairs = [Pair(user=user, item=liked[0])]
+    predict(trial, PredictRequest(pairs=pairs, context=context))
+    with suppress(Refusal):  # Few models have intervals.
+        predict(trial, PredictRequest(pairs=pairs, interval=0.5))
     health(trial, {})
-    if fitted.scorer.vectors("item") is not None:  # Otherwise it takes a copy of all likes, so it waits to be needed.
+    if fitted.scorer.vectors("item") is not None:
         similar(trial, liked[0], None, 1, 0)
+    # Without vectors, similarity takes a copy of all likes. That waits until it is needed, but its kernels do not.
+    two = Rows.single(np.arange(2, dtype=np.int32), np.ones(2, np.float32), 2)
+    overlap_cosine(two.where(two.columns > 0).transposed())[0].best_for(0, 1, Rows.empty(1, 2))
     sample = [str(name) for name in state.users.values[:: -(-state.n_users // 16)]]
     started = time.thread_time()
     for name in sample:

@@ -72,7 +72,7 @@ def make_routes(follower: Follower, metrics: Metrics) -> FastAPI:
         return Json(metrics.counted(answers.recommend(follower.edition, request)))
 
     @app.get("/predict", response_model=schemas.Prediction)
-    def predict_pair(user: Text, item: Text, interval: Share | None = None) -> Response:
+    def predict_pair(user: schemas.QueryId, item: schemas.QueryId, interval: Share | None = None) -> Response:
         """One pair's score; for a rating model, the rating."""
         request = PredictRequest(pairs=[Pair(user=user, item=item)], interval=interval)
         return Json(answers.predict(follower.edition, request)["predictions"][0])
@@ -93,7 +93,7 @@ def make_routes(follower: Follower, metrics: Metrics) -> FastAPI:
         return Json(answers.similar(follower.edition, item, user, n, min_users))
 
     @app.get("/explain", response_model=schemas.Explanation)
-    def explain_to_user(user: Text, item: Text) -> Response:
+    def explain_to_user(user: schemas.QueryId, item: schemas.QueryId) -> Response:
         """What each of a stored user's items contributes to the score of `item`."""
         return Json(answers.explain(follower.edition, ExplainRequest(user=user, item=item)))
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PlainValidator, StringConstraints
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, StringConstraints
 
 from penchant.data.values import LARGEST_VALUE
 
@@ -14,7 +14,7 @@ MOST_PAIRS = 10_000
 MOST_HISTORY = 1000
 MOST_FILTER = 50_000
 MOST_WITH_REASONS = 50
-MOST_LEFT_OUT = 2_000_000  # items explained × the history's length squared
+REASONS_SECONDS = 1.0  # of the processor's time, after which the rest of a list goes without
 MOST_CHARACTERS = 1000
 DEFAULT_N = 10
 
@@ -33,14 +33,15 @@ def _id(given: Any) -> int | str:
     """One message, where a union would give one for each of its members."""
     if type(given) is float and given.is_integer() and abs(given) < 2**53:
         return int(given)
-    if type(given) is int or (type(given) is str and 0 < len(given) <= MOST_CHARACTERS):
+    if type(given) is int or (type(given) is str and given.strip() and len(given) <= MOST_CHARACTERS):
         return given
-    raise ValueError(f"an id is a whole number, or text of 1 to {MOST_CHARACTERS} characters")
+    raise ValueError(f"an id is a whole number, or text of at most {MOST_CHARACTERS} characters that is not blank")
 
 
 Id = Annotated[int | str, PlainValidator(_id, json_schema_input_type=int | Text)]
+QueryId = Annotated[Text, AfterValidator(_id)]
 Length = Annotated[int, Field(ge=1, le=MOST_N)]
-Share = Annotated[float, Field(gt=0, lt=1)]
+Share = Annotated[float, Field(gt=0, le=0.999999)]
 _Number = Annotated[float, Field(ge=-LARGEST_VALUE, le=LARGEST_VALUE)]
 _History = (
     Annotated[list[Id], Field(max_length=MOST_HISTORY)]

@@ -8,6 +8,7 @@ worker, even one that starts later, and a file that is overwritten in place is n
 import gc
 import json
 import logging
+import os
 import shutil
 import threading
 from collections.abc import Callable, Iterator
@@ -86,6 +87,7 @@ class Keeper:
         for kind in self._sources:
             self._admit(kind)
         self._report()
+        _give_back_memory()
 
     def check(self) -> None:
         for kind, source in self._sources.items():
@@ -124,7 +126,9 @@ class Keeper:
             message = str(error).replace(str(trial), str(source)).replace(trial.name, source.name)
             raise type(error)(message) from None
         except OSError as error:
-            raise DataError(f"Cannot copy {source} to {self._folder.parent}: {error.strerror or error}.") from None
+            readable = source.is_file() and os.access(source, os.R_OK)
+            what = f"copy {source} to {self._folder}, under TMPDIR" if readable else f"open {source}"
+            raise DataError(f"Cannot {what}: {error.strerror or error}.") from None
         finally:
             trial.unlink(missing_ok=True)
 
