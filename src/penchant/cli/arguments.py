@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from penchant import __version__
+from penchant.cli.serving import serve_flags
 
 DEFAULT_MODEL = "wmf"
 COLUMN_ROLES = ("user", "item", "value", "time")
@@ -26,7 +27,7 @@ def parse(words: list[str]) -> argparse.Namespace:
     parser.add_argument("--version", action="version", version=f"penchant {__version__}")
     subparsers = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
     commands = {}
-    for define in (_train, _recommend, _predict, _similar, _explain, _evaluate, _info, _models):
+    for define in (_train, _recommend, _predict, _similar, _explain, _evaluate, _serve, _info, _models):
         name = define.__name__.lstrip("_")
         commands[name] = subparsers.add_parser(name, help=define.__doc__, description=define.__doc__)
         define(commands[name])
@@ -188,6 +189,11 @@ def _evaluate(command: argparse.ArgumentParser) -> None:
     command.add_argument("--test", metavar="SIZE|FILE", help="the share or rows to hold out (default: 0.2), or a file")
     _add_output(command)
     _add_training(command)
+
+
+def _serve(command: argparse.ArgumentParser) -> None:
+    """answer over HTTP, with a page to explore the model"""
+    serve_flags(command)
 
 
 def _info(command: argparse.ArgumentParser) -> None:

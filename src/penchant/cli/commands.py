@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from penchant.cli import inputs
 from penchant.cli.output import note, show
+from penchant.cli.serving import serve as serve
 from penchant.core.model import Model
 from penchant.core.model_file import is_model_file
 from penchant.data.frames import make_frame

@@ -15,6 +15,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 from numpy.typing import NDArray
 
+from penchant.compute.sharing import shared
+
 _FEATURES = config.CPU_FEATURES if config.CPU_FEATURES is not None else binding.get_host_cpu_features().flatten()
 LANES = 16 if "+avx512f" in _FEATURES else 8
 LINE = 16  # floats in a cache line
@@ -43,7 +45,7 @@ def padded(matrix: NDArray[np.floating]) -> NDArray[np.float32]:
         return np.ascontiguousarray(matrix, np.float32)
     result = padded_zeros(*matrix.shape)
     result[:, : matrix.shape[1]] = matrix
-    return result
+    return result if matrix.flags.writeable else shared(result)
 
 
 class _LanesType(types.Type):  # type: ignore[misc]

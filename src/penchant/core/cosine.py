@@ -6,6 +6,7 @@ import numpy as np
 
 from penchant.compute.jit import Flags, Floats, Ints, Matrix, OutMatrix
 from penchant.compute.rows import Rows
+from penchant.compute.sharing import shared
 from penchant.core.dot_scorer import DotRanker
 from penchant.core.scorer import Ranker
 
@@ -15,6 +16,7 @@ def vector_cosine(vectors: Matrix) -> tuple[Ranker[Any], Flags]:
     norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
     directions = np.empty_like(vectors)
     np.divide(vectors, np.where(norms > 0, norms, 1)[:, None], out=directions, casting="same_kind")
+    directions = shared(directions)
     return DotRanker(directions, directions), norms > 0
 
 

@@ -148,7 +148,7 @@ class State:
         """The same for one history."""
         if self.goal == "rating":
             return history.size > 0
-        return bool(self._item_links[history.columns[self.scale.is_like(history.values)]].any())
+        return bool(np.count_nonzero(self._item_links.take(history.columns) * self.scale.is_like(history.values)))
 
     @cached_property
     def _item_links(self) -> Floats:

@@ -17,6 +17,7 @@ Kind = Literal["ratings", "counts"]
 Strength = Literal["binary", "log", "raw"]
 
 LARGEST_VALUE = 1e12
+_TINY = float(np.finfo(np.float32).tiny)
 _NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 
 
@@ -64,7 +65,7 @@ class Scale:
     def least_like(self) -> float:
         if self.liked is not None:
             return self.liked
-        return self._rating_at(0.5) if self.kind == "ratings" else float(np.finfo(np.float32).tiny)
+        return self._rating_at(0.5) if self.kind == "ratings" else _TINY
 
     @property
     def plain_like(self) -> float:

@@ -9,7 +9,6 @@ from anyio import to_thread
 from fastapi import FastAPI, Query, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from penchant import __version__
 from penchant.serve import answers, schemas
 from penchant.serve.metrics import Metrics
 from penchant.serve.schemas import DEFAULT_N, ExplainRequest, Length, ListRequest, Pair, PredictRequest, Share, Text
@@ -42,7 +41,7 @@ def make_routes(follower: Follower, metrics: Metrics) -> FastAPI:
 
     app = FastAPI(
         title="Penchant",
-        version=__version__,
+        version="1",
         description=f"A body holds at most {schemas.MOST_BODY_BYTES:,} bytes.",
         lifespan=lifespan,
         docs_url=None,  # Both load scripts from elsewhere.

@@ -12,6 +12,7 @@ from penchant.compute.jit import Floats, Ints, Longs, Matrix, OutFloats, OutMatr
 from penchant.compute.lanes import LANES, LINE, fma, load, padded, padded_zeros, prefetch, splat, store, total
 from penchant.compute.least_squares import LeastSquares, Terms, dots
 from penchant.compute.rows import NO_VALUES, Rows
+from penchant.compute.sharing import shared
 from penchant.core.arrays import Named
 from penchant.core.dot_scorer import DotScorer
 from penchant.core.iterative import IterativeModel
@@ -83,7 +84,7 @@ class BiasedFactors(IterativeModel):
             np.append(np.full(size, on_factors), on_bias)
             for on_factors, on_bias in ((self.ridge, self.bias_ridge), (self.reg, self.bias_reg))
         )
-        return LeastSquares(fixed, ridge, per_rating, spread, np.float32(mean) + biases)
+        return LeastSquares(shared(fixed), ridge, per_rating, spread, np.float32(mean) + biases)
 
     def _caught_up(self, change: Change, pools: Callable[[Ints], Matrix] | None = None) -> Named:
         """Least squares for the users and items that have changed. `pools` is the part of vectors that is given."""

@@ -123,11 +123,12 @@ class WMF(IterativeModel):
         """c − 1 for each observed cell, negated for a zero; and which of `histories` those are."""
         values, is_like = histories.values, scale.is_like(histories.values)
         counts = scale.counts(values)
-        if not is_like.all():
+        all_liked = np.count_nonzero(is_like) == len(is_like)  # For one visitor, `all` is several times slower.
+        if not all_liked:
             against = np.where(values < 0, -values, 0) if scale.kind == "counts" else 0
             counts = np.where(is_like, counts, np.where(against, against, np.float32(self.dislike_count)))
         extra = np.float32(self.alpha) * _counts(counts.astype(np.float32, copy=False), self.confidence, self.epsilon)
-        if is_like.all():
+        if all_liked:
             return histories.with_values(extra), is_like
         observed = is_like | (extra > 0)
         return histories.with_values(np.where(is_like, extra, -extra)).where(observed), observed
@@ -135,7 +136,7 @@ class WMF(IterativeModel):
     def _terms(self, cells: Rows, row_weights: Floats, column_weights: Floats) -> Terms:
         """One side's rows, where a missing cell weighs its row's weight times its column's."""
         pulls = NO_VALUES
-        if self.missing != "uniform" or cells.values.min(initial=0) < 0:
+        if self.missing != "uniform" or np.count_nonzero(cells.values < 0):
             confidence = 1 + abs(cells.values)
             pulls = np.where(cells.values < 0, np.float32(0), confidence)
             cells = cells.with_values(confidence - row_weights[cells.owners()] * column_weights[cells.columns])
