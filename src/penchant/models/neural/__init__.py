@@ -1,0 +1,1 @@
+"""Shallow networks, computed on the observed cells alone."""

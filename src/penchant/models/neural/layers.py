@@ -1,0 +1,192 @@
+"""What the networks share.
+
+A network is shown one *case* at a time, an item or a user, and has a visible *unit* for each member
+of the other side. A *code* is a case's hidden layer. Its column after the last hidden unit is always
+on, so that the same column of a table of weights holds the biases.
+"""
+
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+
+from penchant.compute.jit import Doubles, Floats, Ints, Matrix, OutMatrix, kernel
+from penchant.compute.lanes import LANES, fma, load, padded_width, padded_zeros, splat, totals
+from penchant.compute.least_squares import LeastSquares
+from penchant.compute.memory import require_memory
+from penchant.compute.pool import run, spans
+from penchant.compute.products import times_dense
+from penchant.compute.rows import Rows
+from penchant.core.arrays import Named
+from penchant.core.settings import setting
+from penchant.core.state import Side, State
+from penchant.core.training_set import USER_SHRINK, Centres, TrainingSet
+from penchant.models.factors.tables import MOST_FACTORS
+
+Activation = Literal["sigmoid", "tanh", "relu", "identity"]
+
+_CELLS_PER_TASK = 1 << 21
+_FEWEST_HIDDEN, _MOST_WORK = 30, 1.2e9  # The work is pairs times hidden units.
+_STEPS_PER_EPOCH = 32
+MOST_PAIRS_TO_SEARCH = 300_000
+
+
+def hidden_setting() -> Any:
+    return setting(int, "The number of hidden units", least=1, most=MOST_FACTORS, search=(20, 500))
+
+
+def usual_hidden(pairs: int, most: int) -> int:
+    """Little data can fill few units, and much data makes each one costly."""
+    return int(np.clip(round(min(pairs**0.5 / 2, _MOST_WORK / pairs), -1), _FEWEST_HIDDEN, most))
+
+
+def batch_setting() -> Any:
+    return setting(int, "How many users, or items, the network is shown for each step", least=1)
+
+
+def usual_batch(cases: int) -> int:
+    return int(np.clip(cases // _STEPS_PER_EPOCH, 32, 1024))
+
+
+def by_setting() -> Any:
+    return setting(str, "Whose ratings the network is shown at once", default="item", choices=("item", "user"))
+
+
+def activation_setting(default: Activation) -> Any:
+    return setting(str, "The hidden layer's g", default=default, choices=("sigmoid", "tanh", "relu", "identity"))
+
+
+def other(side: Side) -> Side:
+    return "user" if side == "item" else "item"
+
+
+def count_of(side: Side, data: TrainingSet | State) -> int:
+    return data.n_users if side == "user" else data.n_items
+
+
+def as_cases(by_user: Rows, by: Side) -> Rows:
+    return by_user if by == "user" else by_user.transposed()
+
+
+def require_room(rows: int, hidden: int) -> None:
+    """For all the rows of weights, codes and their copies that a trainer holds."""
+    needed = 4 * rows * padded_width(hidden + 1)
+    require_memory(needed, f"A network with {hidden} hidden units", "Use a smaller hidden layer.")
+
+
+def batches(cases: Rows, size: int, generator: np.random.Generator) -> Iterator[Ints]:
+    """The cases that have entries, in a random order."""
+    order = generator.permutation(np.flatnonzero(cases.lengths())).astype(np.int32)
+    return (order[span] for span in spans(len(order), size))
+
+
+def activated(sums: OutMatrix, activation: Activation, hidden: int, biased: bool = True) -> OutMatrix:
+    """Turn sums into codes, in place. Each unit gives g(sum) − g(0), which trains faster and moves only the biases."""
+    if activation == "sigmoid":
+        sums *= 0.5
+        np.tanh(sums, out=sums)
+        sums *= 0.5
+    elif activation == "tanh":
+        np.tanh(sums, out=sums)
+    elif activation == "relu":
+        np.maximum(sums, 0, out=sums)
+    sums[:, hidden] = biased
+    return sums
+
+
+def before_activation(gradient: OutMatrix, codes: Matrix, activation: Activation, hidden: int) -> OutMatrix:
+    """Turn a gradient by the codes into the gradient by their sums, in place."""
+    if activation == "relu":
+        gradient *= codes > 0
+    elif activation != "identity":
+        gradient *= (0.25 if activation == "sigmoid" else 1) - np.square(codes)
+    gradient[:, hidden] = 0
+    return gradient
+
+
+def outputs(codes: Matrix, cases: Ints, weights: Matrix, units: Ints, depth: int = 1) -> OutMatrix:
+    """codes[case]·weights[unit·depth + k] for each pair, in a row for each k. Each pair rounds as if alone."""
+    result = np.empty((depth, len(units)), np.float32)
+    tasks = spans(len(units), max(1, _CELLS_PER_TASK // (depth * codes.shape[1])))
+    run(lambda span: _outputs(codes, cases, weights, units, span.start, span.stop, result), tasks)
+    return result
+
+
+def against_codes(codes: Matrix, ridge: Doubles, per_rating: Doubles, biased: bool = True) -> LeastSquares:
+    """The regression of a new unit's values on the cases' codes, and on a constant after them."""
+    fixed, (count, hidden) = widened(codes), codes.shape
+    fixed[:, hidden] = biased
+    spread = np.square(fixed[:, : hidden + 1]).mean(axis=0)
+    return LeastSquares(fixed, ridge, per_rating, spread, np.zeros(count, np.float32))
+
+
+def widened(weights: Matrix) -> OutMatrix:
+    """With room for the column that is always on."""
+    table = padded_zeros(len(weights), weights.shape[1] + 1)
+    table[:, : weights.shape[1]] = weights
+    return table
+
+
+class Encoder(NamedTuple):
+    """The way from inputs to the hidden units' sums."""
+
+    weights: Matrix
+    biases: Matrix
+    """One row."""
+
+    @classmethod
+    def kept(cls, state: State, hidden: int) -> Self:
+        weights = state.learned("item_encoder", state.n_items, hidden)
+        return cls(widened(weights), widened(state.learned("hidden_biases", hidden)[None]))
+
+    def sums(self, inputs: Rows) -> OutMatrix:
+        sums = times_dense(inputs, self.weights)
+        sums += self.biases
+        return sums
+
+
+def one_hot(places: Ints, width: int) -> Rows:
+    """For each case, one input that is on."""
+    return Rows(np.arange(len(places) + 1), places, np.ones(len(places), np.float32), width)
+
+
+class Expected(NamedTuple):
+    """The frozen baseline b_ui that a network of ratings starts from, or zeros."""
+
+    users: Floats
+    centres: Centres
+
+    @classmethod
+    def of(cls, data: TrainingSet, used: bool) -> Self:
+        if used:
+            return cls(data.biases.users, data.biases.centres)
+        return cls(np.zeros(data.n_users, np.float32), Centres(np.zeros(data.n_items, np.float32), np.inf))
+
+    @classmethod
+    def kept(cls, state: State, used: bool) -> Self:
+        centres = Centres(state.learned("item_centres", state.n_items), USER_SHRINK if used else np.inf)
+        return cls(state.learned("user_offsets", state.n_users), centres)
+
+    def arrays(self) -> Named:
+        return {"user_offsets": self.users, "item_centres": self.centres.items}
+
+    def at(self, ratings: Rows) -> Floats:
+        """For each of all users' ratings."""
+        return np.repeat(self.users, ratings.lengths()) + self.centres.items[ratings.columns]
+
+
+@kernel
+def _outputs(
+    codes: Matrix, cases: Ints, weights: Matrix, units: Ints, first: int, stop: int, result: OutMatrix
+) -> None:
+    depth, last = len(result), stop - 1
+    for a in range(first, stop, 4):
+        b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+        for k in range(depth):
+            sum_a = sum_b = sum_c = sum_d = splat(0)
+            for f in range(0, codes.shape[1], LANES):
+                sum_a = fma(load(codes, cases[a], f), load(weights, units[a] * depth + k, f), sum_a)
+                sum_b = fma(load(codes, cases[b], f), load(weights, units[b] * depth + k, f), sum_b)
+                sum_c = fma(load(codes, cases[c], f), load(weights, units[c] * depth + k, f), sum_c)
+                sum_d = fma(load(codes, cases[d], f), load(weights, units[d] * depth + k, f), sum_d)
+            result[k, a], result[k, b], result[k, c], result[k, d] = totals(sum_a, sum_b, sum_c, sum_d)

@@ -1,0 +1,216 @@
+"""What AutoRec and MFNet share: one hidden layer, a squared loss on the observed outputs, and L-BFGS."""
+
+from abc import abstractmethod
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from penchant.compute.dot_search import Probes
+from penchant.compute.jit import Doubles, Floats, Ints, Matrix, OutMatrix
+from penchant.compute.lanes import padded_zeros
+from penchant.compute.lbfgs import LBFGS, combine
+from penchant.compute.least_squares import LeastSquares, Terms
+from penchant.compute.products import times_dense
+from penchant.compute.rows import Rows
+from penchant.core.arrays import Named
+from penchant.core.dot_scorer import DotScorer
+from penchant.core.iterative import IterativeModel
+from penchant.core.scorer import Ranker
+from penchant.core.settings import setting
+from penchant.core.state import Side, State
+from penchant.core.training import Stopping, Trainer
+from penchant.core.training_set import TrainingSet
+from penchant.data.values import Scale
+from penchant.models.factors.tables import random_table
+from penchant.models.neural.layers import (
+    Activation,
+    Encoder,
+    Expected,
+    activated,
+    against_codes,
+    as_cases,
+    before_activation,
+    count_of,
+    other,
+    outputs,
+    require_room,
+)
+
+_STIFFNESS = 0.02  # about the square of a hidden unit's output
+
+
+class Design(NamedTuple):
+    """A model's settings, as the network takes them."""
+
+    by: Side
+    hidden: int
+    activation: Activation
+    unit: float
+    baseline: bool
+    biased: bool
+    ridge: float
+    """The penalty on each row of weights."""
+    per_rating: float
+    bias_ridge: float
+
+
+class Network(IterativeModel):
+    goals = ("rating",)
+
+    output: Literal["identity", "sigmoid"] = setting(
+        str, "The output layer's f; the sigmoid spans the scale", default="identity", choices=("identity", "sigmoid")
+    )
+    init_sd: float = setting(float, "The standard deviation of the weights at the start", above=0)
+
+    @property
+    @abstractmethod
+    def _design(self) -> Design: ...
+
+    @abstractmethod
+    def _inputs(self, deviations: Rows) -> Rows:
+        """The input layer for each case, given its ratings less their baseline."""
+
+    def _stopping(self, data: TrainingSet) -> Stopping:
+        return Stopping(usual=40, fewest=10, most=100, patience=6, least_gain=2e-4)
+
+    def _trainer(self, data: TrainingSet, generator: np.random.Generator) -> Trainer:
+        return NetworkTrainer(self, data, generator)
+
+    def _scorer(self, state: State) -> DotScorer:
+        scorer = self._linear_scorer(state)
+        return scorer if self.output == "identity" else _Squashed(scorer, state.scale)
+
+    def _linear_scorer(self, state: State) -> DotScorer:
+        return NetworkScorer(self._design, state)
+
+
+def squashed(sums: Floats, scale: Scale) -> tuple[Floats, Floats]:
+    """The sigmoid from end to end of the scale that is the identity at its middle, and its slope."""
+    middle, reach = (scale.high + scale.low) / 2, (scale.high - scale.low) / 2
+    share: Floats = np.tanh((sums - middle) / reach)
+    return share * np.float32(reach) + np.float32(middle), 1 - np.square(share)
+
+
+class NetworkTrainer(Trainer):
+    """All weights are one matrix: a row for each input, one of hidden biases, and a row for each output."""
+
+    def __init__(self, model: Network, data: TrainingSet, generator: np.random.Generator) -> None:
+        self._design = design = model._design
+        self._scale = data.scale if model.output == "sigmoid" else None
+        self._expected, by_user = Expected.of(data, design.baseline), data.histories
+        self._ratings = ratings = as_cases(by_user, design.by)
+        self._starts = as_cases(by_user.with_values(self._expected.at(by_user)), design.by).values
+        self._inputs = model._inputs(ratings.with_values(ratings.values - self._starts))
+        self._split, hidden = self._inputs.width, design.hidden
+        height = self._split + 1 + ratings.width
+        require_room((LBFGS.COPIES + 4) * height + 4 * len(ratings), hidden)
+
+        self._owners, self._by_input = ratings.owners(), self._inputs.transposed()
+        # Entry numbers ride through the transposition in the place of the values, bit for bit.
+        numbers = np.arange(ratings.size, dtype=np.int32).view(np.float32)
+        self._by_unit = ratings.with_values(numbers).transposed()
+
+        fed = self._by_input.with_values(ratings.lengths()[self._by_input.columns]).row_sums()
+        counts = np.concatenate([fed, [ratings.size], self._by_unit.lengths()])
+        self._penalties = padded_zeros(height, hidden + 1)
+        self._penalties[:, :hidden] = (design.ridge + design.per_rating * counts)[:, None]
+        self._penalties[self._split], self._penalties[self._split + 1 :, hidden] = 0, design.bias_ridge
+        start = random_table(height, hidden, model.init_sd, generator, spare=1)
+        start[self._split] = 0
+        start[self._split + 1 :, hidden] = data.mean / design.unit * (design.biased and not design.baseline)
+        self._optimizer, self._error = LBFGS(start, self._scaling(counts)), 0.0
+
+    def _scaling(self, counts: Doubles) -> Matrix:
+        """One over a rough curvature for each weight, given how many ratings depend on its row."""
+        split, hidden = self._split, self._design.hidden
+        stiffness = _STIFFNESS * np.maximum(counts, 1)
+        stiffness[: split + 1] *= len(self._inputs) / self._inputs.size
+        curvatures = self._penalties + stiffness[:, None].astype(np.float32)
+        curvatures[split + 1 :, hidden] += counts[split + 1 :]
+        return np.reciprocal(curvatures, out=curvatures)
+
+    def step(self, epoch: int) -> float:
+        self._optimizer.step(self.objective)
+        return self._error
+
+    def objective(self, weights: Matrix, gradient: OutMatrix) -> float:
+        """Half the penalised squared error."""
+        design, ratings, split = self._design, self._ratings, self._split
+        codes, decoder = self._codes(weights), weights[split + 1 :]
+        predictions = self._starts + design.unit * outputs(codes, self._owners, decoder, ratings.columns)[0]
+        predictions, slopes = squashed(predictions, self._scale) if self._scale else (predictions, 1)
+        errors = (predictions - ratings.values) / design.unit
+        loss = float(np.square(errors).sum(dtype=np.float64))
+        self._error = loss / ratings.size * design.unit**2
+        errors *= slopes
+
+        by_sums = times_dense(ratings.with_values(errors), decoder)
+        before_activation(by_sums, codes, design.activation, design.hidden)
+        penalty = combine(gradient, 1, weights, 0, weights, weights, self._penalties)
+        gradient[:split] += times_dense(self._by_input, by_sums)
+        gradient[split] = by_sums.sum(axis=0) * design.biased
+        by_unit = self._by_unit.with_values(errors.take(self._by_unit.values.view(np.int32)))
+        gradient[split + 1 :] += times_dense(by_unit, codes)
+        return (loss + penalty) / 2
+
+    def _codes(self, weights: Matrix) -> Matrix:
+        sums = Encoder(weights[: self._split], weights[self._split][None]).sums(self._inputs)
+        return activated(sums, self._design.activation, self._design.hidden, self._design.biased)
+
+    def arrays(self) -> Named:
+        design, weights = self._design, self._optimizer.point
+        size, decoder, units = design.hidden, weights[self._split + 1 :], other(design.by)
+        return (
+            self._expected.arrays()
+            | {
+                f"{design.by}_codes": self._codes(weights)[:, :size],
+                f"{units}_decoder": design.unit * decoder[:, :size],
+                f"{units}_biases": design.unit * decoder[:, size],
+                "hidden_biases": weights[self._split, :size],
+            }
+            | ({"item_encoder": weights[: self._split, :size]} if design.by == "user" else {})
+        )
+
+
+class NetworkScorer(DotScorer):
+    """Where users are the outputs, a visitor is one more, whose weights are fitted to the items' codes."""
+
+    def __init__(self, design: Design, state: State) -> None:
+        self._design, self._expected = design, Expected.kept(state, design.baseline)
+        units, offsets, centres = other(design.by), self._expected.users, self._expected.centres.items
+        codes = state.learned(f"{design.by}_codes", count_of(design.by, state), design.hidden)
+        decoder = state.learned(f"{units}_decoder", count_of(units, state), design.hidden)
+        biases = state.learned(f"{units}_biases", len(decoder))
+        if design.by == "item":
+            super().__init__(decoder, codes, offsets + biases, centres)
+        else:
+            super().__init__(codes, decoder, offsets, centres + biases)
+
+    @cached_property
+    def _problem(self) -> LeastSquares:
+        design = self._design
+        ridge = np.append(np.full(design.hidden, design.ridge), design.bias_ridge)
+        per_rating = np.append(np.full(design.hidden, design.per_rating), 0)
+        return against_codes(self.members, ridge, per_rating, design.biased)
+
+    def visitors(self, histories: Rows, users: Ints) -> Probes:
+        deviations, offsets = self._expected.centres.deviations(histories)
+        solutions, size = self._problem.solve(Terms.of(deviations)), self._design.hidden
+        return Probes(solutions[:, :size].copy(), offsets + solutions[:, size])
+
+
+class _Squashed(DotScorer):
+    """The sigmoid can make two scores equal, so lists are chosen after it."""
+
+    def __init__(self, linear: DotScorer, scale: Scale) -> None:
+        super().__init__(linear.askers, linear.members, linear.offsets, linear.biases)
+        self._linear, self._scale = linear, scale
+
+    def visitors(self, histories: Rows, users: Ints) -> Probes:
+        return self._linear.visitors(histories, users)
+
+    def pairs(self, queries: Probes, which: Ints, members: Ints) -> Floats:
+        return squashed(super().pairs(queries, which, members), self._scale)[0]
+
+    block, best, best_for = Ranker.block, Ranker.best, Ranker.best_for

@@ -1,0 +1,315 @@
+"""A restricted Boltzmann machine with a softmax over the levels of each rating."""
+
+from functools import cached_property
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from penchant.compute.adagrad import Adagrad
+from penchant.compute.jit import Floats, Ints, Matrix, OutMatrix
+from penchant.compute.lanes import padded, padded_zeros
+from penchant.compute.lbfgs import combine
+from penchant.compute.least_squares import LeastSquares, Terms
+from penchant.compute.pool import spans, using_threads
+from penchant.compute.rows import Rows
+from penchant.core.arrays import Named
+from penchant.core.iterative import IterativeModel
+from penchant.core.lists import Askers
+from penchant.core.predictions import fallback_scores
+from penchant.core.scorer import Scorer
+from penchant.core.search import Search
+from penchant.core.settings import setting
+from penchant.core.state import Side, State
+from penchant.core.training import Stopping, Trainer
+from penchant.core.training_set import TrainingSet
+from penchant.data.frames import FrameKind, make_frame
+from penchant.data.reader import read_pairs
+from penchant.models.factors.tables import random_table
+from penchant.models.neural.layers import (
+    MOST_PAIRS_TO_SEARCH,
+    Encoder,
+    Expected,
+    activated,
+    against_codes,
+    as_cases,
+    batch_setting,
+    batches,
+    by_setting,
+    count_of,
+    hidden_setting,
+    one_hot,
+    other,
+    outputs,
+    require_room,
+    usual_batch,
+    usual_hidden,
+    widened,
+)
+from penchant.models.neural.levels import Levels, usual_levels
+
+_PAIRS_PER_BATCH = 1 << 16
+_VISITOR_RIDGE = 10.0
+
+
+class RBM(IterativeModel):
+    """Binary hidden units h, and for each rating of an item (or by a user) a softmax v_j over the levels l_k.
+
+        P(h_f = 1 | v) = σ(a_f + Σ_j W_jkf + Σ_j D_jf)  over the ratings j, each at its level k
+        P(v_j = k | h) ∝ exp(c_k + t l_k b_ui + b_jk + W_jk·h)
+        r̂ = Σ l_k P(v_j = k | h), with each h_f at its chance of being on
+
+    D is the conditional form's input from what was rated, however highly. c and t are frozen, and
+    make the machine start at the baseline b_ui. Training is by contrastive divergence and Adagrad.
+
+    Salakhutdinov, Mnih and Hinton 2007, "Restricted Boltzmann Machines for Collaborative Filtering".
+    """
+
+    name = "rbm"
+    goals = ("rating",)
+
+    by: Side = by_setting()
+    hidden: int = hidden_setting()
+    levels: int = setting(int, "The most levels; more distinct ratings than this are binned", least=2, most=256)
+    conditional: bool = setting(bool, "Without it, D is 0", default=True)
+    baseline: bool = setting(bool, "Without it, t is 0", default=True)
+    steps: int = setting(int, "Gibbs steps for each gradient", default=1, least=1, most=1000)
+    lr: float = setting(float, "Adagrad's learning rate", above=0, search=(0.01, 0.3))
+    reg: float = setting(float, "The penalty on a weight, each time it is used", least=0, search=(0.001, 0.1))
+    ridge: float = setting(
+        float, "The penalty on a weight, for each epoch; 0 where reg is given", least=0, search=(0.1, 20)
+    )
+    batch: int = batch_setting()
+    averaging: float = setting(
+        float, "The share of the running average of the weights that an epoch leaves", default=0.7, least=0, most=0.99
+    )
+    init_sd: float = setting(float, "The standard deviation of the weights at the start", default=0.02, above=0)
+
+    def _defaults(self, data: TrainingSet) -> dict[str, Any]:
+        return {
+            "hidden": usual_hidden(data.histories.size, 100),
+            "levels": usual_levels(data.histories.values),
+            "lr": 0.05,
+            "reg": 0.003,
+            "ridge": min(0.5 * data.histories.size**0.25, 12.0) if self.reg is None else 0.0,
+            "batch": usual_batch(count_of(self.by, data)),
+        }
+
+    def _search(self, data: TrainingSet) -> Search:
+        return Search(("ridge",), step=2, most_steps=2, most_pairs=MOST_PAIRS_TO_SEARCH)
+
+    def _stopping(self, data: TrainingSet) -> Stopping:
+        return Stopping(usual=25, fewest=4, most=60, patience=4, least_gain=2e-4)
+
+    def _trainer(self, data: TrainingSet, generator: np.random.Generator) -> Trainer:
+        require_room(5 * (self.levels + 1) * count_of(other(self.by), data) + 2 * count_of(self.by, data), self.hidden)
+        return _Trainer(self, data, generator)
+
+    def _scorer(self, state: State) -> "_Scorer":
+        return _ByUser(self, state) if self.by == "user" else _ByItem(self, state)
+
+    def probabilities(self, pairs: Any, *, frame: FrameKind = "pandas") -> Any:
+        """user, item, level, probability and fallback: a row for each level of each of `pairs`, in order.
+
+        Where the user or the item is unknown, the probabilities follow from the baseline alone.
+        """
+        fitted, (user_column, item_column) = self.fitted, read_pairs(pairs)
+        users, items = Askers.among(fitted.state.users, *user_column), Askers.among(fitted.state.items, *item_column)
+        scorer, at_users, at_items = (
+            cast(_Scorer, fitted.scorer),
+            users.indices[users.codes],
+            items.indices[items.codes],
+        )
+        fallback, levels = ~fitted.state.informative[at_users] | (at_items < 0), scorer.levels
+        chances = levels.chances(fallback_scores(fitted.state, at_users, at_items))
+        known = np.flatnonzero(~fallback)
+        with using_threads(self.threads):
+            queries, which = scorer.stored(at_users[known]), np.arange(len(known), dtype=np.int32)
+            chances[:, known] = scorer.chances(queries, which, at_items[known])
+        depth = len(chances)
+        columns = {
+            "user": users.spelled.take(users.codes.repeat(depth)),
+            "item": items.spelled.take(items.codes.repeat(depth)),
+            "level": np.tile(levels.values, len(fallback)),
+            "probability": chances.T.ravel(),
+            "fallback": fallback.repeat(depth),
+        }
+        return make_frame(columns, frame)
+
+
+class _Machine(NamedTuple):
+    """Each unit has a row of `weights` for each level."""
+
+    weights: Matrix
+    presence: Matrix
+    """D, which has no rows without the conditional form."""
+    biases: Matrix
+
+    def resting(self, ratings: Rows) -> Matrix:
+        """The part of the hidden units' sums that no level changes."""
+        return Encoder(self.presence, self.biases).sums(_ones(ratings)) if len(self.presence) else self.biases
+
+    def codes(self, visible: Rows, resting: Matrix, hidden: int) -> OutMatrix:
+        """Each hidden unit's chance of being on, less a half."""
+        return activated(Encoder(self.weights, resting).sums(visible), "sigmoid", hidden)
+
+
+def _ones(rows: Rows) -> Rows:
+    return rows.with_values(np.ones(rows.size, np.float32))
+
+
+def _visible(ratings: Rows, levels: Ints, depth: int) -> Rows:
+    return _ones(
+        Rows(ratings.starts, ratings.columns * np.int32(depth) + levels, ratings.values, ratings.width * depth)
+    )
+
+
+class _Trainer(Trainer):
+    def __init__(self, model: RBM, data: TrainingSet, generator: np.random.Generator) -> None:
+        self._model, self._generator, by_user = model, generator, data.histories
+        self._expected = Expected.of(data, True)
+        expected = self._expected.at(by_user)
+        self._levels = levels = Levels.of(by_user.values, expected, model.levels, model.baseline)
+        ratings = as_cases(by_user, model.by)
+        self._baselines = as_cases(by_user.with_values(expected), model.by)
+        self._visible = _visible(ratings, levels.nearest(ratings.values), len(levels.values))
+
+        def optimizer(table: OutMatrix, uses: Any) -> Adagrad:
+            return Adagrad(table, model.lr, model.reg + model.ridge / np.maximum(uses, 1))
+
+        start = random_table(self._visible.width, model.hidden, model.init_sd, generator, spare=1)
+        counts = ratings.column_counts()[: None if model.conditional else 0]
+        self._weights = optimizer(start, 2 * self._visible.column_counts())
+        self._presence = optimizer(padded_zeros(len(counts), model.hidden + 1), counts)
+        self._biases = Adagrad(padded_zeros(1, model.hidden + 1), model.lr, 0.0)
+        self._average = _Machine(*(table.copy() for table in self._machine))
+
+    @property
+    def _machine(self) -> _Machine:
+        return _Machine(self._weights.table, self._presence.table, self._biases.table)
+
+    def step(self, epoch: int) -> float:
+        loss = sum(self.descend(cases) for cases in batches(self._visible, self._model.batch, self._generator))
+        kept = min(self._model.averaging, epoch / (epoch + 3))
+        for average, table in zip(self._average, self._machine, strict=True):
+            combine(average, kept, average, 1 - kept, table)
+        return loss / self._visible.size
+
+    def descend(self, cases: Ints) -> float:
+        """One step on a batch. Returns the squared error of the reconstruction."""
+        model, levels, machine, random = self._model, self._levels, self._machine, self._generator.random
+        visible, baselines, depth = self._visible.take(cases), self._baselines.take(cases), len(levels.values)
+        resting, owners, hidden = machine.resting(baselines), baselines.owners(), model.hidden
+        codes = dreamt_codes = machine.codes(visible, resting, hidden)
+        for _ in range(model.steps):
+            states = dreamt_codes.copy()
+            states[:, :hidden] = (random((len(cases), hidden), np.float32) - 0.5 < states[:, :hidden]) - 0.5
+            chances = levels.chances(
+                baselines.values, outputs(states, owners, machine.weights, baselines.columns, depth)
+            )
+            dreamt = _visible(baselines, levels.drawn(chances, random(visible.size, np.float32)), depth)
+            dreamt_codes = machine.codes(dreamt, resting, hidden)
+
+        self._weights.descend(Rows.stacked([dreamt, visible]), np.concatenate([dreamt_codes, -codes]))
+        if model.conditional:
+            self._presence.descend(_ones(baselines), dreamt_codes - codes)
+        self._biases.descend(one_hot(np.zeros_like(cases), 1), dreamt_codes - codes)
+        errors = levels.values[dreamt.columns % depth] - levels.values[visible.columns % depth]
+        return float(np.square(errors).sum())
+
+    def arrays(self) -> Named:
+        model, machine, size = self._model, self._average, self._model.hidden
+        codes, units = machine.codes(self._visible, machine.resting(self._baselines), size), other(model.by)
+        return (
+            self._expected.arrays()
+            | self._levels.arrays()
+            | {
+                f"{model.by}_codes": codes[:, :size],
+                f"{units}_weights": machine.weights[:, : size + 1].reshape(self._baselines.width, -1, size + 1),
+                "hidden_biases": machine.biases[0, :size],
+            }
+            | ({f"{units}_presence": machine.presence[:, :size]} if model.conditional else {})
+        )
+
+
+class _Queries(NamedTuple):
+    table: Matrix
+    """The users' codes, or their weights."""
+    places: Ints
+    offsets: Floats
+
+
+class _Scorer(Scorer[_Queries]):
+    def __init__(self, model: RBM, state: State) -> None:
+        self._model, self._state, self.width = model, state, state.n_items
+        self.levels, self._expected = Levels.kept(state), Expected.kept(state, True)
+        self._depth, units = len(self.levels.values), other(model.by)
+        self._plain_codes = state.learned(f"{model.by}_codes", count_of(model.by, state), model.hidden)
+        self._unit_weights = state.learned(f"{units}_weights", count_of(units, state), self._depth, model.hidden + 1)
+
+    @cached_property
+    def _codes(self) -> Matrix:
+        codes = widened(self._plain_codes)
+        codes[:, self._model.hidden] = 1
+        return codes
+
+    @cached_property
+    def _weights(self) -> Matrix:
+        return padded(self._unit_weights.reshape(-1, self._model.hidden + 1))
+
+    def stored(self, indices: Ints) -> _Queries:
+        return _Queries(
+            self._codes if self._model.by == "user" else self._weights, indices, self._expected.users[indices]
+        )
+
+    def part(self, queries: _Queries, span: slice) -> _Queries:
+        return _Queries(queries.table, queries.places[span], queries.offsets[span])
+
+    def chances(self, queries: _Queries, which: Ints, items: Ints) -> Matrix:
+        """A row for each level."""
+        if self._model.by == "user":
+            sums = outputs(queries.table, queries.places[which], self._weights, items, self._depth)
+        else:
+            sums = outputs(self._codes, items, queries.table, queries.places[which], self._depth)
+        return self.levels.chances(queries.offsets[which] + self._expected.centres.items[items], sums)
+
+    def pairs(self, queries: _Queries, which: Ints, members: Ints) -> Floats:
+        scores = np.empty(len(members), np.float32)
+        for span in spans(len(members), _PAIRS_PER_BATCH):
+            scores[span] = self.levels.mean(self.chances(queries, which[span], members[span]))
+        return scores
+
+    def vectors(self, side: Side) -> Matrix:
+        """A case's code; for a unit, how its weights rise with the level."""
+        if side == self._model.by:
+            return self._plain_codes
+        return np.einsum("jkf,k->jf", self._unit_weights[:, :, :-1], self.levels.slopes, order="C")
+
+
+class _ByUser(_Scorer):
+    @cached_property
+    def _machine(self) -> _Machine:
+        state, size = self._state, self._model.hidden
+        presence = (
+            state.learned("item_presence", self.width, size) if self._model.conditional else self._plain_codes[:0]
+        )
+        return _Machine(self._weights, widened(presence), widened(state.learned("hidden_biases", size)[None]))
+
+    def visitors(self, histories: Rows, users: Ints) -> _Queries:
+        visible = _visible(histories, self.levels.nearest(histories.values), self._depth)
+        codes = self._machine.codes(visible, self._machine.resting(histories), self._model.hidden)
+        return _Queries(codes, np.arange(len(users), dtype=np.int32), self._expected.centres.offsets(histories))
+
+
+class _ByItem(_Scorer):
+    """A visitor is a new softmax, whose weights rise evenly with the level. That rise is a ridge regression."""
+
+    @cached_property
+    def _problem(self) -> LeastSquares:
+        ridge = np.full(self._model.hidden + 1, _VISITOR_RIDGE)
+        return against_codes(self._plain_codes, ridge, np.zeros_like(ridge))
+
+    def visitors(self, histories: Rows, users: Ints) -> _Queries:
+        deviations, offsets = self._expected.centres.deviations(histories)
+        rises = self._problem.solve(Terms.of(deviations))
+        weights = (rises[:, None] * self.levels.slopes[:, None]).reshape(-1, rises.shape[1])
+        return _Queries(weights, np.arange(len(users), dtype=np.int32), offsets)
