@@ -151,6 +151,16 @@ def fma(_: Any, left: Any, right: Any, addend: Any) -> Any:
 
 
 @_instruction
+def root(_: Any, value: Any) -> Any:
+    """The square root of each lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _call(builder, f"llvm.sqrt.v{LANES}f32", _VECTOR, *arguments)
+
+    return _lanes(_lanes), emit
+
+
+@_instruction
 def total(_: Any, value: Any) -> Any:
     """The sum of the lanes."""
 

@@ -62,17 +62,26 @@ def _times_dense(
     starts: Longs, columns: Ints, values: Floats, table: Matrix, left: int, right: int, result: OutMatrix
 ) -> None:
     for row in range(len(result)):
-        last = starts[row + 1] - 1
-        for a in range(starts[row], last + 1, 4):
-            b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
-            value_a, value_b = splat(values[a]), splat(values[b] if b > a else 0)
-            value_c, value_d = splat(values[c] if c > b else 0), splat(values[d] if d > c else 0)
-            column_a, column_b, column_c, column_d = columns[a], columns[b], columns[c], columns[d]
-            for f in range(left, right, LANES):
-                sums = fma(value_a, load(table, column_a, f), load(result, row, f))
-                sums = fma(value_b, load(table, column_b, f), sums)
-                sums = fma(value_c, load(table, column_c, f), sums)
-                store(result, row, f, fma(value_d, load(table, column_d, f), sums))
+        add_row_product(starts[row], starts[row + 1], columns, values, table, left, right, result, row)
+
+
+@helper
+def add_row_product(
+    first: int, stop: int, columns: Ints, values: Floats, table: Matrix, left: int, right: int,
+    result: OutMatrix, row: int,
+) -> None:  # fmt: skip
+    """Add the entries first..stop, times `table`, to result[row, left:right]."""
+    last = stop - 1
+    for a in range(first, stop, 4):
+        b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+        value_a, value_b = splat(values[a]), splat(values[b] if b > a else 0)
+        value_c, value_d = splat(values[c] if c > b else 0), splat(values[d] if d > c else 0)
+        column_a, column_b, column_c, column_d = columns[a], columns[b], columns[c], columns[d]
+        for f in range(left, right, LANES):
+            sums = fma(value_a, load(table, column_a, f), load(result, row, f))
+            sums = fma(value_b, load(table, column_b, f), sums)
+            sums = fma(value_c, load(table, column_c, f), sums)
+            store(result, row, f, fma(value_d, load(table, column_d, f), sums))
 
 
 @kernel

@@ -1,27 +1,43 @@
 """An autoencoder of ratings."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
+import numpy as np
+
+from penchant.compute.adagrad import Adagrad
 from penchant.compute.dot_search import Probes
-from penchant.compute.jit import Ints
+from penchant.compute.jit import Ints, Matrix
+from penchant.compute.lanes import padded_zeros
 from penchant.compute.rows import Rows
 from penchant.core.dot_scorer import DotScorer
 from penchant.core.search import Search
 from penchant.core.settings import setting
 from penchant.core.state import Side, State
+from penchant.core.training import Stopping, Trainer
 from penchant.core.training_set import TrainingSet
+from penchant.errors import SettingError
+from penchant.models.factors.tables import random_table
+from penchant.models.neural.batched import Autoencoder
 from penchant.models.neural.layers import (
     MOST_PAIRS_TO_SEARCH,
     Activation,
     Encoder,
     activated,
     activation_setting,
+    averaging_setting,
+    batch_setting,
+    batches,
     by_setting,
+    count_of,
     hidden_setting,
+    other,
+    require_room,
+    slope_of,
+    usual_batch,
     usual_hidden,
 )
-from penchant.models.neural.network import Design, Network, NetworkScorer
+from penchant.models.neural.network import Design, Network, NetworkScorer, NetworkTrainer
 
 
 class AutoRec(Network):
@@ -32,7 +48,7 @@ class AutoRec(Network):
         minimise  Σ ((r − r̂) / unit)² over the ratings  +  reg/2 (|V|² + |W|²) + bias_reg/2 |b|²
 
     b_ui is a frozen baseline. The paper's network is `baseline=False` with `reg` given. An epoch is
-    one step of L-BFGS on all the ratings.
+    a pass of Adagrad over small batches, or one step of L-BFGS on all the ratings.
 
     Sedhain, Menon, Sanner and Xie 2015, "AutoRec: Autoencoders Meet Collaborative Filtering".
     """
@@ -45,21 +61,50 @@ class AutoRec(Network):
     reg: float = setting(float, "The penalty on weights", least=0, search=(5, 500))
     bias_reg: float = setting(float, "The penalty on the outputs' biases; 0 without the baseline", least=0)
     baseline: bool = setting(bool, "Without it, b_ui is 0", default=True)
-    presence: float = setting(float, "What an input gains by being rated at all; 0 without the baseline")
+    presence: float = setting(
+        float, "What an input gains by being rated at all; 0 without the baseline", search=(0.3, 3)
+    )
     unit: float = setting(float, "By default the ratings' standard deviation; 1 where reg is given", above=0)
+    solver: Literal["adagrad", "lbfgs"] = setting(
+        str, "By default Adagrad; L-BFGS without the baseline, or with a sigmoid output", choices=("adagrad", "lbfgs")
+    )
+    lr: float = setting(float, "Adagrad's learning rate", above=0, search=(0.005, 0.1))
+    batch: int = batch_setting()
+    averaging: float = averaging_setting(0.3)
 
     def _defaults(self, data: TrainingSet) -> dict[str, Any]:
+        pairs, cases, slope = data.histories.size, count_of(self.by, data), slope_of(self.activation)
+        # Where most cells are filled, being rated says nothing, and would only saturate the hidden units.
+        telling = max(0.0, 1 - 1.5 * pairs / (data.n_users * data.n_items))
         return {
-            "hidden": usual_hidden(data.histories.size, 200),
-            "reg": 4.8 * data.histories.size**0.25,
+            "hidden": usual_hidden(data.histories, 207 if self.by == "item" else 127),
+            "reg": slope * max(20 * pairs**0.25, 0.8 * pairs / count_of(other(self.by), data)),
             "bias_reg": 20.0 * self.baseline,
-            "presence": (1.0 if self.by == "item" else 0.5) * self.baseline,
+            "presence": (1.5 if self.by == "item" else 0.5) * telling * self.baseline,
             "unit": data.spread if self.reg is None else 1.0,
             "init_sd": 0.01,
+            "solver": "adagrad" if self.baseline and self.output == "identity" else "lbfgs",
+            # Short cases are soon learned by heart, and the best point should not fall between two epochs.
+            "lr": 0.00625 / slope * min(1, (pairs / cases / 50) ** 0.5),
+            "batch": usual_batch(cases, 64),
         }
 
-    def _search(self, data: TrainingSet) -> Search:
-        return Search(("reg",), most_pairs=MOST_PAIRS_TO_SEARCH)
+    def _search(self, data: TrainingSet) -> Search | None:
+        # With Adagrad, stopping early does what a better penalty would.
+        return Search(("reg",), most_pairs=MOST_PAIRS_TO_SEARCH) if self.solver == "lbfgs" else None
+
+    def _stopping(self, data: TrainingSet) -> Stopping:
+        if self.solver == "lbfgs":
+            return super()._stopping(data)
+        return Stopping(usual=40, fewest=2, most=60, patience=3, least_gain=3e-4)
+
+    def _trainer(self, data: TrainingSet, generator: np.random.Generator) -> Trainer:
+        if self.solver == "lbfgs":
+            return super()._trainer(data, generator)
+        if self.output == "sigmoid":
+            raise SettingError('output="sigmoid" is trained by L-BFGS only. Leave solver out, or make it "lbfgs".')
+        require_room(8 * count_of(other(self.by), data) + 2 * count_of(self.by, data), self.hidden)
+        return _BatchTrainer(self, data, generator)
 
     @property
     def _design(self) -> Design:
@@ -72,6 +117,37 @@ class AutoRec(Network):
 
     def _linear_scorer(self, state: State) -> DotScorer:
         return _ByUser(self, state) if self.by == "user" else super()._linear_scorer(state)
+
+
+class _BatchTrainer(NetworkTrainer):
+    def __init__(self, model: AutoRec, data: TrainingSet, generator: np.random.Generator) -> None:
+        super().__init__(model, data)
+        self._model, self._generator, hidden, ratings = model, generator, model.hidden, self._ratings
+        self._targets = ratings.with_values((ratings.values - self._starts) / model.unit)
+        encoder, decoder = (random_table(ratings.width, hidden, model.init_sd, generator, spare=1) for _ in range(2))
+        decoder[:, hidden] = self._first_bias
+        # Each rating of a unit carries an equal share of the penalty on its weights.
+        shares, penalties = 1 / np.maximum(ratings.column_counts(), 1), padded_zeros(1, hidden + 1)
+        penalties[0, :hidden], penalties[0, hidden] = self._design.ridge, self._design.bias_ridge
+        self._network = Autoencoder(
+            Adagrad(encoder, model.lr, shares, penalties),
+            Adagrad(padded_zeros(1, hidden + 1), model.lr, 0.0),
+            Adagrad(decoder, model.lr, shares, penalties),
+            model.activation,
+            hidden,
+        )
+
+    def step(self, epoch: int) -> float:
+        model, network, targets = self._model, self._network, self._targets
+        loss = sum(
+            network.descend(self._inputs.take(cases), targets.take(cases))[0]
+            for cases in batches(targets, model.batch, self._generator)
+        )
+        network.update_average(epoch, model.averaging)
+        return loss / targets.size * model.unit**2
+
+    def _layers(self) -> tuple[Encoder, Matrix]:
+        return self._network.average_encoder, self._network.decoder.average
 
 
 class _ByUser(NetworkScorer):

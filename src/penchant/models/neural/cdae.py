@@ -1,16 +1,15 @@
 """A denoising autoencoder of likes."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
 
 from penchant.compute.adagrad import Adagrad
 from penchant.compute.dot_search import Probes
-from penchant.compute.jit import Bytes, Ints, Longs, Matrix, OutFloats, OutInts, kernel
+from penchant.compute.jit import Bytes, Ints, Longs, OutFloats, OutInts, kernel
 from penchant.compute.lanes import padded_zeros
 from penchant.compute.pool import run, spans
-from penchant.compute.products import times_dense
 from penchant.compute.random import below, new_stream
 from penchant.compute.rows import Rows, starts_of
 from penchant.compute.sampling import entry_filter, is_entry
@@ -21,19 +20,21 @@ from penchant.core.settings import setting
 from penchant.core.state import State
 from penchant.core.training import Stopping, Trainer
 from penchant.core.training_set import TrainingSet
+from penchant.models.factors.pooled import by_length
 from penchant.models.factors.tables import random_table
+from penchant.models.neural.batched import Autoencoder
 from penchant.models.neural.layers import (
     Activation,
     Encoder,
     activated,
     activation_setting,
+    averaging_setting,
     batch_setting,
     batches,
-    before_activation,
     hidden_setting,
     one_hot,
-    outputs,
     require_room,
+    slope_of,
     usual_batch,
     usual_hidden,
 )
@@ -48,10 +49,11 @@ class CDAE(FromLikes, IterativeModel):
     """A network that is shown some of a user's likes, and learns to give back all of them.
 
         s_ui = W'_i·g(Wᵀ x + V_u + b) + b'_i
+        x = gain c^-alpha  at each of the user's c likes, and 0 elsewhere
 
     In training each like is dropped from x with the chance `dropout`, and the rest are scaled up to
     match. The loss is on the likes and on `negatives` other items drawn for each, and is lowered by
-    Adagrad. A visitor has no V_u.
+    Adagrad. A visitor has no V_u. The paper's network is `alpha=0, gain=1, averaging=0`.
 
     Wu, DuBois, Zheng and Ester 2016, "Collaborative Denoising Auto-Encoders for Top-N Recommender Systems".
     """
@@ -70,24 +72,29 @@ class CDAE(FromLikes, IterativeModel):
     negatives: int = setting(int, "Items drawn for each like", least=1, most=1000, search=(2, 32))
     lr: float = setting(float, "Adagrad's learning rate", above=0, search=(0.02, 0.5))
     reg: float = setting(float, "The penalty on a weight, each time it is used", least=0, search=(0.001, 0.1))
+    alpha: float = setting(
+        float, "How far a long history's inputs are scaled down", default=0.75, least=0, most=1, search=(0.3, 1)
+    )
+    gain: float = setting(float, "What all inputs are multiplied by", above=0, search=(0.5, 20))
     batch: int = batch_setting()
+    averaging: float = averaging_setting(0.6)
     init_sd: float = setting(float, "The standard deviation of the weights at the start", default=0.02, above=0)
 
     def _defaults(self, data: TrainingSet) -> dict[str, Any]:
-        likes, logistic = data.likes.size, self.loss == "logistic"
         return super()._defaults(data) | {
-            "hidden": usual_hidden(likes, 200),
-            "negatives": int(np.clip(min(1 / data.density**0.5, _MOST_DRAWN / likes), 5, 10)),
-            "lr": (0.07 if logistic else 0.015) / (1 if self.activation == "sigmoid" else 3),
-            "reg": min(0.01, 0.15 * data.density**0.5) * (1 if logistic else 3),
-            "batch": usual_batch(data.n_users),
+            "hidden": usual_hidden(data.likes, 127),
+            "negatives": int(np.clip(min(1 / data.density**0.5, _MOST_DRAWN / data.likes.size), 5, 10)),
+            "lr": (0.065 if self.loss == "logistic" else 0.02) / slope_of(self.activation) ** 0.5,
+            "reg": min(0.01, 0.04 * data.density**0.5),
+            "gain": 7.0 * data.mean_likes[0] ** (self.alpha - 0.75),
+            "batch": usual_batch(data.n_users, 64),
         }
 
     def _stopping(self, data: TrainingSet) -> Stopping:
-        return Stopping(usual=30, fewest=10, most=40 if data.likes.size > 5e6 else 60, patience=5, least_gain=2e-3)
+        return Stopping(usual=30, fewest=4, most=20 if data.likes.size > 5e6 else 60, patience=3, least_gain=4e-3)
 
     def _trainer(self, data: TrainingSet, generator: np.random.Generator) -> Trainer:
-        require_room(6 * data.n_items + 5 * data.n_users, self.hidden)
+        require_room(8 * data.n_items + 6 * data.n_users, self.hidden)
         return _Trainer(self, data, generator)
 
     def _scorer(self, state: State) -> DotScorer:
@@ -98,22 +105,29 @@ class _Trainer(Trainer):
     def __init__(self, model: CDAE, data: TrainingSet, generator: np.random.Generator) -> None:
         self._model, self._generator, hidden = model, generator, model.hidden
         likes = data.scale.strengths(data.histories, model.strength)
-        self._typical = np.float32(np.sqrt(np.square(likes.values).mean(dtype=np.float64)) or 1)
-        self._likes, self._filter = likes.with_values(likes.values / self._typical), entry_filter(likes)
-        self._encoder, self._decoder = (
-            Adagrad(random_table(data.n_items, hidden, model.init_sd, generator, spare=1), model.lr, model.reg)
-            for _ in range(2)
+        self._scaling = np.float32(model.gain / (np.sqrt(np.square(likes.values).mean(dtype=np.float64)) or 1))
+        self._likes = by_length(likes.with_values(likes.values * self._scaling), model.alpha)
+        self._filter = entry_filter(likes)
+        encoder, decoder = (random_table(data.n_items, hidden, model.init_sd, generator, spare=1) for _ in range(2))
+        # Starting from popularity spares Adagrad the large first gradients, which would slow it for good.
+        odds = (likes.column_counts() + 0.5) * likes.width / (model.negatives * likes.size)
+        decoder[:, hidden] = np.log(odds) if model.loss == "logistic" else odds / (1 + odds)
+        learner, biases = partial(Adagrad, lr=model.lr, decays=model.reg), padded_zeros(1, hidden + 1)
+        self._network = Autoencoder(
+            learner(encoder), learner(biases), learner(decoder), model.activation, hidden, model.loss == "logistic"
         )
-        self._users, self._biases = (
-            Adagrad(padded_zeros(rows, hidden + 1), model.lr, model.reg) for rows in (data.n_users, 1)
-        )
+        self._users = learner(padded_zeros(data.n_users, hidden + 1))
 
     def step(self, epoch: int) -> float:
-        losses = [self._learn(users) for users in batches(self._likes, self._model.batch, self._generator)]
-        return sum(losses) / (self._likes.size * (1 + self._model.negatives))
-
-    def _learn(self, users: Ints) -> float:
-        return self.descend(users, self._corrupted(users), self._targets(users))
+        model, total = self._model, 0.0
+        for users in batches(self._likes, model.batch, self._generator):
+            inputs, targets = self._corrupted(users), self._targets(users)
+            loss, by_sums = self._network.descend(inputs, targets, self._users.table[users])
+            self._users.descend(one_hot(users, len(self._likes)), by_sums)
+            total += loss
+        self._network.update_average(epoch, model.averaging)
+        self._users.update_average(epoch, model.averaging)
+        return total / (self._likes.size * (1 + model.negatives))
 
     def _corrupted(self, users: Ints) -> Rows:
         likes, dropout = self._likes.take(users), self._model.dropout
@@ -134,33 +148,17 @@ class _Trainer(Trainer):
         run(work, spans(len(users), _USERS_PER_TASK))
         return Rows(starts, items, targets, likes.width)
 
-    def descend(self, users: Ints, inputs: Rows, targets: Rows) -> float:
-        """One step on a batch. Returns its squared error."""
-        model, codes = self._model, self._codes(inputs, users)
-        scores = outputs(codes, targets.owners(), self._decoder.table, targets.columns)[0]
-        chances = 0.5 + 0.5 * np.tanh(0.5 * scores) if model.loss == "logistic" else scores
-        errors = targets.with_values(chances - targets.values)
-        by_sums = before_activation(times_dense(errors, self._decoder.table), codes, model.activation, model.hidden)
-        self._decoder.descend(errors, codes)
-        self._encoder.descend(inputs, by_sums)
-        self._users.descend(one_hot(users, len(self._likes)), by_sums)
-        self._biases.descend(one_hot(np.zeros_like(users), 1), by_sums)
-        return float(np.square(errors.values).sum())
-
-    def _codes(self, inputs: Rows, users: Ints | slice) -> Matrix:
-        sums = Encoder(self._encoder.table, self._biases.table).sums(inputs)
-        sums += self._users.table[users]
-        return activated(sums, self._model.activation, self._model.hidden)
-
     def arrays(self) -> Named:
-        size = self._model.hidden
+        size, encoder, decoder = self._model.hidden, self._network.average_encoder, self._network.decoder.average
+        sums = encoder.sums(self._likes)
+        sums += self._users.average
         return {
-            "user_codes": self._codes(self._likes, slice(None))[:, :size],
-            "user_inputs": self._users.table[:, :size],
-            "item_encoder": self._encoder.table[:, :size] / self._typical,
-            "item_decoder": self._decoder.table[:, :size],
-            "item_biases": self._decoder.table[:, size],
-            "hidden_biases": self._biases.table[0, :size],
+            "user_codes": activated(sums, self._model.activation, size)[:, :size],
+            "user_inputs": self._users.average[:, :size],
+            "item_encoder": encoder.weights[:, :size] * self._scaling,
+            "item_decoder": decoder[:, :size],
+            "item_biases": decoder[:, size],
+            "hidden_biases": encoder.biases[0, :size],
         }
 
 
@@ -179,7 +177,8 @@ class _Scorer(DotScorer):
 
     def visitors(self, histories: Rows, users: Ints) -> Probes:
         model, state, size = self._model, self._state, self._model.hidden
-        sums, known = self._encoder.sums(state.scale.strengths(histories, model.strength)), users >= 0
+        inputs = by_length(state.scale.strengths(histories, model.strength), model.alpha)
+        sums, known = self._encoder.sums(inputs), users >= 0
         sums[known, :size] += state.learned("user_inputs", state.n_users, size)[users[known]]
         return Probes(activated(sums, model.activation, size)[:, :size].copy(), np.zeros(len(users), np.float32))
 

@@ -10,8 +10,8 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-from penchant.compute.jit import Doubles, Floats, Ints, Matrix, OutMatrix, kernel
-from penchant.compute.lanes import LANES, fma, load, padded_width, padded_zeros, splat, totals
+from penchant.compute.jit import Doubles, Floats, Ints, Matrix, OutMatrix, helper, kernel
+from penchant.compute.lanes import LANES, LINE, fma, load, padded_width, padded_zeros, splat, totals
 from penchant.compute.least_squares import LeastSquares
 from penchant.compute.memory import require_memory
 from penchant.compute.pool import run, spans
@@ -24,10 +24,10 @@ from penchant.core.training_set import USER_SHRINK, Centres, TrainingSet
 from penchant.models.factors.tables import MOST_FACTORS
 
 Activation = Literal["sigmoid", "tanh", "relu", "identity"]
+Four = tuple[int, int, int, int]
 
 _CELLS_PER_TASK = 1 << 21
-_FEWEST_HIDDEN, _MOST_WORK = 30, 1.2e9  # The work is pairs times hidden units.
-_STEPS_PER_EPOCH = 32
+_FEWEST_HIDDEN, _MOST_WORK = 31, 1.2e9  # The work is pairs times hidden units.
 MOST_PAIRS_TO_SEARCH = 300_000
 
 
@@ -35,17 +35,23 @@ def hidden_setting() -> Any:
     return setting(int, "The number of hidden units", least=1, most=MOST_FACTORS, search=(20, 500))
 
 
-def usual_hidden(pairs: int, most: int) -> int:
-    """Little data can fill few units, and much data makes each one costly."""
-    return int(np.clip(round(min(pairs**0.5 / 2, _MOST_WORK / pairs), -1), _FEWEST_HIDDEN, most))
+def usual_hidden(rows: Rows, most: int) -> int:
+    """Little data or a narrow matrix can fill few units, and much data makes each one costly."""
+    wanted = min(rows.size**0.5 / 2, min(rows.shape) / 2, _MOST_WORK / rows.size)
+    return int(np.clip(round(wanted / LINE) * LINE - 1, _FEWEST_HIDDEN, most))  # The bias completes a cache line.
 
 
 def batch_setting() -> Any:
     return setting(int, "How many users, or items, the network is shown for each step", least=1)
 
 
-def usual_batch(cases: int) -> int:
-    return int(np.clip(cases // _STEPS_PER_EPOCH, 32, 1024))
+def usual_batch(cases: int, steps_per_epoch: int) -> int:
+    return int(np.clip(cases // steps_per_epoch, 32, 1024))
+
+
+def averaging_setting(default: float) -> Any:
+    meaning = "The share of the running average of the weights that an epoch leaves"
+    return setting(float, meaning, default=default, least=0, most=0.99)
 
 
 def by_setting() -> Any:
@@ -54,6 +60,11 @@ def by_setting() -> Any:
 
 def activation_setting(default: Activation) -> Any:
     return setting(str, "The hidden layer's g", default=default, choices=("sigmoid", "tanh", "relu", "identity"))
+
+
+def slope_of(activation: Activation) -> float:
+    """At 0. A flatter g needs larger weights for the same effect, so a lighter penalty and longer steps."""
+    return 0.25 if activation == "sigmoid" else 1.0
 
 
 def other(side: Side) -> Side:
@@ -99,7 +110,7 @@ def before_activation(gradient: OutMatrix, codes: Matrix, activation: Activation
     if activation == "relu":
         gradient *= codes > 0
     elif activation != "identity":
-        gradient *= (0.25 if activation == "sigmoid" else 1) - np.square(codes)
+        gradient *= slope_of(activation) - np.square(codes)
     gradient[:, hidden] = 0
     return gradient
 
@@ -175,6 +186,18 @@ class Expected(NamedTuple):
         return np.repeat(self.users, ratings.lengths()) + self.centres.items[ratings.columns]
 
 
+@helper
+def four_dots(left: Matrix, lefts: Four, right: Matrix, rights: Four) -> Any:
+    """The products of four pairs of rows. Four chains of multiply-adds keep the processor busy."""
+    sum_a = sum_b = sum_c = sum_d = splat(0)
+    for f in range(0, left.shape[1], LANES):
+        sum_a = fma(load(left, lefts[0], f), load(right, rights[0], f), sum_a)
+        sum_b = fma(load(left, lefts[1], f), load(right, rights[1], f), sum_b)
+        sum_c = fma(load(left, lefts[2], f), load(right, rights[2], f), sum_c)
+        sum_d = fma(load(left, lefts[3], f), load(right, rights[3], f), sum_d)
+    return totals(sum_a, sum_b, sum_c, sum_d)
+
+
 @kernel
 def _outputs(
     codes: Matrix, cases: Ints, weights: Matrix, units: Ints, first: int, stop: int, result: OutMatrix
@@ -183,10 +206,6 @@ def _outputs(
     for a in range(first, stop, 4):
         b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
         for k in range(depth):
-            sum_a = sum_b = sum_c = sum_d = splat(0)
-            for f in range(0, codes.shape[1], LANES):
-                sum_a = fma(load(codes, cases[a], f), load(weights, units[a] * depth + k, f), sum_a)
-                sum_b = fma(load(codes, cases[b], f), load(weights, units[b] * depth + k, f), sum_b)
-                sum_c = fma(load(codes, cases[c], f), load(weights, units[c] * depth + k, f), sum_c)
-                sum_d = fma(load(codes, cases[d], f), load(weights, units[d] * depth + k, f), sum_d)
-            result[k, a], result[k, b], result[k, c], result[k, d] = totals(sum_a, sum_b, sum_c, sum_d)
+            rows = units[a] * depth + k, units[b] * depth + k, units[c] * depth + k, units[d] * depth + k
+            sums = four_dots(codes, (cases[a], cases[b], cases[c], cases[d]), weights, rows)
+            result[k, a], result[k, b], result[k, c], result[k, d] = sums

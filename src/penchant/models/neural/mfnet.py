@@ -9,7 +9,14 @@ from penchant.core.search import Search
 from penchant.core.settings import setting
 from penchant.core.training_set import TrainingSet
 from penchant.models.factors.tables import factors_setting
-from penchant.models.neural.layers import MOST_PAIRS_TO_SEARCH, Activation, activation_setting, one_hot, usual_hidden
+from penchant.models.neural.layers import (
+    MOST_PAIRS_TO_SEARCH,
+    Activation,
+    activation_setting,
+    one_hot,
+    slope_of,
+    usual_hidden,
+)
 from penchant.models.neural.network import Design, Network
 
 
@@ -37,12 +44,13 @@ class MFNet(Network):
     unit: float = setting(float, "By default the ratings' standard deviation; 1 where reg is given", above=0)
 
     def _defaults(self, data: TrainingSet) -> dict[str, Any]:
+        slope = slope_of(self.activation)
         return {
-            "factors": usual_hidden(data.histories.size, 60),
-            "reg": 0.03,
-            "ridge": min(0.5 * data.histories.size**0.25, 8.0) if self.reg is None else 0.0,
+            "factors": usual_hidden(data.histories, 63),
+            "reg": 0.03 * slope,
+            "ridge": slope * min(0.5 * data.histories.size**0.25, 8.0) if self.reg is None else 0.0,
             "unit": data.spread if self.reg is None else 1.0,
-            "init_sd": 0.05,
+            "init_sd": 0.05 / slope**0.5,
         }
 
     def _search(self, data: TrainingSet) -> Search:

@@ -1,4 +1,4 @@
-"""What AutoRec and MFNet share: one hidden layer, a squared loss on the observed outputs, and L-BFGS."""
+"""What AutoRec and MFNet share: one hidden layer, and a squared loss on the observed outputs."""
 
 from abc import abstractmethod
 from functools import cached_property
@@ -72,10 +72,10 @@ class Network(IterativeModel):
         """The input layer for each case, given its ratings less their baseline."""
 
     def _stopping(self, data: TrainingSet) -> Stopping:
-        return Stopping(usual=40, fewest=10, most=100, patience=6, least_gain=2e-4)
+        return Stopping(usual=40, fewest=4, most=100, patience=5, least_gain=2e-4)
 
     def _trainer(self, data: TrainingSet, generator: np.random.Generator) -> Trainer:
-        return NetworkTrainer(self, data, generator)
+        return FullBatchTrainer(self, data, generator)
 
     def _scorer(self, state: State) -> DotScorer:
         scorer = self._linear_scorer(state)
@@ -93,15 +93,44 @@ def squashed(sums: Floats, scale: Scale) -> tuple[Floats, Floats]:
 
 
 class NetworkTrainer(Trainer):
-    """All weights are one matrix: a row for each input, one of hidden biases, and a row for each output."""
+    """The data by case, and the way from weights to the arrays that are kept."""
 
-    def __init__(self, model: Network, data: TrainingSet, generator: np.random.Generator) -> None:
+    def __init__(self, model: Network, data: TrainingSet) -> None:
         self._design = design = model._design
-        self._scale = data.scale if model.output == "sigmoid" else None
         self._expected, by_user = Expected.of(data, design.baseline), data.histories
         self._ratings = ratings = as_cases(by_user, design.by)
         self._starts = as_cases(by_user.with_values(self._expected.at(by_user)), design.by).values
         self._inputs = model._inputs(ratings.with_values(ratings.values - self._starts))
+        self._first_bias = data.mean / design.unit * (design.biased and not design.baseline)
+
+    @abstractmethod
+    def _layers(self) -> tuple[Encoder, Matrix]:
+        """The encoder and the decoder, as of now."""
+
+    def _codes(self, encoder: Encoder) -> Matrix:
+        design = self._design
+        return activated(encoder.sums(self._inputs), design.activation, design.hidden, design.biased)
+
+    def arrays(self) -> Named:
+        design, (encoder, decoder) = self._design, self._layers()
+        size, units = design.hidden, other(design.by)
+        arrays = self._expected.arrays() | {
+            f"{design.by}_codes": self._codes(encoder)[:, :size],
+            f"{units}_decoder": design.unit * decoder[:, :size],
+            f"{units}_biases": design.unit * decoder[:, size],
+        }
+        if design.by == "user":  # Only then does a visitor go through the encoder.
+            arrays |= {"item_encoder": encoder.weights[:, :size], "hidden_biases": encoder.biases[0, :size]}
+        return arrays
+
+
+class FullBatchTrainer(NetworkTrainer):
+    """L-BFGS on one matrix: a row for each input, one of hidden biases, and a row for each output."""
+
+    def __init__(self, model: Network, data: TrainingSet, generator: np.random.Generator) -> None:
+        super().__init__(model, data)
+        design, ratings = self._design, self._ratings
+        self._scale = data.scale if model.output == "sigmoid" else None
         self._split, hidden = self._inputs.width, design.hidden
         height = self._split + 1 + ratings.width
         require_room((LBFGS.COPIES + 4) * height + 4 * len(ratings), hidden)
@@ -118,7 +147,7 @@ class NetworkTrainer(Trainer):
         self._penalties[self._split], self._penalties[self._split + 1 :, hidden] = 0, design.bias_ridge
         start = random_table(height, hidden, model.init_sd, generator, spare=1)
         start[self._split] = 0
-        start[self._split + 1 :, hidden] = data.mean / design.unit * (design.biased and not design.baseline)
+        start[self._split + 1 :, hidden] = self._first_bias
         self._optimizer, self._error = LBFGS(start, self._scaling(counts)), 0.0
 
     def _scaling(self, counts: Doubles) -> Matrix:
@@ -137,7 +166,8 @@ class NetworkTrainer(Trainer):
     def objective(self, weights: Matrix, gradient: OutMatrix) -> float:
         """Half the penalised squared error."""
         design, ratings, split = self._design, self._ratings, self._split
-        codes, decoder = self._codes(weights), weights[split + 1 :]
+        encoder, decoder = self._apart(weights)
+        codes = self._codes(encoder)
         predictions = self._starts + design.unit * outputs(codes, self._owners, decoder, ratings.columns)[0]
         predictions, slopes = squashed(predictions, self._scale) if self._scale else (predictions, 1)
         errors = (predictions - ratings.values) / design.unit
@@ -154,23 +184,11 @@ class NetworkTrainer(Trainer):
         gradient[split + 1 :] += times_dense(by_unit, codes)
         return (loss + penalty) / 2
 
-    def _codes(self, weights: Matrix) -> Matrix:
-        sums = Encoder(weights[: self._split], weights[self._split][None]).sums(self._inputs)
-        return activated(sums, self._design.activation, self._design.hidden, self._design.biased)
+    def _apart(self, weights: Matrix) -> tuple[Encoder, Matrix]:
+        return Encoder(weights[: self._split], weights[self._split][None]), weights[self._split + 1 :]
 
-    def arrays(self) -> Named:
-        design, weights = self._design, self._optimizer.point
-        size, decoder, units = design.hidden, weights[self._split + 1 :], other(design.by)
-        return (
-            self._expected.arrays()
-            | {
-                f"{design.by}_codes": self._codes(weights)[:, :size],
-                f"{units}_decoder": design.unit * decoder[:, :size],
-                f"{units}_biases": design.unit * decoder[:, size],
-                "hidden_biases": weights[self._split, :size],
-            }
-            | ({"item_encoder": weights[: self._split, :size]} if design.by == "user" else {})
-        )
+    def _layers(self) -> tuple[Encoder, Matrix]:
+        return self._apart(self._optimizer.point)
 
 
 class NetworkScorer(DotScorer):

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from penchant.compute.adagrad import Adagrad
-from penchant.compute.jit import Floats, Ints, Matrix, OutMatrix
+from penchant.compute.jit import Floats, Ints, Longs, Matrix, OutMatrix
 from penchant.compute.lanes import padded, padded_zeros
-from penchant.compute.lbfgs import combine
 from penchant.compute.least_squares import LeastSquares, Terms
 from penchant.compute.pool import spans, using_threads
 from penchant.compute.rows import Rows
@@ -32,6 +31,7 @@ from penchant.models.neural.layers import (
     activated,
     against_codes,
     as_cases,
+    averaging_setting,
     batch_setting,
     batches,
     by_setting,
@@ -48,7 +48,7 @@ from penchant.models.neural.layers import (
 from penchant.models.neural.levels import Levels, usual_levels
 
 _PAIRS_PER_BATCH = 1 << 16
-_VISITOR_RIDGE = 10.0
+_MOST_USES_IN_A_BATCH = 150  # More ratings of a unit would make its step no better, and steps fewer.
 
 
 class RBM(IterativeModel):
@@ -79,26 +79,26 @@ class RBM(IterativeModel):
         float, "The penalty on a weight, for each epoch; 0 where reg is given", least=0, search=(0.1, 20)
     )
     batch: int = batch_setting()
-    averaging: float = setting(
-        float, "The share of the running average of the weights that an epoch leaves", default=0.7, least=0, most=0.99
-    )
+    averaging: float = averaging_setting(0.7)
     init_sd: float = setting(float, "The standard deviation of the weights at the start", default=0.02, above=0)
 
     def _defaults(self, data: TrainingSet) -> dict[str, Any]:
+        pairs, cases = data.histories.size, count_of(self.by, data)
+        per_unit = pairs // count_of(other(self.by), data)
         return {
-            "hidden": usual_hidden(data.histories.size, 100),
+            "hidden": usual_hidden(data.histories, 111),
             "levels": usual_levels(data.histories.values),
-            "lr": 0.05,
+            "lr": 0.07 * min(1, (1000 * cases / pairs) ** 0.5),  # A hidden unit sums over a whole case, however long.
             "reg": 0.003,
-            "ridge": min(0.5 * data.histories.size**0.25, 12.0) if self.reg is None else 0.0,
-            "batch": usual_batch(count_of(self.by, data)),
+            "ridge": min(0.5 * pairs**0.25, 12.0) if self.reg is None else 0.0,
+            "batch": usual_batch(cases, max(16, per_unit // _MOST_USES_IN_A_BATCH)),
         }
 
     def _search(self, data: TrainingSet) -> Search:
         return Search(("ridge",), step=2, most_steps=2, most_pairs=MOST_PAIRS_TO_SEARCH)
 
     def _stopping(self, data: TrainingSet) -> Stopping:
-        return Stopping(usual=25, fewest=4, most=60, patience=4, least_gain=2e-4)
+        return Stopping(usual=25, fewest=2, most=40, patience=2, least_gain=3e-4)
 
     def _trainer(self, data: TrainingSet, generator: np.random.Generator) -> Trainer:
         require_room(5 * (self.levels + 1) * count_of(other(self.by), data) + 2 * count_of(self.by, data), self.hidden)
@@ -114,11 +114,8 @@ class RBM(IterativeModel):
         """
         fitted, (user_column, item_column) = self.fitted, read_pairs(pairs)
         users, items = Askers.among(fitted.state.users, *user_column), Askers.among(fitted.state.items, *item_column)
-        scorer, at_users, at_items = (
-            cast(_Scorer, fitted.scorer),
-            users.indices[users.codes],
-            items.indices[items.codes],
-        )
+        scorer = cast(_Scorer, fitted.scorer)
+        at_users, at_items = users.indices[users.codes], items.indices[items.codes]
         fallback, levels = ~fitted.state.informative[at_users] | (at_items < 0), scorer.levels
         chances = levels.chances(fallback_scores(fitted.state, at_users, at_items))
         known = np.flatnonzero(~fallback)
@@ -158,9 +155,9 @@ def _ones(rows: Rows) -> Rows:
 
 
 def _visible(ratings: Rows, levels: Ints, depth: int) -> Rows:
-    return _ones(
-        Rows(ratings.starts, ratings.columns * np.int32(depth) + levels, ratings.values, ratings.width * depth)
-    )
+    """A column for each level of each unit, with 1 where a rating is at that level."""
+    columns = ratings.columns * np.int32(depth) + levels
+    return _ones(Rows(ratings.starts, columns, ratings.values, ratings.width * depth))
 
 
 class _Trainer(Trainer):
@@ -173,7 +170,7 @@ class _Trainer(Trainer):
         self._baselines = as_cases(by_user.with_values(expected), model.by)
         self._visible = _visible(ratings, levels.nearest(ratings.values), len(levels.values))
 
-        def optimizer(table: OutMatrix, uses: Any) -> Adagrad:
+        def optimizer(table: OutMatrix, uses: Longs) -> Adagrad:
             return Adagrad(table, model.lr, model.reg + model.ridge / np.maximum(uses, 1))
 
         start = random_table(self._visible.width, model.hidden, model.init_sd, generator, spare=1)
@@ -181,22 +178,17 @@ class _Trainer(Trainer):
         self._weights = optimizer(start, 2 * self._visible.column_counts())
         self._presence = optimizer(padded_zeros(len(counts), model.hidden + 1), counts)
         self._biases = Adagrad(padded_zeros(1, model.hidden + 1), model.lr, 0.0)
-        self._average = _Machine(*(table.copy() for table in self._machine))
-
-    @property
-    def _machine(self) -> _Machine:
-        return _Machine(self._weights.table, self._presence.table, self._biases.table)
 
     def step(self, epoch: int) -> float:
-        loss = sum(self.descend(cases) for cases in batches(self._visible, self._model.batch, self._generator))
-        kept = min(self._model.averaging, epoch / (epoch + 3))
-        for average, table in zip(self._average, self._machine, strict=True):
-            combine(average, kept, average, 1 - kept, table)
+        loss = sum(self._descend(cases) for cases in batches(self._visible, self._model.batch, self._generator))
+        for part in (self._weights, self._presence, self._biases):
+            part.update_average(epoch, self._model.averaging)
         return loss / self._visible.size
 
-    def descend(self, cases: Ints) -> float:
+    def _descend(self, cases: Ints) -> float:
         """One step on a batch. Returns the squared error of the reconstruction."""
-        model, levels, machine, random = self._model, self._levels, self._machine, self._generator.random
+        model, levels, random = self._model, self._levels, self._generator.random
+        machine = _Machine(self._weights.table, self._presence.table, self._biases.table)
         visible, baselines, depth = self._visible.take(cases), self._baselines.take(cases), len(levels.values)
         resting, owners, hidden = machine.resting(baselines), baselines.owners(), model.hidden
         codes = dreamt_codes = machine.codes(visible, resting, hidden)
@@ -217,7 +209,8 @@ class _Trainer(Trainer):
         return float(np.square(errors).sum())
 
     def arrays(self) -> Named:
-        model, machine, size = self._model, self._average, self._model.hidden
+        model, size = self._model, self._model.hidden
+        machine = _Machine(self._weights.average, self._presence.average, self._biases.average)
         codes, units = machine.codes(self._visible, machine.resting(self._baselines), size), other(model.by)
         return (
             self._expected.arrays()
@@ -227,7 +220,7 @@ class _Trainer(Trainer):
                 f"{units}_weights": machine.weights[:, : size + 1].reshape(self._baselines.width, -1, size + 1),
                 "hidden_biases": machine.biases[0, :size],
             }
-            | ({f"{units}_presence": machine.presence[:, :size]} if model.conditional else {})
+            | ({f"{units}_presence": machine.presence[:, :size]} if model.conditional and model.by == "user" else {})
         )
 
 
@@ -305,11 +298,14 @@ class _ByItem(_Scorer):
 
     @cached_property
     def _problem(self) -> LeastSquares:
-        ridge = np.full(self._model.hidden + 1, _VISITOR_RIDGE)
+        # Codes are near ±½ in every unit, so a ridge of one for each unit keeps the prior on a score the same.
+        ridge = np.full(self._model.hidden + 1, float(self._model.hidden))
         return against_codes(self._plain_codes, ridge, np.zeros_like(ridge))
 
     def visitors(self, histories: Rows, users: Ints) -> _Queries:
         deviations, offsets = self._expected.centres.deviations(histories)
+        if not self._model.baseline:
+            deviations = histories.with_values(histories.values - self.levels.tilting[0])
         rises = self._problem.solve(Terms.of(deviations))
         weights = (rises[:, None] * self.levels.slopes[:, None]).reshape(-1, rises.shape[1])
         return _Queries(weights, np.arange(len(users), dtype=np.int32), offsets)

@@ -1,0 +1,90 @@
+"""An autoencoder that learns a batch at a time, which AutoRec and CDAE share."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from penchant.compute.adagrad import Adagrad, step_row
+from penchant.compute.jit import Floats, Ints, Longs, Matrix, OutMatrix, Single, helper, kernel
+from penchant.compute.lanes import LANES, Lanes, fma, load, padded_zeros, splat, store
+from penchant.compute.logistic import logistic
+from penchant.compute.rows import Rows
+from penchant.models.neural.layers import Activation, Encoder, activated, before_activation, four_dots, one_hot
+
+_ZERO = np.float32(0)
+
+
+@dataclass(frozen=True, eq=False)
+class Autoencoder:
+    encoder: Adagrad
+    biases: Adagrad
+    decoder: Adagrad
+    activation: Activation
+    hidden: int
+    logistic_loss: bool = False
+    """Otherwise it is half the squared error."""
+
+    def descend(self, inputs: Rows, targets: Rows, extra_sums: Matrix | float = 0.0) -> tuple[float, Matrix]:
+        """One step on a batch. Returns its squared error, and the gradient by each case's hidden sums."""
+        sums = Encoder(self.encoder.table, self.biases.table).sums(inputs)
+        sums += extra_sums
+        codes = activated(sums, self.activation, self.hidden)
+
+        def decode(*part: Any) -> tuple[float, OutMatrix]:
+            by_codes = padded_zeros(*codes.shape)
+            return _decode(codes, self.logistic_loss, by_codes, *part), by_codes
+
+        losses, (by_codes, *others) = zip(*self.decoder.sweep(targets, decode), strict=True)
+        for other in others:
+            by_codes += other
+        by_sums = before_activation(by_codes, codes, self.activation, self.hidden)
+        self.encoder.descend(inputs, by_sums)
+        self.biases.descend(one_hot(np.zeros(len(inputs), np.int32), 1), by_sums)
+        return sum(losses), by_sums
+
+    def update_average(self, epoch: int, kept: float) -> None:
+        for part in (self.encoder, self.biases, self.decoder):
+            part.update_average(epoch, kept)
+
+    @property
+    def average_encoder(self) -> Encoder:
+        return Encoder(self.encoder.average, self.biases.average)
+
+
+@kernel
+def _decode(
+    codes: Matrix, squashed: bool, by_codes: OutMatrix, starts: Longs, cases: Ints, targets: Floats,
+    table: OutMatrix, squares: OutMatrix, decays: Floats, by_column: Matrix, lr: Single, gradient: OutMatrix,
+) -> float:  # fmt: skip
+    """The output layer's scores, both its gradients and its step, with one visit to each unit's weights."""
+    loss = 0.0
+    for unit in range(len(table)):
+        first, last = starts[unit], starts[unit + 1] - 1
+        for a in range(first, last + 1, 4):
+            b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+            four = cases[a], cases[b], cases[c], cases[d]
+            at_a, at_b, at_c, at_d = four_dots(codes, four, table, (unit, unit, unit, unit))
+            if squashed:
+                at_a, at_b, at_c, at_d = logistic(at_a), logistic(at_b), logistic(at_c), logistic(at_d)
+            miss_a, miss_b = at_a - targets[a], at_b - targets[b] if b > a else _ZERO
+            miss_c, miss_d = at_c - targets[c] if c > b else _ZERO, at_d - targets[d] if d > c else _ZERO
+            loss += miss_a * miss_a + miss_b * miss_b + miss_c * miss_c + miss_d * miss_d
+            for f in range(0, table.shape[1], LANES):
+                weights, slope = load(table, unit, f), load(gradient, 0, f)
+                slope = _both_ways(miss_a, four[0], f, weights, slope, codes, by_codes)
+                slope = _both_ways(miss_b, four[1], f, weights, slope, codes, by_codes)
+                slope = _both_ways(miss_c, four[2], f, weights, slope, codes, by_codes)
+                store(gradient, 0, f, _both_ways(miss_d, four[3], f, weights, slope, codes, by_codes))
+        if first <= last:
+            step_row(unit, decays[unit] * np.float32(last + 1 - first), by_column, table, squares, lr, gradient)
+    return loss
+
+
+@helper
+def _both_ways(
+    miss: np.float32, case: int, f: int, weights: Lanes, slope: Lanes, codes: Matrix, by_codes: OutMatrix
+) -> Lanes:
+    """Add one error's part to the gradient by the code, and return `slope` with its part added."""
+    store(by_codes, case, f, fma(splat(miss), weights, load(by_codes, case, f)))
+    return fma(splat(miss), load(codes, case, f), slope)
