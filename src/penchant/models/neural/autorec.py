@@ -70,7 +70,7 @@ class AutoRec(Network):
     )
     lr: float = setting(float, "Adagrad's learning rate", above=0, search=(0.005, 0.1))
     batch: int = batch_setting()
-    averaging: float = averaging_setting(0.3)
+    averaging: float = averaging_setting(0.7)
 
     def _defaults(self, data: TrainingSet) -> dict[str, Any]:
         pairs, cases, slope = data.histories.size, count_of(self.by, data), slope_of(self.activation)
@@ -78,14 +78,14 @@ class AutoRec(Network):
         telling = max(0.0, 1 - 1.5 * pairs / (data.n_users * data.n_items))
         return {
             "hidden": usual_hidden(data.histories, 207 if self.by == "item" else 127),
-            "reg": slope * max(20 * pairs**0.25, 0.8 * pairs / count_of(other(self.by), data)),
+            "reg": slope * max(17 * pairs**0.25, 0.8 * pairs / count_of(other(self.by), data)),
             "bias_reg": 20.0 * self.baseline,
-            "presence": (1.5 if self.by == "item" else 0.5) * telling * self.baseline,
+            "presence": (2.3 if self.by == "item" else 0.5) * telling * self.baseline,
             "unit": data.spread if self.reg is None else 1.0,
-            "init_sd": 0.01,
+            "init_sd": 0.003 if self.by == "item" else 0.01,
             "solver": "adagrad" if self.baseline and self.output == "identity" else "lbfgs",
             # Short cases are soon learned by heart, and the best point should not fall between two epochs.
-            "lr": 0.00625 / slope * min(1, (pairs / cases / 50) ** 0.5),
+            "lr": 0.0055 / slope * min(1, (pairs / cases / 50) ** 0.5),
             "batch": usual_batch(cases, 64),
         }
 
@@ -96,7 +96,7 @@ class AutoRec(Network):
     def _stopping(self, data: TrainingSet) -> Stopping:
         if self.solver == "lbfgs":
             return super()._stopping(data)
-        return Stopping(usual=40, fewest=2, most=60, patience=3, least_gain=3e-4)
+        return Stopping(usual=40, fewest=2, most=60, patience=3, least_gain=2e-4)
 
     def _trainer(self, data: TrainingSet, generator: np.random.Generator) -> Trainer:
         if self.solver == "lbfgs":

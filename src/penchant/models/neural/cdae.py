@@ -87,11 +87,11 @@ class CDAE(FromLikes, IterativeModel):
             "lr": (0.065 if self.loss == "logistic" else 0.02) / slope_of(self.activation) ** 0.5,
             "reg": min(0.01, 0.04 * data.density**0.5),
             "gain": 7.0 * data.mean_likes[0] ** (self.alpha - 0.75),
-            "batch": usual_batch(data.n_users, 64),
+            "batch": usual_batch(data.n_users, int(np.clip(data.mean_likes[1], 32, 64))),
         }
 
     def _stopping(self, data: TrainingSet) -> Stopping:
-        return Stopping(usual=30, fewest=4, most=20 if data.likes.size > 5e6 else 60, patience=3, least_gain=4e-3)
+        return Stopping(usual=30, fewest=4, most=20 if data.likes.size > 5e5 else 60, patience=3, least_gain=4e-3)
 
     def _trainer(self, data: TrainingSet, generator: np.random.Generator) -> Trainer:
         require_room(8 * data.n_items + 6 * data.n_users, self.hidden)

@@ -79,14 +79,14 @@ class RBM(IterativeModel):
         float, "The penalty on a weight, for each epoch; 0 where reg is given", least=0, search=(0.1, 20)
     )
     batch: int = batch_setting()
-    averaging: float = averaging_setting(0.7)
+    averaging: float = averaging_setting(0.8)
     init_sd: float = setting(float, "The standard deviation of the weights at the start", default=0.02, above=0)
 
     def _defaults(self, data: TrainingSet) -> dict[str, Any]:
         pairs, cases = data.histories.size, count_of(self.by, data)
         per_unit = pairs // count_of(other(self.by), data)
         return {
-            "hidden": usual_hidden(data.histories, 111),
+            "hidden": usual_hidden(data.histories, 191 if self.by == "item" else 111),
             "levels": usual_levels(data.histories.values),
             "lr": 0.07 * min(1, (1000 * cases / pairs) ** 0.5),  # A hidden unit sums over a whole case, however long.
             "reg": 0.003,
@@ -98,7 +98,7 @@ class RBM(IterativeModel):
         return Search(("ridge",), step=2, most_steps=2, most_pairs=MOST_PAIRS_TO_SEARCH)
 
     def _stopping(self, data: TrainingSet) -> Stopping:
-        return Stopping(usual=25, fewest=2, most=40, patience=2, least_gain=3e-4)
+        return Stopping(usual=25, fewest=2, most=30, patience=2, least_gain=3e-4)
 
     def _trainer(self, data: TrainingSet, generator: np.random.Generator) -> Trainer:
         require_room(5 * (self.levels + 1) * count_of(other(self.by), data) + 2 * count_of(self.by, data), self.hidden)
