@@ -21,7 +21,7 @@ UNPERSONAL = (pc.Popular, pc.Baseline)
 def forms():
     for model in pc.MODELS.values():
         yield model()
-        for name in sorted({"goal", "solver", "prior", "loss", "sampler"} & set(model.settings)):
+        for name in sorted({"by", "goal", "solver", "prior", "loss", "sampler"} & set(model.settings)):
             usual = model.settings[name].default or model.settings[name].choices[0]
             yield from (model(**{name: choice}) for choice in model.settings[name].choices if choice != usual)
     yield pc.Integrated(factors=0)

@@ -31,6 +31,10 @@ if TYPE_CHECKING:
     from penchant.models.neighbors.ease import EASE
     from penchant.models.neighbors.knn import ItemKNN, UserKNN
     from penchant.models.neighbors.slim import SLIM
+    from penchant.models.neural.autorec import AutoRec
+    from penchant.models.neural.cdae import CDAE
+    from penchant.models.neural.mfnet import MFNet
+    from penchant.models.neural.rbm import RBM
     from penchant.models.popular import Popular
     from penchant.selection.evaluation import Evaluation, evaluate
 
@@ -38,14 +42,17 @@ __version__ = "0.1.0"
 
 __all__ = [
     "BPR",
+    "CDAE",
     "EASE",
     "FISM",
     "MF",
     "MODELS",
     "PMF",
+    "RBM",
     "SLIM",
     "WMF",
     "AsymmetricSVD",
+    "AutoRec",
     "Baseline",
     "ConstrainedPMF",
     "DataError",
@@ -53,6 +60,7 @@ __all__ = [
     "Integrated",
     "Interactions",
     "ItemKNN",
+    "MFNet",
     "Model",
     "ModelFileError",
     "NotFittedError",

@@ -18,10 +18,14 @@ from penchant.models.factors.wmf import WMF
 from penchant.models.neighbors.ease import EASE
 from penchant.models.neighbors.knn import ItemKNN, UserKNN
 from penchant.models.neighbors.slim import SLIM
+from penchant.models.neural.autorec import AutoRec
+from penchant.models.neural.cdae import CDAE
+from penchant.models.neural.mfnet import MFNet
+from penchant.models.neural.rbm import RBM
 from penchant.models.popular import Popular
 
-_FOR_RANKING = (Popular, WMF, BPR, SLIM, EASE, FISM)
-_FOR_RATINGS = (Baseline, MF, SVDpp, AsymmetricSVD, Integrated, PMF, ConstrainedPMF)
+_FOR_RANKING = (Popular, WMF, BPR, SLIM, EASE, FISM, CDAE)
+_FOR_RATINGS = (Baseline, MF, SVDpp, AsymmetricSVD, Integrated, PMF, ConstrainedPMF, RBM, AutoRec, MFNet)
 _FOR_EITHER = (ItemKNN, UserKNN, TruncatedSVD)
 
 MODELS: dict[str, type[Model]] = {model.name: model for model in (*_FOR_RANKING, *_FOR_RATINGS, *_FOR_EITHER)}
