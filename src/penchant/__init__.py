@@ -38,6 +38,10 @@ if TYPE_CHECKING:
     from penchant.models.neighbors.ease import EASE
     from penchant.models.neighbors.knn import ItemKNN, UserKNN
     from penchant.models.neighbors.slim import SLIM
+    from penchant.models.neural.autorec import AutoRec
+    from penchant.models.neural.cdae import CDAE
+    from penchant.models.neural.mfnet import MFNet
+    from penchant.models.neural.rbm import RBM
     from penchant.models.popular import Popular
     from penchant.selection.automatic import auto
     from penchant.selection.comparing import compare
@@ -49,15 +53,18 @@ __version__ = "0.1.0"
 
 __all__ = [
     "BPR",
+    "CDAE",
     "EASE",
     "FISM",
     "FM",
     "MF",
     "MODELS",
     "PMF",
+    "RBM",
     "SLIM",
     "WMF",
     "AsymmetricSVD",
+    "AutoRec",
     "Baseline",
     "BayesianMF",
     "Blend",
@@ -69,6 +76,7 @@ __all__ = [
     "Integrated",
     "Interactions",
     "ItemKNN",
+    "MFNet",
     "Model",
     "ModelFileError",
     "NotFittedError",

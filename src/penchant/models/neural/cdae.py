@@ -1,0 +1,199 @@
+"""A denoising autoencoder of likes."""
+
+from functools import cached_property, partial
+from typing import Any, Literal
+
+import numpy as np
+
+from penchant.compute.adagrad import Adagrad
+from penchant.compute.dot_search import Probes
+from penchant.compute.jit import Bytes, Ints, Longs, OutFloats, OutInts, kernel
+from penchant.compute.lanes import padded_zeros
+from penchant.compute.pool import run, spans
+from penchant.compute.random import below, new_stream
+from penchant.compute.rows import Rows, starts_of
+from penchant.compute.sampling import entry_filter, is_entry
+from penchant.core.arrays import Named
+from penchant.core.dot_scorer import DotScorer
+from penchant.core.iterative import IterativeModel
+from penchant.core.settings import setting
+from penchant.core.state import State
+from penchant.core.training import Stopping, Trainer
+from penchant.core.training_set import TrainingSet
+from penchant.models.factors.pooled import by_length
+from penchant.models.factors.tables import random_table
+from penchant.models.neural.batched import Autoencoder
+from penchant.models.neural.layers import (
+    Activation,
+    Encoder,
+    activated,
+    activation_setting,
+    averaging_setting,
+    batch_setting,
+    batches,
+    hidden_setting,
+    one_hot,
+    require_room,
+    slope_of,
+    usual_batch,
+    usual_hidden,
+)
+from penchant.models.shared import FromLikes
+
+_USERS_PER_TASK = 64
+_MOST_DRAWN = 5e7  # in an epoch, beyond the paper's five for each like
+_ONE = np.float32(1)
+
+
+class CDAE(FromLikes, IterativeModel):
+    """A network that is shown some of a user's likes, and learns to give back all of them.
+
+        s_ui = W'_i·g(Wᵀ x + V_u + b) + b'_i
+        x = gain c^-alpha  at each of the user's c likes, and 0 elsewhere
+
+    In training each like is dropped from x with the chance `dropout`, and the rest are scaled up to
+    match. The loss is on the likes and on `negatives` other items drawn for each, and is lowered by
+    Adagrad. A visitor has no V_u. The paper's network is `alpha=0, gain=1, averaging=0`.
+
+    Wu, DuBois, Zheng and Ester 2016, "Collaborative Denoising Auto-Encoders for Top-N Recommender Systems".
+    """
+
+    name = "cdae"
+    goals = ("ranking",)
+
+    hidden: int = hidden_setting()
+    activation: Activation = activation_setting("sigmoid")
+    loss: Literal["logistic", "squared"] = setting(
+        str, "What to minimise", default="logistic", choices=("logistic", "squared")
+    )
+    dropout: float = setting(
+        float, "The chance that an input is dropped", default=0.3, least=0, most=0.99, search=(0.2, 0.9)
+    )
+    negatives: int = setting(int, "Items drawn for each like", least=1, most=1000, search=(2, 32))
+    lr: float = setting(float, "Adagrad's learning rate", above=0, search=(0.02, 0.5))
+    reg: float = setting(float, "The penalty on a weight, each time it is used", least=0, search=(0.001, 0.1))
+    alpha: float = setting(
+        float, "How far a long history's inputs are scaled down", default=0.75, least=0, most=1, search=(0.3, 1)
+    )
+    gain: float = setting(float, "What all inputs are multiplied by", above=0, search=(0.5, 20))
+    batch: int = batch_setting()
+    averaging: float = averaging_setting(0.6)
+    init_sd: float = setting(float, "The standard deviation of the weights at the start", default=0.02, above=0)
+
+    def _defaults(self, data: TrainingSet) -> dict[str, Any]:
+        return super()._defaults(data) | {
+            "hidden": usual_hidden(data.likes, 127),
+            "negatives": int(np.clip(min(1 / data.density**0.5, _MOST_DRAWN / data.likes.size), 5, 10)),
+            "lr": (0.065 if self.loss == "logistic" else 0.02) / slope_of(self.activation) ** 0.5,
+            "reg": min(0.01, 0.04 * data.density**0.5),
+            "gain": 7.0 * data.mean_likes[0] ** (self.alpha - 0.75),
+            "batch": usual_batch(data.n_users, int(np.clip(data.mean_likes[1], 32, 64))),
+        }
+
+    def _stopping(self, data: TrainingSet) -> Stopping:
+        return Stopping(usual=30, fewest=4, most=20 if data.likes.size > 5e5 else 60, patience=3, least_gain=4e-3)
+
+    def _trainer(self, data: TrainingSet, generator: np.random.Generator) -> Trainer:
+        require_room(8 * data.n_items + 6 * data.n_users, self.hidden)
+        return _Trainer(self, data, generator)
+
+    def _scorer(self, state: State) -> DotScorer:
+        return _Scorer(self, state)
+
+
+class _Trainer(Trainer):
+    def __init__(self, model: CDAE, data: TrainingSet, generator: np.random.Generator) -> None:
+        self._model, self._generator, hidden = model, generator, model.hidden
+        likes = data.scale.strengths(data.histories, model.strength)
+        self._scaling = np.float32(model.gain / (np.sqrt(np.square(likes.values).mean(dtype=np.float64)) or 1))
+        self._likes = by_length(likes.with_values(likes.values * self._scaling), model.alpha)
+        self._filter = entry_filter(likes)
+        encoder, decoder = (random_table(data.n_items, hidden, model.init_sd, generator, spare=1) for _ in range(2))
+        # Starting from popularity spares Adagrad the large first gradients, which would slow it for good.
+        odds = (likes.column_counts() + 0.5) * likes.width / (model.negatives * likes.size)
+        decoder[:, hidden] = np.log(odds) if model.loss == "logistic" else odds / (1 + odds)
+        learner, biases = partial(Adagrad, lr=model.lr, decays=model.reg), padded_zeros(1, hidden + 1)
+        self._network = Autoencoder(
+            learner(encoder), learner(biases), learner(decoder), model.activation, hidden, model.loss == "logistic"
+        )
+        self._users = learner(padded_zeros(data.n_users, hidden + 1))
+
+    def step(self, epoch: int) -> float:
+        model, total = self._model, 0.0
+        for users in batches(self._likes, model.batch, self._generator):
+            inputs, targets = self._corrupted(users), self._targets(users)
+            loss, by_sums = self._network.descend(inputs, targets, self._users.table[users])
+            self._users.descend(one_hot(users, len(self._likes)), by_sums)
+            total += loss
+        self._network.update_average(epoch, model.averaging)
+        self._users.update_average(epoch, model.averaging)
+        return total / (self._likes.size * (1 + model.negatives))
+
+    def _corrupted(self, users: Ints) -> Rows:
+        likes, dropout = self._likes.take(users), self._model.dropout
+        kept = likes.where(self._generator.random(likes.size, np.float32) >= dropout)
+        return kept.with_values(kept.values / (1 - dropout))
+
+    def _targets(self, users: Ints) -> Rows:
+        """1 for each like, and 0 for each item drawn."""
+        likes, stream = self._likes, new_stream(self._generator)
+        lengths = likes.starts[users + 1] - likes.starts[users]
+        starts = starts_of(lengths * np.where(lengths < likes.width, 1 + self._model.negatives, 1))
+        items, targets = np.empty(starts[-1], np.int32), np.zeros(starts[-1], np.float32)
+
+        def work(span: slice) -> None:
+            places = starts[span.start : span.stop + 1]
+            _draw(users[span], likes.starts, likes.columns, likes.width, self._filter, stream, places, items, targets)
+
+        run(work, spans(len(users), _USERS_PER_TASK))
+        return Rows(starts, items, targets, likes.width)
+
+    def arrays(self) -> Named:
+        size, encoder, decoder = self._model.hidden, self._network.average_encoder, self._network.decoder.average
+        sums = encoder.sums(self._likes)
+        sums += self._users.average
+        return {
+            "user_codes": activated(sums, self._model.activation, size)[:, :size],
+            "user_inputs": self._users.average[:, :size],
+            "item_encoder": encoder.weights[:, :size] * self._scaling,
+            "item_decoder": decoder[:, :size],
+            "item_biases": decoder[:, size],
+            "hidden_biases": encoder.biases[0, :size],
+        }
+
+
+class _Scorer(DotScorer):
+    def __init__(self, model: CDAE, state: State) -> None:
+        super().__init__(
+            state.learned("user_codes", state.n_users, model.hidden),
+            state.learned("item_decoder", state.n_items, model.hidden),
+            biases=state.learned("item_biases", state.n_items),
+        )
+        self._model, self._state = model, state
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        return Encoder.kept(self._state, self._model.hidden)
+
+    def visitors(self, histories: Rows, users: Ints) -> Probes:
+        model, state, size = self._model, self._state, self._model.hidden
+        inputs = by_length(state.scale.strengths(histories, model.strength), model.alpha)
+        sums, known = self._encoder.sums(inputs), users >= 0
+        sums[known, :size] += state.learned("user_inputs", state.n_users, size)[users[known]]
+        return Probes(activated(sums, model.activation, size)[:, :size].copy(), np.zeros(len(users), np.float32))
+
+
+@kernel
+def _draw(
+    users: Ints, starts: Longs, likes: Ints, width: int, bits: Bytes, stream: int,
+    places: Longs, items: OutInts, targets: OutFloats,
+) -> None:  # fmt: skip
+    for at in range(len(users)):
+        user, place, counter = users[at], places[at], stream + (np.int64(users[at]) << 30)
+        for entry in range(starts[user], starts[user + 1]):
+            items[place], targets[place] = likes[entry], _ONE
+            place += 1
+        while place < places[at + 1]:
+            counter += 1
+            items[place] = item = below(width, counter)
+            place += not is_entry(user, item, width, starts, likes, bits)
