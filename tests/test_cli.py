@@ -2,8 +2,10 @@ import io
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
+from conftest import make_ratings
 from pandas.testing import assert_frame_equal
 
 import penchant as pc
@@ -112,7 +114,7 @@ def test_a_terminal_gets_a_table_whose_text_stays_text(cli, monkeypatch):
         ("predict m ratings.csv -o ratings.csv", 1, "is an input"),
         ("evaluate ratings.csv -o ratings.csv", 1, "is an input"),
         ("train ratings.csv -o no/folder/x", 1, "folder does not exist"),
-        ("train ratings.csv -o x --model wfm", 1, "Did you mean 'wmf'"),
+        ("train ratings.csv -o x --model wmff", 1, "Did you mean 'wmf'"),
         ("train ratings.csv -o x --factors many", 1, "factors must be a whole number"),
         ("train ratings.csv -o x --reg -1", 1, "reg must be"),
         (
@@ -159,3 +161,54 @@ def test_a_new_process_needs_only_the_model_and_may_be_cut_off(cli, tmp_path):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert process.stderr.read() == b""
+
+
+def test_update_and_forget_change_the_file(cli, write):
+    write("user,item,rating\n1,1000,5\n1,5,4\n", "new.csv")
+    cli("update m new.csv")
+    assert "Added 2 rows, with 1 new users and 1 new items" in cli.error
+    cli("update m new.csv -o m")
+    assert "Skipped 2" in cli.error
+    assert not cli("recommend m --user 1").fallback.any()
+    write("user\n13\n16\n", "gone.csv")
+    cli("forget m 1 10")
+    cli("forget m gone.csv")
+    assert cli("recommend m --user 1 10 13 16 19 -n 1").fallback.tolist() == [True] * 4 + [False]
+    cli("update m new.csv -o new.csv", 1)
+
+
+def test_choosing(cli):
+    make_ratings(300, 100).to_csv("more.csv", index=False)
+    assert cli("compare more.csv --models mf,itemknn --folds 2").model.tolist()[-1] == "Baseline()"
+    assert len(cli("tune more.csv -o tuned --model ease --trials 3 --items titles.csv")) == 3
+    cli("auto more.csv -o best --goal ranking --seconds 1 --models ease itemknn")
+    assert dict(cli("info best").to_numpy())["choice"].startswith("Chose")
+    assert "title" in cli("recommend tuned --user 10")
+
+
+def test_attributes_context_and_intervals(cli, ratings):
+    rows = ratings.assign(device=np.where(ratings.rating > 3, "tv", "phone"))
+    users = pd.DataFrame({"user": ratings.user.unique()}).assign(city=lambda frame: np.where(frame.user % 2, "A", "B"))
+    rows.to_csv("rows.csv", index=False)
+    users.to_csv("users.csv", index=False)
+    cli("train rows.csv -o fm --model fm --epochs 20 --user-features users.csv --context device")
+    model = pc.FM(epochs=20).fit(rows, user_features=users, context="device")
+    assert_frame_equal(cli("predict fm rows.csv --interval 0.9"), model.predict(rows, interval=0.9), check_dtype=False)
+    expected = model.recommend_one(attributes={"city": "A"}, context={"device": "tv"})
+    found = cli("recommend fm --attributes city=A --context device=tv")
+    assert found.score.tolist() == pytest.approx([score for _, score in expected])
+    assert cli("evaluate fm rows.csv").query("model == 'fm'").value.min() < 0.5
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_libfm_files(cli, ratings, write, binary):
+    targets = np.where(ratings.rating > 3, 1, -1) if binary else ratings.rating.to_numpy()
+    lines = [
+        f"{y:g} {10**9 + item}:1 {user}:1" for y, user, item in zip(targets, ratings.user, ratings.item, strict=True)
+    ]
+    write("\r\n".join(lines[300:]), "train.libfm")
+    write("\n".join(lines[:300]), "test.libfm")
+    assert np.corrcoef(cli("fm train.libfm test.libfm --factors 4").score, targets[:300])[0, 1] > 0.6
+    cli("fm ratings.csv test.libfm", 1)
+    cli("train train.libfm -o x", 1)
+    assert "penchant fm" in cli.error

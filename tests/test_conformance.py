@@ -2,6 +2,7 @@
 
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 import penchant as pc
+from penchant.core import checkpoint
 
 UNPERSONAL = (pc.Popular, pc.Baseline)
 
@@ -27,6 +29,7 @@ def forms():
                 model(**{name: choice}) for choice in model.settings[name].choices if choice not in (usual, "binary")
             )
     yield pc.Integrated(factors=0)
+    yield pc.FM(other_items=True, other_users=True, degree=3, epochs=50)
 
 
 @pytest.fixture(scope="module", params=list(forms()), ids=repr)
@@ -374,3 +377,82 @@ class TestFiles:
             assert_frame_equal(again.recommend(), model.recommend(), check_exact=True)
             assert_frame_equal(again.explain(10, 1000), model.explain(10, 1000))
             assert again.recommend_one(history=[1000]) == model.recommend_one(history=[1000])
+
+
+class TestUpdates:
+    NEW = pd.DataFrame(
+        {"user": [10, 10, 1, 1, 1, 13], "item": [5, 1000, 1000, 1007, 5, 5], "rating": [5, 5, 5, 4, 5, 4]}
+    )
+
+    def test_histories_merge_and_new_ids_work(self, model, seen):
+        before, stale = all_scores(model), model.recommend_one(10, n=999)
+        updated = copy(model).update(self.NEW)
+        assert updated.last_update.items() >= {"new_users": 1, "new_items": 1}.items()
+        assert set(items_of(updated.recommend_one(10, n=999))) == set(items_of(stale)) - {1000}
+        assert set(updated.explain(10, 1014).query("source == 'history'").item) == {*seen.index, 5, 1000}
+        assert not updated.recommend_one(1).fallback
+        assert 5 in items_of(updated.recommend_one(16, n=999))
+        assert np.corrcoef(all_scores(updated)[1:, 1:].ravel(), before.ravel())[0, 1] > 0.9
+        np.testing.assert_array_equal(all_scores(model), before)
+
+    def test_a_retry_counts_once_even_after_saving(self, model, tmp_path):
+        copy(model).update(self.NEW).save(tmp_path / "m")
+        once, twice = pc.load(tmp_path / "m"), pc.load(tmp_path / "m").update(self.NEW)
+        assert (twice.last_update["rows"], twice.last_update["skipped"]) == (0, 6)
+        np.testing.assert_array_equal(all_scores(twice), all_scores(once))
+
+    def test_a_failed_one_changes_nothing(self, model):
+        target = copy(model)
+        with pytest.raises(pc.DataError, match="ratings from 1 to 5"):
+            target.update(self.NEW.assign(rating=80))
+        assert target.fitted is model.fitted
+
+    def test_a_forgotten_user_leaves_the_file(self, blank, ratings, tmp_path):
+        model = clone(blank).fit(ratings.assign(user=ratings.user.map("person{:04}".format)))
+        before, sizes = (
+            all_scores(model),
+            {name: len(array) for name, array in model.fitted.state.all_learned().items()},
+        )
+        model.forget(["person0010", "nobody"]).save(tmp_path / "m")
+        again = pc.load(tmp_path / "m")
+        assert b"person0010" not in (tmp_path / "m").read_bytes()
+        assert again.recommend_one("person0010").fallback
+        assert again.info()["rows"] == (ratings.user != 10).sum()
+        assert [
+            name for name, array in again.fitted.state.all_learned().items() if len(array) == sizes[name] == 120
+        ] == []
+        assert np.corrcoef(all_scores(again).ravel(), before[1:].ravel())[0, 1] > 0.98
+
+
+class TestCheckpoints:
+    @pytest.mark.parametrize("share", [0.3, 0.95])
+    def test_a_fit_that_is_cut_off_resumes_to_the_same_bits(self, blank, share, tmp_path, monkeypatch):
+        data, path, writes = make_ratings(200, 300, 0.06), tmp_path / "checkpoint", []
+        few = (
+            {"epochs": 6}
+            if "epochs" in blank.settings and (share < 0.5 or not isinstance(blank, pc.WMF | pc.MF))
+            else {}
+        )
+        model, write = clone(blank).set_params(**few), checkpoint.write_model_file
+
+        def counted(*arguments):
+            write(*arguments)
+            writes.append(None)
+            if len(writes) == stop:
+                raise KeyboardInterrupt
+
+        monkeypatch.setattr(checkpoint, "write_model_file", counted)
+        monkeypatch.setattr(checkpoint, "_TIME_PER_SAVE", 0)
+        stop = 0
+        expected = model.fit(data, checkpoint=path).fitted.state.arrays
+        assert not path.exists()
+        if total := len(writes):
+            stop = total + int(share * total) + 1
+            with pytest.raises(KeyboardInterrupt):
+                model.fit(data, checkpoint=path)
+            with pytest.raises(pc.SettingError, match="not a checkpoint of this fit"):
+                model.fit(data[1:], checkpoint=path)
+            resumed = model.fit(data, checkpoint=path).fitted.state.arrays
+            assert len(writes) <= 2 * total
+            for name in expected:
+                np.testing.assert_array_equal(resumed[name], expected[name], err_msg=name)

@@ -111,7 +111,7 @@ def test_ease(strength, of_plays):
 
 
 def test_ease_is_refused_before_it_allocates(monkeypatch):
-    monkeypatch.setattr("penchant.compute.memory.memory_limit", lambda: 64e9)
+    monkeypatch.setattr("penchant.compute.limits.memory_limit", lambda: 64e9)
     with pytest.raises(pc.TrainingError, match=r"200,000 items needs about 176\.0 GB.*SLIM"):
         pc.EASE().fit(pd.DataFrame({"user": np.arange(200_000) // 5, "item": np.arange(200_000)}))
 

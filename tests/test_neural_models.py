@@ -38,7 +38,7 @@ def autorec_loss(model, stars, baseline, weights):
     inputs = np.nan_to_num((stars - baseline) / model.unit + model.presence)
     codes = ACTIVATIONS[model.activation](inputs @ weights["V"] + weights["a"])
     predicted = baseline + model.unit * (codes @ weights["W"].T + weights["b"])
-    if model.output == "sigmoid":
+    if model.output_activation == "sigmoid":
         low, high = np.nanmin(stars), np.nanmax(stars)
         predicted = low + (high - low) * expit(4 * (predicted - (low + high) / 2) / (high - low))
     penalty = model.reg * ((weights["V"] ** 2).sum() + (weights["W"] ** 2).sum())
@@ -63,7 +63,7 @@ class TestAutoRec:
         "given",
         [
             {"by": "item", "activation": "sigmoid"},
-            {"by": "user", "activation": "tanh", "output": "sigmoid"},
+            {"by": "user", "activation": "tanh", "output_activation": "sigmoid"},
             {"by": "item", "activation": "relu", "baseline": False},
             {"by": "user", "activation": "identity"},
         ],
@@ -98,7 +98,7 @@ class TestAutoRec:
 
     @pytest.mark.parametrize("output", ["identity", "sigmoid"])
     def test_scores_and_visitors_follow_the_formula(self, ratings, output):
-        model = pc.AutoRec(by="user", hidden=5, epochs=8, reg=5, presence=0.5, output=output).fit(ratings)
+        model = pc.AutoRec(by="user", hidden=5, epochs=8, reg=5, presence=0.5, output_activation=output).fit(ratings)
         baseline = learned(model, "user_offsets")[:, None] + learned(model, "item_centres")
         sums = np.nan_to_num(dense(ratings) - baseline + 0.5) @ learned(model, "item_encoder")
         codes = expit(sums + learned(model, "hidden_biases")) - 0.5
@@ -111,7 +111,7 @@ class TestAutoRec:
 
     def test_a_sigmoid_output_needs_lbfgs(self, few):
         with pytest.raises(pc.SettingError, match="lbfgs"):
-            pc.AutoRec(output="sigmoid", solver="adagrad").fit(few)
+            pc.AutoRec(output_activation="sigmoid", solver="adagrad").fit(few)
 
 
 class TestMFNet:

@@ -100,7 +100,7 @@ def test_progress_goes_to_standard_error_when_asked(ratings, capsys):
 
 
 def test_a_model_too_large_is_refused_with_its_size(ratings, monkeypatch):
-    monkeypatch.setattr("penchant.compute.memory.memory_limit", lambda: 1e6)
+    monkeypatch.setattr("penchant.compute.limits.memory_limit", lambda: 1e6)
     with pytest.raises(pc.TrainingError, match=r"GB.*fewer factors"):
         pc.WMF(factors=4096).fit(ratings)
 

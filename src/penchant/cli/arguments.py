@@ -1,15 +1,12 @@
 """The commands and their flags. Nothing heavy is imported here unless a model's own flags are needed."""
 
 import argparse
-from functools import partial
 from typing import Any, NoReturn
 
 from penchant import __version__
+from penchant.cli import flags
+from penchant.cli.flags import DEFAULT_MODEL
 from penchant.cli.serving import serve_flags
-
-DEFAULT_MODEL = "wmf"
-COLUMN_ROLES = ("user", "item", "value", "time")
-_SETTINGS_NOTE = "Each setting of the model is a flag too, such as --factors 64. `penchant models wmf` lists them."
 
 
 class _Parser(argparse.ArgumentParser):
@@ -27,14 +24,14 @@ def parse(words: list[str]) -> argparse.Namespace:
     parser.add_argument("--version", action="version", version=f"penchant {__version__}")
     subparsers = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
     commands = {}
-    for define in (_train, _recommend, _predict, _similar, _explain, _evaluate, _serve, _info, _models):
+    for define in _COMMANDS:
         name = define.__name__.lstrip("_")
         commands[name] = subparsers.add_parser(name, help=define.__doc__, description=define.__doc__)
         define(commands[name])
     if not words:
         parser.print_help()
         parser.exit()
-    if words[0] not in ("train", "evaluate"):
+    if words[0] not in ("train", "evaluate", "tune"):
         return parser.parse_args(words)
     model = _add_settings(commands[words[0]], words)
     arguments, unknown = parser.parse_known_args(words)
@@ -59,124 +56,60 @@ def _add_settings(command: argparse.ArgumentParser, words: list[str]) -> str:
     model = model_named(chosen or DEFAULT_MODEL)
     group = command.add_argument_group(f"settings of {model.name}")
     for name, declared in model.settings.items():
-        flags = dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"])
+        spellings = dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"])
         if name != "liked":  # The data takes that one, so that it holds for testing too.
             switch: dict[str, Any] = {"nargs": "?", "const": "true"} if declared.kind is bool else {}
-            group.add_argument(*flags, dest=f"setting.{name}", metavar="X", help=declared.help, **switch)
+            group.add_argument(*spellings, dest=f"setting.{name}", metavar="X", help=declared.help, **switch)
     return model.name
-
-
-def _yes_or_no(text: str) -> bool:
-    if text.lower() not in ("yes", "no", "true", "false"):
-        raise argparse.ArgumentTypeError("say yes or no")
-    return text.lower() in ("yes", "true")
-
-
-def _add_reading(command: argparse.ArgumentParser, values: bool = True) -> None:
-    group = command.add_argument_group("reading")
-    for role in COLUMN_ROLES if values else COLUMN_ROLES[:2]:
-        optional = ", or none" if role in ("value", "time") else ""
-        group.add_argument(
-            f"--{role}-column", f"--{role}", dest=role, metavar="NAME", help=f"a name or position{optional}"
-        )
-    group.add_argument("--separator", type=lambda text: "\t" if text in ("tab", r"\t") else text, metavar="TEXT")
-    group.add_argument("--header", type=_yes_or_no, metavar="yes|no")
-    group.add_argument("--encoding", metavar="NAME")
-    if values:
-        group.add_argument("--event-column", "--event", dest="event", metavar="NAME", help="each row's type of event")
-        group.add_argument("--weights", nargs="+", action="extend", metavar="TYPE=X", help="what each type counts for")
-        group.add_argument("--seen", nargs="+", action="extend", metavar="TYPE", help="the types kept out of lists")
-        group.add_argument("--half-life", metavar="SPAN", help="days, or such as 12h, after which a count is halved")
-        group.add_argument("--values", choices=("ratings", "counts"))
-        group.add_argument("--liked", type=float, metavar="X", help="the least value that is a like")
-        group.add_argument("--scale", type=float, nargs=2, metavar=("LOW", "HIGH"))
-        group.add_argument("--invalid", choices=("error", "drop"), help="what to do with a bad value or time")
-        group.add_argument("--decimal", choices=(".", ","), metavar=".|,")
-        group.add_argument("--dayfirst", type=_yes_or_no, metavar="yes|no")
-
-
-def _add_training(command: argparse.ArgumentParser) -> None:
-    command.epilog = _SETTINGS_NOTE
-    command.add_argument("--implicit", metavar="FILE", help="for the SVD++ family, a log of what else users touched")
-    command.add_argument("-m", "--model", help=f"which one (default: {DEFAULT_MODEL}); see `penchant models`")
-    _add_reading(command)
-    group = command.add_argument_group("filters")
-    for flag in ("--min-value", "--max-value"):
-        group.add_argument(flag, type=float, metavar="X")
-    for flag in ("--since", "--before"):
-        group.add_argument(flag, metavar="TIME", help="a date such as 2024-01-31, or a number")
-    for flag in ("--min-per-user", "--min-per-item"):
-        group.add_argument(flag, type=int, metavar="N")
-
-
-def _add_output(command: argparse.ArgumentParser) -> None:
-    command.add_argument(
-        "-o", "--output", metavar="FILE", help="a .csv, .tsv, .csv.gz or .parquet file to write instead"
-    )
-
-
-def _add_model_file(command: argparse.ArgumentParser) -> None:
-    command.add_argument("model_file", metavar="MODEL", help="a file from `penchant train`")
-    _add_output(command)
-
-
-def _add_ids(command: argparse.ArgumentParser, flag: str, metavar: str, help: str) -> None:
-    command.add_argument(flag, nargs="+", action="extend", metavar=metavar, help=help)
-
-
-def _add_lists(command: argparse.ArgumentParser) -> None:
-    command.add_argument("-n", type=int, default=10, help="the length of each list (default: 10)")
-    _add_ids(command, "--allow", "ID", "list only these: ids, or a file of ids or of user,item pairs")
-    _add_ids(command, "--deny", "ID", "never list these; given in the same ways")
-
-
-_add_history = partial(
-    _add_ids, flag="--history", metavar="ITEM", help="a visitor's items, each alone or as ITEM=VALUE"
-)
 
 
 def _train(command: argparse.ArgumentParser) -> None:
     """train a model on a file of ratings or clicks"""
-    command.add_argument("data", nargs="+", metavar="DATA", help="CSV, TSV or Parquet files, or a pattern")
+    flags.add_data(command)
     command.add_argument("-o", "--output", required=True, metavar="MODEL", help="the model file to write")
-    command.add_argument("--items", metavar="FILE", help="a table of items' titles, which results then show")
+    command.add_argument("--checkpoint", metavar="FILE", help="keep the work so far here, and resume from it")
+    flags.add_ray(command)
     command.add_argument("--validation", metavar="FILE", help="rows to stop by, instead of a random part")
-    _add_training(command)
+    flags.add_training(command)
 
 
 def _recommend(command: argparse.ArgumentParser) -> None:
     """list the best items for users, or for a visitor"""
-    _add_model_file(command)
-    _add_ids(command, "--user", "USER", "whom for (default: everyone)")
-    _add_history(command)
-    _add_lists(command)
+    flags.add_model_file(command)
+    flags.add_ids(command, "--user", "USER", "whom for (default: everyone)")
+    flags.add_history(command)
+    flags.add_situation(command)
+    flags.add_lists(command)
+    flags.add_ray(command)
     command.add_argument("--include-seen", action="store_true", help="also list items that the user has already")
     command.add_argument("--reasons", action="store_true", help="name the items that lead to each one")
 
 
 def _predict(command: argparse.ArgumentParser) -> None:
     """score given pairs of user and item"""
-    _add_model_file(command)
+    flags.add_model_file(command)
     command.add_argument("pairs", nargs="+", metavar="PAIRS", help="a file with a user and an item column")
-    _add_reading(command, values=False)
+    command.add_argument("--interval", type=float, metavar="P", help="for Bayesian models, add a range such as 0.9")
+    flags.add_reading(command, values=False)
 
 
 def _similar(command: argparse.ArgumentParser) -> None:
     """list similar items or users"""
-    _add_model_file(command)
+    flags.add_model_file(command)
     command.add_argument("ids", nargs="*", metavar="ITEM", help="the items to start from (default: all)")
     side = command.add_mutually_exclusive_group()
     side.add_argument("--item", nargs="+", action="extend", help="the same, as a flag")
     side.add_argument("--user", nargs="*", action="extend", help="compare users instead")
-    _add_lists(command)
+    flags.add_lists(command)
 
 
 def _explain(command: argparse.ArgumentParser) -> None:
     """show which of a user's items lead to a score"""
-    _add_model_file(command)
+    flags.add_model_file(command)
     command.add_argument("--user")
     command.add_argument("--item", required=True, help="the item whose score to explain")
-    _add_history(command)
+    flags.add_history(command)
+    flags.add_situation(command)
     command.add_argument("-n", type=int, help="show only this many rows")
 
 
@@ -184,11 +117,68 @@ def _evaluate(command: argparse.ArgumentParser) -> None:
     """measure accuracy, beside the trivial baseline"""
     command.usage = "penchant evaluate MODEL TEST [flags]\n       penchant evaluate DATA [--model NAME] [flags]"
     command.add_argument("files", nargs="+", metavar="FILE", help="a saved model and test rows, or data to split")
-    _add_ids(command, "--metrics", "METRIC", "such as rmse, ndcg@10, recall@20 or auc")
-    command.add_argument("--by", choices=("random", "time", "last"), help="how to split (default: time, given times)")
-    command.add_argument("--test", metavar="SIZE|FILE", help="the share or rows to hold out (default: 0.2), or a file")
-    _add_output(command)
-    _add_training(command)
+    flags.add_split(command)
+    flags.add_output(command)
+    flags.add_training(command)
+
+
+def _compare(command: argparse.ArgumentParser) -> None:
+    """measure several models on the same split"""
+    flags.add_data(command)
+    flags.add_goal(command)
+    flags.add_split(command)
+    command.add_argument("--folds", type=int, metavar="K", help="cross-validate instead")
+    for add in (flags.add_output, flags.add_report, flags.add_ray, flags.add_extras, flags.add_filters):
+        add(command)
+
+
+def _tune(command: argparse.ArgumentParser) -> None:
+    """search one model's settings, and save the best"""
+    flags.add_search(command)
+    command.add_argument("--trials", type=int, metavar="N", help="the most trials to make")
+    command.add_argument("--study", metavar="FILE", help="keep the trials here, and go on from them")
+    flags.add_ray(command)
+    flags.add_training(command)
+
+
+def _auto(command: argparse.ArgumentParser) -> None:
+    """choose, tune and blend models in a given time, and save the result"""
+    flags.add_search(command)
+    flags.add_goal(command)
+    command.add_argument("--threads", type=int, metavar="N")
+    flags.add_filters(command)
+
+
+def _add_change(command: argparse.ArgumentParser) -> None:
+    command.add_argument("model_file", metavar="MODEL", help="a file from `penchant train`")
+    command.add_argument("-o", "--output", metavar="MODEL", help="the model file to write (default: the same one)")
+
+
+def _update(command: argparse.ArgumentParser) -> None:
+    """add new rows to a saved model"""
+    _add_change(command)
+    flags.add_data(command)
+    flags.add_features(command)
+    flags.add_reading(command)
+
+
+def _forget(command: argparse.ArgumentParser) -> None:
+    """remove users from a saved model"""
+    _add_change(command)
+    command.add_argument("ids", nargs="*", metavar="USER", help="their ids, or a file of them")
+    flags.add_ids(command, "--user", "USER", "the same, as a flag")
+
+
+def _fm(command: argparse.ArgumentParser) -> None:
+    """train a factorization machine on a libFM or SVMlight file, and predict another"""
+    command.add_argument("files", nargs=2, metavar="FILE", help="the rows to train on, and the rows to predict")
+    command.add_argument("--task", choices=("regression", "classification"), help="by default, by the targets")
+    command.add_argument("--solver", choices=("gibbs", "als", "sgd"))
+    for name in ("factors", "degree", "epochs", "seed", "threads"):
+        command.add_argument(f"--{name}", type=int, metavar="N")
+    for name in ("reg", "bias-reg", "lr", "init-sd"):
+        command.add_argument(f"--{name}", type=float, metavar="X")
+    flags.add_output(command)
 
 
 def _serve(command: argparse.ArgumentParser) -> None:
@@ -198,11 +188,17 @@ def _serve(command: argparse.ArgumentParser) -> None:
 
 def _info(command: argparse.ArgumentParser) -> None:
     """describe a saved model"""
-    _add_model_file(command)
+    flags.add_model_file(command)
     command.add_argument("--curve", action="store_true", help="show the learning curve instead")
 
 
 def _models(command: argparse.ArgumentParser) -> None:
     """list the models, or one model's settings"""
     command.add_argument("name", nargs="?", metavar="MODEL")
-    _add_output(command)
+    flags.add_output(command)
+
+
+_COMMANDS = (
+    _train, _recommend, _predict, _similar, _explain, _evaluate, _compare, _tune, _auto, _update, _forget, _fm,
+    _serve, _info, _models,
+)  # fmt: skip

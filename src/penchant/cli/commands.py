@@ -3,6 +3,7 @@
 import inspect
 import time
 from argparse import Namespace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,34 +11,63 @@ import pandas as pd
 import pyarrow as pa
 
 from penchant.cli import inputs
-from penchant.cli.output import note, show
+from penchant.cli.choosing import auto as auto
+from penchant.cli.choosing import compare as compare
+from penchant.cli.choosing import evaluate as evaluate
+from penchant.cli.choosing import tune as tune
+from penchant.cli.libfm import fm as fm
+from penchant.cli.output import note, save, show
 from penchant.cli.serving import serve as serve
 from penchant.core.model import Model
-from penchant.core.model_file import is_model_file
+from penchant.core.updates import read_like
 from penchant.data.frames import make_frame
-from penchant.data.splits import split
+from penchant.data.writer import changing
 from penchant.errors import SettingError, check_count
-from penchant.metrics.rating import RATING_METRICS
 from penchant.models import MODELS, load, model_named
-from penchant.models.baseline import Baseline
-from penchant.models.popular import Popular
-from penchant.selection import evaluation
 
 _REASONS = 2
 
 
 def train(arguments: Namespace) -> None:
     model = inputs.untrained_model(arguments)
-    data = inputs.filtered_rows(arguments.data, arguments)
-    note(data)
-    validation = arguments.validation and inputs.rows(arguments.validation, arguments)
+    if arguments.ray:
+        fit = inputs.cluster_fit(model, arguments)
+    else:
+        data = inputs.training_rows(arguments.data, arguments)
+        validation = arguments.validation and inputs.rows(arguments.validation, arguments)
+        fit = partial(
+            model.fit, data, validation=validation, checkpoint=arguments.checkpoint, **inputs.extras(arguments)
+        )
     started = time.perf_counter()
-    model.fit(data, implicit=arguments.implicit, titles=arguments.items, validation=validation)
+    fit()
     settings = model.resolved_params.items()
     resolved = ", ".join(f"{name} {_short(value)}" for name, value in settings if value is not None)
     note(f"Trained {type(model).__name__} in {time.perf_counter() - started:.1f} s: {resolved}")
-    model.save(arguments.output)
-    note(f"Saved {arguments.output}")
+    save(model, arguments.output)
+
+
+def update(arguments: Namespace) -> None:
+    with changing(arguments.model_file):
+        model = load(arguments.model_file)
+        rows = read_like(model.fitted, arguments.data, **inputs.reading_options(arguments))
+        report = model.update(rows, **inputs.extras(arguments)).last_update
+        assert report
+        note(
+            f"Added {report['rows']:,} rows, with {report['new_users']:,} new users and {report['new_items']:,} new "
+            f"items{', by a refit' if report['refitted'] else ''}. Skipped {report['skipped']:,} that it had already."
+        )
+        save(model, arguments.output or arguments.model_file)
+
+
+def forget(arguments: Namespace) -> None:
+    if not (words := [*arguments.ids, *(arguments.user or ())]):
+        raise SettingError("Name the users to forget: their ids, or a file of them.")
+    with changing(arguments.model_file):
+        model = load(arguments.model_file)
+        known = model.fitted.state.users
+        count = len(known) - model.forget(inputs.id_list(words, known)).fitted.state.n_users
+        note(f"Forgot {count:,} of the model's {len(known):,} users.")
+        save(model, arguments.output or arguments.model_file)
 
 
 def _short(value: object) -> str:
@@ -53,21 +83,29 @@ def recommend(arguments: Namespace) -> None:
     )
     lists = {name: inputs.id_list(getattr(arguments, name), items) for name in ("allow", "deny")}
     options = {"n": arguments.n, "include_seen": arguments.include_seen, **lists}
-    if arguments.reasons and users is None and history is None:
+    person = {"history": history, **inputs.situation(arguments)}
+    is_visitor = history is not None or person["attributes"] is not None
+    if arguments.reasons and users is None and not is_visitor:
         raise SettingError("--reasons needs --user or --history.")
-    if history is None:
-        batches = model.recommend_batches(users, **options, frame="arrow")
+    if arguments.ray:
+        if users or arguments.reasons or any(person.values()) or not arguments.output:
+            raise SettingError("With --ray, lists are made for all users and go to a folder: give only -o FOLDER.")
+        with inputs.cluster(arguments) as cluster:
+            count = cluster.recommend(model, arguments.output, workers=arguments.workers, **options)
+        return note(f"Wrote {count:,} rows to {arguments.output}.")
+    if not is_visitor:
+        batches = model.recommend_batches(users, **options, context=person["context"], frame="arrow")
     elif users is None or len(users) == 1:
-        batches = iter([_visitor_table(model, users[0] if users else None, history, options)])
+        batches = iter([_visitor_table(model, users[0] if users else None, options | person)])
     else:
-        raise SettingError("--history goes with one --user at most.")
+        raise SettingError("--history and --attributes go with one --user at most.")
     if arguments.reasons:
-        batches = (batch.append_column("because", _reasons(model, batch, history)) for batch in batches)
-    show(batches, arguments.output)
+        batches = (batch.append_column("because", _reasons(model, batch, person)) for batch in batches)
+    return show(batches, arguments.output)
 
 
-def _visitor_table(model: Model, user: str | None, history: Any, options: dict[str, Any]) -> Any:
-    found, state = model.recommend_one(user, history=history, **options), model.fitted.state
+def _visitor_table(model: Model, user: str | None, options: dict[str, Any]) -> Any:
+    found, state = model.recommend_one(user, **options), model.fitted.state
     columns = {
         "user": pd.array([user] * len(found), "string"),
         "rank": np.arange(len(found)) + 1,
@@ -78,10 +116,10 @@ def _visitor_table(model: Model, user: str | None, history: Any, options: dict[s
     return make_frame(columns, "arrow")
 
 
-def _reasons(model: Model, batch: Any, history: Any) -> Any:
+def _reasons(model: Model, batch: Any, person: dict[str, Any]) -> Any:
     reasons = []
     for row in batch.to_pylist():
-        parts = model.explain(row["user"], row["item"], history=history, frame="arrow").to_pylist()
+        parts = model.explain(row["user"], row["item"], **person, frame="arrow").to_pylist()
         helpful = [part for part in parts if part["source"] == "history" and part["contribution"] > 0]
         names = (part.get("title") or str(part["item"]) for part in helpful[:_REASONS])
         reasons.append(" + ".join(names) or "it does well with everyone")
@@ -90,8 +128,9 @@ def _reasons(model: Model, batch: Any, history: Any) -> Any:
 
 def predict(arguments: Namespace) -> None:
     model = load(arguments.model_file)
-    pairs = inputs.rows(arguments.pairs, arguments, value=False, time=False)
-    show([model.predict(pairs, frame="arrow")], arguments.output)
+    untimed = {} if model.fitted.state.encoder("context").columns else {"time": False}
+    pairs = inputs.rows_for(model, arguments.pairs, arguments, value=False, **untimed)
+    show([model.predict(pairs, interval=arguments.interval, frame="arrow")], arguments.output)
 
 
 def similar(arguments: Namespace) -> None:
@@ -107,49 +146,14 @@ def similar(arguments: Namespace) -> None:
 def explain(arguments: Namespace) -> None:
     model = load(arguments.model_file)
     history = inputs.history(arguments.history, model.fitted.state.items)
-    parts = model.explain(arguments.user, arguments.item, history=history, frame="arrow")
+    parts = model.explain(arguments.user, arguments.item, history=history, **inputs.situation(arguments), frame="arrow")
     show([parts if arguments.n is None else parts[: check_count("-n", arguments.n)]], arguments.output)
-
-
-def evaluate(arguments: Namespace) -> None:
-    metrics = arguments.metrics and inputs.listed(arguments.metrics)
-    names = [metric.name for metric in evaluation.parse_metrics(metrics)] if metrics else []
-    first, *others = arguments.files
-    test_size = arguments.test and inputs.number_or_text(arguments.test)
-    if is_model_file(first):
-        if (
-            len(others) + isinstance(test_size, str) == 0
-            or arguments.model
-            or arguments.by
-            or inputs.settings(arguments)
-        ):
-            raise SettingError("A saved model takes test rows and no settings: penchant evaluate MODEL TEST.")
-        model = load(first)
-        training, test = (
-            model.fitted.state.interactions(),
-            inputs.filtered_rows(others or test_size, arguments),
-        )
-    else:
-        model, training = inputs.untrained_model(arguments), inputs.filtered_rows(arguments.files, arguments)
-        note(training)
-        if isinstance(test_size, str):
-            test = inputs.rows(test_size, arguments)
-        else:
-            training, test = split(training, arguments.by, test_size, model.seed)
-        model.fit(training, implicit=arguments.implicit)
-    rates = any(name in RATING_METRICS for name in names) if names else model.fitted.state.goal == "rating"
-    results = {model.name: evaluation.evaluate(model, test, metrics)}
-    if (trivial := Baseline() if rates else Popular()).name != model.name:
-        results[trivial.name] = evaluation.evaluate(trivial.fit(training), test, list(results[model.name]))
-    table = pd.concat({name: result.to_frame() for name, result in results.items()}, names=["model", None])
-    note(results[model.name].summary())
-    show([make_frame(dict(table.reset_index("model").items()), "arrow")], arguments.output)
 
 
 def info(arguments: Namespace) -> None:
     model = load(arguments.model_file)
     model.fitted.state.arrays.check_all()
-    facts = model.info()
+    facts = model.info() | ({"choice": " ".join(model.choice.reasons)} if model.choice else {})
     table = {"property": list(facts), "value": [_short(value) for value in facts.values()]}
     show(
         [make_frame(dict(model.learning_curve.items()) if arguments.curve else table, "arrow")],

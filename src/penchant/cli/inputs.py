@@ -2,22 +2,29 @@
 
 import inspect
 from argparse import Namespace
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from penchant.cli.arguments import DEFAULT_MODEL
+from penchant.cli.flags import DEFAULT_MODEL
+from penchant.cli.output import note
 from penchant.core.model import Model
 from penchant.data.files import expand
 from penchant.data.id_lists import names_a_file
 from penchant.data.ids import Ids
 from penchant.data.interactions import Interactions
-from penchant.data.reader import read
+from penchant.data.reader import read, read_with_context
 from penchant.data.writer import check_writable, table_format, user_path
-from penchant.errors import DataError, SettingError
+from penchant.errors import DataError, SettingError, extra
 from penchant.models import model_named
 
-_INPUTS = ("data", "files", "pairs", "model_file", "items", "validation", "implicit", "test", "allow", "deny")
+_INPUTS = (
+    "data", "files", "pairs", "model_file", "items", "validation", "implicit", "test", "allow", "deny",
+    "user_features", "item_features", "checkpoint", "study",
+)  # fmt: skip
+_WRITE_MODELS = ("train", "tune", "auto", "update", "forget")
+_LIBFM_ENDINGS = (".libfm", ".libsvm", ".svm", ".svmlight")
 
 
 def _given(arguments: Namespace, function: Any) -> dict[str, Any]:
@@ -26,11 +33,75 @@ def _given(arguments: Namespace, function: Any) -> dict[str, Any]:
     return {name: value for name, value in vars(arguments).items() if name in names and value is not None}
 
 
-def rows(source: Any, arguments: Namespace, **fixed: Any) -> Interactions:
+def reading_options(arguments: Namespace) -> dict[str, Any]:
     options = _given(arguments, read)
     options |= {role: False for role in ("value", "time") if options.get(role, "").lower() == "none"}
-    options |= {name: parse(options[name]) for name, parse in _PARSERS.items() if name in options}
-    return read(source, **options | fixed)
+    return options | {name: parse(options[name]) for name, parse in _PARSERS.items() if name in options}
+
+
+def rows(source: Any, arguments: Namespace) -> Interactions:
+    return read(source, **reading_options(arguments))
+
+
+def rows_for(model: Model, source: Any, arguments: Namespace, **fixed: Any) -> Interactions:
+    """With the context columns that the model has a use for."""
+    context = model.fitted.state.encoder("context").columns
+    return read_with_context(source, context, **reading_options(arguments) | fixed)
+
+
+def training_rows(files: list[str], arguments: Namespace) -> Interactions:
+    if files[0].lower().endswith(_LIBFM_ENDINGS):
+        raise DataError(
+            f"{files[0]} has features and no ids, so it makes no recommender. Use `penchant fm TRAIN TEST`."
+        )
+    data = filtered(rows(files, arguments), arguments)
+    note(data)
+    return data
+
+
+def extras(arguments: Namespace) -> dict[str, Any]:
+    """The tables that go with the rows, as `fit` takes them."""
+    given = vars(arguments) | {"titles": getattr(arguments, "items", None)}
+    return {name: given[name] for name in ("implicit", "user_features", "item_features", "titles") if given.get(name)}
+
+
+def situation(arguments: Namespace) -> dict[str, Any]:
+    def named(flag: str) -> dict[str, str] | None:
+        pairs = [word.partition("=") for word in getattr(arguments, flag) or ()]
+        if not all(equals for _, equals, _ in pairs):
+            raise SettingError(f"Write --{flag} as NAME=VALUE, such as city=Oslo.")
+        return {name: value for name, _, value in pairs} or None
+
+    return {flag: named(flag) for flag in ("attributes", "context")}
+
+
+@contextmanager
+def cluster(arguments: Namespace) -> Iterator[Any]:
+    module = extra("penchant.cluster", "cluster")
+    with module.connected(arguments.ray):
+        yield module
+
+
+@contextmanager
+def executor(arguments: Namespace) -> Iterator[Any]:
+    if arguments.ray:
+        with cluster(arguments) as module:
+            yield module.executor(arguments.workers)
+    else:
+        yield None
+
+
+def cluster_fit(model: Model, arguments: Namespace) -> Callable[[], None]:
+    local = _given(arguments, Interactions.filter) | _given(arguments, Model.fit)
+    if flags := sorted(set(local) - {"data"}):
+        raise SettingError(f"--{flags[0].replace('_', '-')} works on one machine only. Leave it or --ray out.")
+
+    def fit() -> None:
+        with cluster(arguments) as module:
+            options = reading_options(arguments) | extras(arguments)
+            module.fit(model, arguments.data, arguments.workers, beside=arguments.output, **options)
+
+    return fit
 
 
 def listed(words: list[str]) -> list[str]:
@@ -45,8 +116,8 @@ def _weights(words: list[str]) -> dict[str, Any]:
     return {name: float(weight) for name, _, weight in pairs}
 
 
-def filtered_rows(source: Any, arguments: Namespace) -> Interactions:
-    data, limits = rows(source, arguments), _given(arguments, Interactions.filter)
+def filtered(data: Interactions, arguments: Namespace) -> Interactions:
+    limits = _given(arguments, Interactions.filter)
     limits |= {name: number_or_text(limits[name]) for name in ("since", "before") if name in limits}
     return data.filter(**limits) if limits else data
 
@@ -58,7 +129,7 @@ def number_or_text(text: str) -> int | float | str:
     return text
 
 
-_PARSERS: dict[str, Any] = {"weights": _weights, "seen": listed, "half_life": number_or_text}
+_PARSERS: dict[str, Any] = {"weights": _weights, "seen": listed, "context": listed, "half_life": number_or_text}
 
 
 def settings(arguments: Namespace) -> dict[str, str]:
@@ -88,13 +159,21 @@ def ids(words: list[str], known: Ids) -> list[str]:
 
 def check_output(arguments: Namespace) -> None:
     """Before any work: the output can be written, and would not replace a file that the command reads."""
+    if getattr(arguments, "workers", None) and not getattr(arguments, "ray", True):
+        raise SettingError("--workers goes with --ray. On one machine, use --threads.")
     if arguments.output is None:
         return
+    if arguments.command == "recommend" and arguments.ray:
+        return
     check_writable(arguments.output)
-    if arguments.command != "train":
+    if arguments.command not in _WRITE_MODELS:
         table_format(arguments.output)
     output = user_path(arguments.output)
-    given = (getattr(arguments, name, None) or [] for name in _INPUTS)
+    given = (
+        getattr(arguments, name, None) or []
+        for name in _INPUTS
+        if name != "model_file" or arguments.command not in _WRITE_MODELS
+    )
     for word in (word for words in given for word in ([words] if isinstance(words, str) else words)):
         with suppress(DataError, OSError):
             if any(output.samefile(path) for path in expand(word)):

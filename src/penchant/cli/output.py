@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from penchant.core.model import Model
 from penchant.data.cells import is_text
 from penchant.data.writer import write_csv, write_table
 
@@ -17,6 +18,11 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 def note(text: object) -> None:
     print(text, file=sys.stderr)
+
+
+def save(model: Model, path: str) -> None:
+    model.save(path)
+    note(f"Saved {path}")
 
 
 def show(batches: Iterable[Any], path: str | None) -> None:

@@ -8,6 +8,7 @@ coordinates that would gain most, until none would gain or it is full.
 
 import numpy as np
 
+from penchant.compute.gram import Gram
 from penchant.compute.jit import (
     Floats,
     Ints,
@@ -22,59 +23,32 @@ from penchant.compute.jit import (
     kernel,
 )  # fmt: skip
 from penchant.compute.lanes import LANES, fma, load, padded_zeros, splat, store
-from penchant.compute.memory import require_memory
+from penchant.compute.limits import require_memory
 from penchant.compute.pool import run, spans, thread_count
-from penchant.compute.products import times_sparse
-from penchant.compute.rows import Rows, starts_of
 from penchant.compute.topk import Best, blank_lists, clear, offer, unload
 
 _WEIGHTS, _GRADIENT, _CURVATURE = range(3)
 _FIRST_SET = 128
 _MOST_ROUNDS, _MOST_SWEEPS = 50, 2000
-_DENSE_FROM = 0.15  # the share of G's cells in use
-_SAMPLE_ROWS = 200
 
 
-def dense_gram(matrix: Rows) -> OutMatrix:
-    """XᵀX, padded to whole lanes."""
-    return times_sparse(matrix.transposed(), matrix, padded_zeros(matrix.width, matrix.width))
+def regressions(gram: Gram, targets: slice, l1: float, l2: float, signed: bool, most: int, tolerance: float) -> Best:
+    """The `most` weights of largest size for each target column, whose own weight is zero."""
+    (dense, sparse, diagonal), size = gram, len(gram.diagonal)
+    room = min(size, max(2 * most, _FIRST_SET))
+    require_memory(4 * room**2 * thread_count(), f"A working set of {room:,} items", "Lower max_weights.")
+    best = blank_lists(targets.stop - targets.start, min(most, size))
 
+    def work(span: slice) -> None:
+        _solve(
+            targets.start + span.start, dense, sparse.starts, sparse.columns, sparse.values, diagonal,
+            l1, l2, signed, tolerance, padded_zeros(1, size), np.full(size, -1, np.int32), padded_zeros(3, room),
+            padded_zeros(room, room), np.empty((2, room), np.int32), np.empty((2, room), np.float32),
+            np.empty((1, room), np.int64), best.indices[span], best.scores[span],
+        )  # fmt: skip
 
-class ElasticNet:
-    def __init__(self, matrix: Rows, way_out: str) -> None:
-        size, by_row = matrix.width, matrix.to_scipy()
-        by_column = by_row.T.tocsr()
-        self._diagonal = matrix.with_values(np.square(matrix.values)).column_sums().astype(np.float32)
-        sample = by_column[np.random.default_rng(0).choice(size, min(size, _SAMPLE_ROWS), replace=False)] @ by_row
-        cells = sample.nnz * size / sample.shape[0]
-        is_dense = cells > _DENSE_FROM * size**2
-        require_memory(4 * size**2 if is_dense else 16 * cells, f"The Gram matrix of {size:,} items", way_out)
-        self._dense, self._sparse = padded_zeros(0, size), Rows.empty(size, size)
-        if is_dense:
-            self._dense = dense_gram(matrix)
-        else:
-            parts = run(lambda span: by_column[span] @ by_row, spans(size, 1024))
-            starts = starts_of(np.concatenate([np.diff(part.indptr) for part in parts]))
-            columns = np.concatenate([part.indices for part in parts], dtype=np.int32)
-            self._sparse = Rows(starts, columns, np.concatenate([part.data for part in parts]), size)
-
-    def solve(self, targets: slice, l1: float, l2: float, signed: bool, most: int, tolerance: float) -> Best:
-        """The `most` weights of largest size for each target column, whose own weight is zero."""
-        size = len(self._diagonal)
-        room = min(size, max(2 * most, _FIRST_SET))
-        require_memory(4 * room**2 * thread_count(), f"A working set of {room:,} items", "Lower max_weights.")
-        best, sparse = blank_lists(targets.stop - targets.start, min(most, size)), self._sparse
-
-        def work(span: slice) -> None:
-            _solve(
-                targets.start + span.start, self._dense, sparse.starts, sparse.columns, sparse.values, self._diagonal,
-                l1, l2, signed, tolerance, padded_zeros(1, size), np.full(size, -1, np.int32), padded_zeros(3, room),
-                padded_zeros(room, room), np.empty((2, room), np.int32), np.empty((2, room), np.float32),
-                np.empty((1, room), np.int64), best.indices[span], best.scores[span],
-            )  # fmt: skip
-
-        run(work, spans(len(best.indices), 32))
-        return best
+    run(work, spans(len(best.indices), max(32, size // 1000)))  # A task's scratch is as wide as the matrix.
+    return best
 
 
 @helper

@@ -9,6 +9,7 @@ more memory than the row's values v:
 
 - a regression, where there are `offsets`: (v − offset_j − s_j)²;
 - a liked cell, less the s_j² that a Gram term has counted for it: weight v, pull and level 1 + v;
+  or where v is negative, a zero of weight −v, with no pull;
 - anything else, where there are `pulls`: weight v, that pull, and its size as the level.
 """
 
@@ -48,6 +49,11 @@ class Terms(NamedTuple):
         scales[:, 0], scales[:, 1] = a, rows.lengths() if b is None else b
         return cls(rows, scales, pulls)
 
+    def weights_and_pulls(self) -> tuple[Floats, Floats]:
+        """Unless they are for a regression."""
+        values = self.rows.values
+        return (values, self.pulls) if len(self.pulls) else (abs(values), (1 + values) * (values >= 0))
+
 
 @dataclass(frozen=True, eq=False)
 class LeastSquares:
@@ -80,10 +86,10 @@ class LeastSquares:
         self.improve_all(terms, solutions)
         return solutions
 
-    def penalty(self, terms: Terms, solutions: Matrix) -> float:
+    def penalty(self, scales: Matrix, solutions: Matrix) -> float:
         """The ridge terms of these solutions."""
         squares = np.square(solutions[:, : len(self.ridge)])
-        return float(terms.scales[:, 0] @ (squares @ self.ridge) + terms.scales[:, 1] @ (squares @ self.scaled_ridge))
+        return float(scales[:, 0] @ (squares @ self.ridge) + scales[:, 1] @ (squares @ self.scaled_ridge))
 
     def shares(self, terms: Terms, probe: NDArray[np.floating]) -> NDArray[np.float64]:
         """x·probe at one row's optimum, split into what each of its entries pulls in."""
@@ -92,7 +98,7 @@ class LeastSquares:
         if len(self.offsets):
             weights, pulls = np.ones_like(values), values - self.offsets[row.columns]
         else:
-            weights, pulls = values, terms.pulls.astype(np.float64) if len(terms.pulls) else 1 + values
+            weights, pulls = (part.astype(np.float64) for part in terms.weights_and_pulls())
         system = (fixed.T * weights) @ fixed + np.diag(a * self.ridge + b * self.scaled_ridge)
         return pulls * (fixed @ np.linalg.lstsq(system, probe[:size])[0])
 
@@ -144,7 +150,8 @@ def _terms(
         return _ONE, target, target * target
     if len(pulls):
         return values[entry], pulls[entry], abs(pulls[entry])
-    return values[entry], _ONE + values[entry], _ONE + values[entry]
+    pull = (_ONE + values[entry]) * np.float32(values[entry] >= 0)
+    return abs(values[entry]), pull, pull
 
 
 @helper

@@ -19,6 +19,8 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
+from penchant.compute.limits import cpu_quota
+
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
@@ -40,7 +42,8 @@ def thread_count() -> int:
     """The number in force, or else the cores that this process may use."""
     if threads := _threads.get():
         return threads
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return int(min(cores, cpu_quota()))
 
 
 @functools.cache

@@ -134,16 +134,16 @@ class Rows:
         """The row of each entry."""
         return np.repeat(np.arange(len(self), dtype=np.int32), self.lengths())
 
-    def row(self, index: int) -> Self:
+    def row(self, index: int) -> "Rows":
         entries = slice(self.starts[index], self.starts[index + 1])
-        return self.single(self.columns[entries], self.values[entries], self.width)
+        return Rows.single(self.columns[entries], self.values[entries], self.width)
 
-    def part(self, span: slice) -> Self:
+    def part(self, span: slice) -> "Rows":
         starts = self.starts[span.start : span.stop + 1]
         entries = slice(starts[0], starts[-1])
-        return type(self)(starts - starts[0], self.columns[entries], self.values[entries], self.width)
+        return Rows(starts - starts[0], self.columns[entries], self.values[entries], self.width)
 
-    def take(self, indices: NDArray[np.integer]) -> Self:
+    def take(self, indices: NDArray[np.integer]) -> "Rows":
         """These rows, in this order; -1 gives an empty row."""
         firsts = self.starts[indices]
         lengths = np.where(indices < 0, 0, self.starts[indices + 1] - firsts)
@@ -152,47 +152,48 @@ class Rows:
         _copy_rows(firsts, self.columns, self.values, starts, taken.columns, taken.values)
         return taken
 
-    def where(self, keep: Flags) -> Self:
+    def where(self, keep: Flags) -> "Rows":
         """Only the entries that `keep` marks."""
         if keep.all():
             return self
         starts = np.empty_like(self.starts)
         _count_kept(self.starts, keep, starts)
-        entries = np.flatnonzero(keep)
-        return type(self)(starts, self.columns.take(entries), self.values.take(entries), self.width)
+        kept = self._blank(starts)
+        _copy_kept(keep, self.columns, self.values, kept.columns, kept.values)
+        return kept
 
-    def _blank(self, starts: Longs) -> Self:
-        return type(self)(starts, np.empty(starts[-1], np.int32), np.empty(starts[-1], np.float32), self.width)
+    def _blank(self, starts: Longs) -> "Rows":
+        return Rows(starts, np.empty(starts[-1], np.int32), np.empty(starts[-1], np.float32), self.width)
 
-    def with_values(self, values: NDArray[Any]) -> Self:
-        return type(self)(self.starts, self.columns, values.astype(np.float32, copy=False), self.width)
+    def with_values(self, values: NDArray[Any]) -> "Rows":
+        return Rows(self.starts, self.columns, values.astype(np.float32, copy=False), self.width)
 
-    def transposed(self) -> Self:
+    def transposed(self) -> "Rows":
         def owners(span: slice) -> Ints:
             first, last = self.starts.searchsorted((span.start, span.stop - 1), "right") - 1
             lengths = np.diff(self.starts[first : last + 2].clip(span.start, span.stop))
             return np.repeat(np.arange(first, last + 1, dtype=np.int32), lengths)
 
-        return self._grouped(self.columns, owners, self.values, self.shape[::-1])
+        return Rows._grouped(self.columns, owners, self.values, self.shape[::-1])
 
-    def union(self, other: "Rows", add: bool = False) -> Self:
+    def union(self, other: "Rows", add: bool = False) -> "Rows":
         """The entries of both. Where both have one, they add up or else `other`'s wins."""
         owners = np.concatenate([self.owners(), other.owners()])
         columns = np.concatenate([self.columns, other.columns])
-        return self.merge(owners, columns, np.concatenate([self.values, other.values]), self.shape, add)
+        return Rows.merge(owners, columns, np.concatenate([self.values, other.values]), self.shape, add)
 
-    def beside(self, other: "Rows") -> Self:
+    def beside(self, other: "Rows") -> "Rows":
         """Both, with `other`'s columns after these."""
         owners = np.concatenate([self.owners(), other.owners()])
         columns = np.concatenate([self.columns, other.columns + np.int32(self.width)])
-        return self.group(
+        return Rows.group(
             owners, columns, np.concatenate([self.values, other.values]), (len(self), self.width + other.width)
         )
 
-    def renumbered(self, row_places: Ints, column_places: Ints) -> Self:
+    def renumbered(self, row_places: Ints, column_places: Ints) -> "Rows":
         """Row r and column c moved to their places. Entries keep their order, so columns no longer rise."""
         moved = self.take(inverse(row_places))
-        return type(self)(moved.starts, column_places[moved.columns], moved.values, self.width)
+        return Rows(moved.starts, column_places[moved.columns], moved.values, self.width)
 
     def entries(self, indices: Ints) -> Longs:
         """The positions of these rows' entries."""
@@ -200,9 +201,9 @@ class Rows:
         starts = starts_of(lengths)
         return np.repeat(self.starts[indices] - starts[:-1], lengths) + np.arange(starts[-1])
 
-    def one_each(self) -> Self:
+    def one_each(self) -> "Rows":
         """A row for each entry."""
-        return type(self)(np.arange(self.size + 1), self.columns, self.values, self.width)
+        return Rows(np.arange(self.size + 1), self.columns, self.values, self.width)
 
     def gathered(self, columns: Ints, terms: NDArray[np.floating]) -> Doubles:
         """For each entry of a single row, the sum of the `terms` that are in its column."""
@@ -352,6 +353,14 @@ def _count_kept(starts: Longs, keep: Flags, kept_starts: OutLongs) -> None:
         for entry in range(starts[row], starts[row + 1]):
             kept += int(keep[entry])
         kept_starts[row + 1] = kept
+
+
+@kernel
+def _copy_kept(keep: Flags, columns: Ints, values: Floats, out_columns: OutInts, out_values: OutFloats) -> None:
+    entry = kept = np.uint64(0)
+    while kept < len(out_columns):  # Every entry is written, and the next covers it unless it is kept: no branch.
+        out_columns[kept], out_values[kept] = columns[entry], values[entry]
+        kept, entry = kept + np.uint64(keep[entry]), entry + np.uint64(1)
 
 
 @kernel

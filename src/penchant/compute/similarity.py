@@ -52,7 +52,7 @@ class Similarity:
                 best.indices[span], best.scores[span],
             )  # fmt: skip
 
-        run(work, spans(len(rows), max(16, min(len(rows) // 64, 1024))))
+        run(work, spans(len(rows), max(16, min(len(rows) // 64, 1024), holders.width // 500)))
         return best
 
     def _moments_of(self, rows: Rows) -> Matrix:

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from penchant.compute.rows import Rows
+from penchant.core.shards import ShardedRows, shard_names
 from penchant.data.cells import text_buffers
 from penchant.data.ids import Ids
 from penchant.errors import ModelFileError
@@ -50,7 +52,11 @@ class Arrays:
     Arrays that come with `checksums` are from the file `origin`, and their contents are distrusted.
     """
 
-    def __init__(self, arrays: Named, checksums: Mapping[str, int] | None = None, origin: str = "The model") -> None:
+    def __init__(
+        self, arrays: Named, checksums: Mapping[str, int] | None = None, origin: str = "The model",
+        shard_folder: Path = Path(),
+    ) -> None:  # fmt: skip
+        self._shard_folder = shard_folder
         self._arrays = {name: np.ascontiguousarray(array).view() for name, array in arrays.items()}
         for array in self._arrays.values():
             array.flags.writeable = False
@@ -85,11 +91,24 @@ class Arrays:
 
     def rows(self, name: str, height: int, width: int) -> Rows:
         starts = self.get(f"{name}/starts", height + 1, dtype=np.int64)
+        self.ensure(not self._from_file or (starts[0] == 0 and (starts[1:] >= starts[:-1]).all()), name)
+        if f"{name}/shard_edges" in self:
+            edges = self.get(f"{name}/shard_edges", None, dtype=np.int64)
+            self.ensure(len(edges) > 1 and edges[0] == 0 and edges[-1] == height and (np.diff(edges) >= 0).all(), name)
+            return ShardedRows(starts, width, edges, self._shards_of(name))
         columns = self.get(f"{name}/columns", int(starts[-1]), dtype=np.int32)
         if self._from_file:
-            self.ensure(starts[0] == 0 and (starts[1:] >= starts[:-1]).all(), name)
             self.ensure(not len(columns) or 0 <= columns.min() <= columns.max() < width, name)
         return Rows(starts, columns, self.get(f"{name}/values", len(columns)), width)
+
+    def shards(self) -> list[Path]:
+        """The files that go with these arrays."""
+        sharded = (name.removesuffix("/shard_edges") for name in self if name.endswith("/shard_edges"))
+        return [path for name in sharded for path in self._shards_of(name)]
+
+    def _shards_of(self, name: str) -> list[Path]:
+        token = int(self.get(f"{name}/shard_token", 1, dtype=np.uint64)[0])
+        return [self._shard_folder / file for file in shard_names(token, self[f"{name}/shard_edges"].size - 1)]
 
     def text(self, name: str, length: int) -> NDArray[np.object_]:
         return self._arrow_text(name, length).to_numpy(zero_copy_only=False)

@@ -122,18 +122,26 @@ class Learner(Configurable, ABC):
         return rows, log.histories()
 
     def _training_set(self, rows: Interactions, views: Rows | None, features: Features | None) -> TrainingSet:
-        histories, goal = rows.histories(), self._goal(rows.scale)
-        scale = rows.scale if self.liked is None else replace(rows.scale, liked=self.liked)
+        data = TrainingSet(rows.histories(), rows.scale, views, rows.seen_pairs(), features)
+        return self._checked(data, has_values=rows.values is not None)
+
+    def _checked(self, data: TrainingSet, has_values: bool) -> TrainingSet:
+        """On the model's own scale, unless there is nothing in it for this model to learn."""
+        goal, scale = (
+            self._goal(data.scale),
+            data.scale if self.liked is None else replace(data.scale, liked=self.liked),
+        )
+        highest = max(data.by_parts(lambda part: float(part.values.max(initial=-np.inf))))
         if scale.kind == "counts":  # Repeats add up to more than any one row.
-            scale = replace(scale, high=max(scale.high, float(histories.values.max())))
-        if goal == "rating" and (rows.values is None or rows.scale.low == scale.high):
+            scale = replace(scale, high=max(scale.high, highest))
+        if goal == "rating" and (not has_values or scale.low == scale.high):
             raise DataError(
                 f"{self!r} predicts ratings, but every row has the value {scale.low:g}. "
                 "For clicks or purchases use a ranking model, such as WMF or Popular."
             )
-        if goal == "ranking" and not scale.is_like(histories.values).any():
+        if goal == "ranking" and np.float32(highest) < np.float32(scale.least_like):
             raise DataError(f"No value is high enough to be a like (the highest is {scale.high:g}). Set liked= lower.")
-        return self._targets(TrainingSet(histories, scale, views, rows.seen_pairs(), features))
+        return self._targets(replace(data, scale=scale))
 
     def _given(self) -> dict[str, Any]:
         return {name: value for name, value in self.get_params().items() if value is not None}
@@ -161,7 +169,7 @@ class Learner(Configurable, ABC):
         """A copy with every setting filled in. Given `epochs`, nothing is searched for."""
         resolved = self._with_defaults(data, caution)
         search, fallbacks = resolved._search(data), resolved._without_validation(data)
-        if search and ({*search.names, "epochs"} & set(self._given()) or data.histories.size > search.most_pairs):
+        if search and ({*search.names, "epochs"} & set(self._given()) or data.size > search.most_pairs):
             search = None
         if search or fallbacks:
             validation = validation or self._validation(data)

@@ -10,6 +10,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from penchant.core.arrays import Arrays, checksum
+from penchant.core.shards import bring, clear_out, shard_folder
 from penchant.data.writer import StrPath, replacing, user_path
 from penchant.errors import ModelFileError, WriteError
 
@@ -22,10 +23,12 @@ def write_model_file(path: StrPath, description: dict[str, Any], arrays: Arrays)
     text = json.dumps(description | {"checksums": {name: checksum(array) for name, array in named.items()}})
     metadata = {"penchant": str(FORMAT), "description": text, "checksum": str(zlib.crc32(text.encode()))}
     with replacing(path, mode=0o600) as scratch:  # The file holds users' histories.
+        bring(arrays.shards(), shard_folder(path))
         try:
             save_file(named, scratch, metadata)
         except SafetensorError as error:
             raise WriteError(f"Cannot write {path}: {error}.") from None
+    clear_out(shard_folder(path), arrays.shards())
 
 
 def is_model_file(path: StrPath) -> bool:
@@ -72,4 +75,4 @@ def _parse(memory: mmap.mmap, path: str) -> tuple[dict[str, Any], Arrays]:
         first, stop = entry["data_offsets"]
         raw = np.frombuffer(memory, np.uint8, stop - first, data_start + first)
         arrays[name] = np.require(raw.view(_DTYPES[entry["dtype"]]).reshape(entry["shape"]), requirements="A")
-    return description, Arrays(arrays, checksums, path)
+    return description, Arrays(arrays, checksums, path, shard_folder(path))

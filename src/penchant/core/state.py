@@ -1,5 +1,6 @@
 """Everything that a fit leaves behind, as named arrays. It never changes: a new fit makes a new one."""
 
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,12 +14,12 @@ from penchant.compute.rows import Rows
 from penchant.core.arrays import Arrays, Named, nested, pack_rows
 from penchant.core.features import Features
 from penchant.core.training_set import Biases, Goal, TrainingSet, with_views
+from penchant.core.training_set import Side as Side
 from penchant.data.encoding import Encoder
 from penchant.data.ids import Ids
 from penchant.data.interactions import Interactions
 from penchant.data.values import Scale
 
-Side = Literal["user", "item"]
 SIDES: tuple[Side, Side] = ("user", "item")
 
 
@@ -29,17 +30,26 @@ def is_per_user(name: str) -> bool:
 
 def shared_arrays(data: TrainingSet, goal: Goal) -> Named:
     """What every model keeps of its data: the histories, and the answers for those it does not know."""
-    histories = data.histories
-    liked = histories.with_values(data.scale.is_like(histories.values))
-    by_user, by_item = liked.row_sums(), liked.column_sums()
-    fallback: Named = {"user_likes": by_user, "item_likes": by_item}
+    scale, tally = data.scale, data.tally
+    fallback: Named = {"user_likes": tally.users, "item_likes": tally.items}
+
+    def per_like(part: Rows, value: Callable[[Rows], NDArray[Any]]) -> Rows:
+        likes = scale.likes(part)
+        return likes.with_values(value(likes))
+
     if goal == "ranking":
-        likes = data.likes
-        if data.scale.weighted:
-            fallback["item_likes"] = likes.with_values(np.log1p(likes.values) / np.log(2)).column_sums()
+        if scale.weighted:
+            fallback["item_likes"] = data.summed(
+                lambda part: per_like(part, lambda likes: np.log1p(likes.values) / np.log(2)).column_sums()
+            )
         # Likes that lead somewhere: of an item that another user likes, or by a user who likes another item.
-        fallback["user_links"] = likes.with_values((by_item > 1)[likes.columns]).row_sums()
-        fallback["item_links"] = likes.with_values(np.repeat(by_user > 1, likes.lengths())).column_sums()
+        shared = tally.items > 1
+        fallback["user_links"] = data.per_user(
+            lambda part: per_like(part, lambda likes: shared[likes.columns]).row_sums()
+        )
+        fallback["item_links"] = data.summed(
+            lambda part: per_like(part, lambda likes: np.repeat(likes.lengths() > 1, likes.lengths())).column_sums()
+        )
         if data.features:
             fallback["user_links"] += data.features.user.encoder.known(data.features.user.rows).lengths()
     fallback = {name: counts.astype(np.float32) for name, counts in fallback.items()}
@@ -47,7 +57,7 @@ def shared_arrays(data: TrainingSet, goal: Goal) -> Named:
         mean, users, items = data.biases
         fallback |= {"mean": np.array([mean], np.float32), "user_biases": users, "item_biases": items}
     arrays = nested("fallback", fallback)
-    for name, rows in (("histories", histories), ("views", data.views), ("seen", data.seen)):
+    for name, rows in (("histories", data.histories), ("views", data.views), ("seen", data.seen)):
         arrays |= {} if rows is None else nested(name, pack_rows(rows))
     return arrays | (data.features.packed() if data.features else {})
 

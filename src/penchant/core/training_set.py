@@ -1,17 +1,29 @@
 """The data as a model sees it while it trains: dense indices, and each pair once."""
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Literal, NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from penchant.compute.jit import Floats
+from penchant.compute.equations import Equations, LocalEquations, MakeTerms, part_spans
+from penchant.compute.gram import Gram
+from penchant.compute.jit import Flags, Floats, Ints, Longs
+from penchant.compute.pool import run
 from penchant.compute.rows import Rows
 from penchant.core.features import Features
 from penchant.data.values import Scale
 
 Goal = Literal["rating", "ranking"]
+Side = Literal["user", "item"]
+Result = TypeVar("Result")
+Revalue = Callable[[Rows], Rows]
+"""From some users' histories to the entries and values that a model works on."""
+Finder = Callable[[Rows, Ints], Rows]
+"""From rows, and which member each one is, to the most similar members, best first."""
+Stack = Callable[[int, Callable[[slice], Rows]], Rows]
 
 ITEM_SHRINK, USER_SHRINK = 25.0, 10.0
 
@@ -47,8 +59,32 @@ class Biases(NamedTuple):
         return Centres(np.float32(self.mean) + self.items, USER_SHRINK)
 
 
+class Tally(NamedTuple):
+    """How many likes each user and each item has; and the least, the most and the sum of their counts."""
+
+    users: Longs
+    items: Longs
+    least: float
+    most: float
+    total: float
+
+    @classmethod
+    def of(cls, scale: Scale, histories: Rows) -> Self:
+        likes = scale.likes(histories)
+        ends = float(likes.values.min(initial=np.inf)), float(likes.values.max(initial=0))
+        return cls(likes.lengths(), likes.column_counts(), *ends, float(likes.values.sum(dtype=np.float64)))
+
+    @property
+    def size(self) -> int:
+        return int(self.items.sum())
+
+
 @dataclass(frozen=True, eq=False)
 class TrainingSet:
+    """A model that reaches the data through `by_parts` and the methods after it, and never through `histories`,
+    needs no temporaries of the data's size, and can also train on a cluster.
+    """
+
     histories: Rows
     """Each user's items with their ratings or counts. A user or an item may have none."""
     scale: Scale
@@ -75,31 +111,78 @@ class TrainingSet:
     def evidence(self) -> Rows:
         return with_views(self.histories, self.views)
 
+    def by_parts(self, work: Callable[[Rows], Result]) -> list[Result]:
+        """`work` on the histories, some users at a time."""
+        return run(lambda span: work(self.histories.part(span)), part_spans(self.histories))
+
+    def equations(self, side: Side, make_terms: MakeTerms) -> Equations:
+        return LocalEquations(self.histories if side == "user" else self.histories.transposed(), make_terms)
+
+    def gram(self, revalue: Revalue, way_out: str) -> Gram:
+        return Gram.of(revalue(self.histories), way_out)
+
+    def nearest_items(self, revalue: Revalue, finder: Callable[[Rows], Finder], n: int, stack: Stack) -> Rows:
+        """What `finder`, made from all the items' rows of users, finds for each of them: `n` at most."""
+        members, everyone = revalue(self.histories).transposed(), np.arange(self.n_items, dtype=np.int32)
+        find = finder(members)
+        return stack(self.n_items, lambda items: find(members.part(items), everyone[items]))
+
+    def parted(self, places: Longs, users: Flags, likes_only: bool) -> tuple[Self, Rows]:
+        """The histories of `users` without the entries at these rising `places`; and those entries."""
+        rest, held = parted(self.histories, places, users, self.scale if likes_only else None)
+        return replace(self, histories=rest, seen=None), held
+
+    def per_user(self, work: Callable[[Rows], NDArray[Any]]) -> NDArray[Any]:
+        return np.concatenate(self.by_parts(work))
+
+    def summed(self, work: Callable[[Rows], Any]) -> Any:
+        first, *others = self.by_parts(work)
+        return sum(others, first)
+
     @cached_property
+    def user_counts(self) -> Longs:
+        return self.per_user(Rows.lengths)
+
+    @cached_property
+    def item_counts(self) -> Longs:
+        return self.summed(Rows.column_counts)
+
+    @cached_property
+    def size(self) -> int:
+        """The number of pairs."""
+        return int(self.user_counts.sum())
+
+    @cached_property
+    def tally(self) -> Tally:
+        users, items, least, most, total = zip(*self.by_parts(partial(Tally.of, self.scale)), strict=True)
+        return Tally(np.concatenate(users), sum(items[1:], items[0]), min(least), max(most), sum(total))
+
+    @property
     def mean_likes(self) -> tuple[float, float]:
         """For each user and for each item, of those who have any."""
-        likes = self.likes
-        return likes.size / np.count_nonzero(likes.lengths()), likes.size / np.count_nonzero(likes.column_counts())
+        tally = self.tally
+        return tally.size / np.count_nonzero(tally.users), tally.size / np.count_nonzero(tally.items)
 
     @property
     def slowness(self) -> float:
         """How many times more epochs SGD gets: with few ratings in a row, one does little and costs little."""
-        per_row = self.histories.size / (self.n_users * self.n_items) ** 0.5
-        return max(1.0, min(100 / per_row, 4, 1e6 / self.histories.size))
+        per_row = self.size / (self.n_users * self.n_items) ** 0.5
+        return max(1.0, min(100 / per_row, 4, 1e6 / self.size))
 
     @property
     def density(self) -> float:
-        return self.mean_likes[0] * self.mean_likes[1] / self.likes.size
+        return self.mean_likes[0] * self.mean_likes[1] / self.tally.size
 
     @cached_property
     def mean(self) -> float:
-        return float(self.histories.values.mean(dtype=np.float64))
+        return float(self.summed(lambda part: part.values.sum(dtype=np.float64))) / self.size
 
     @cached_property
     def spread(self) -> float:
         """The standard deviation of the values."""
-        deviations = self.histories.values - np.float32(self.mean)
-        return float(np.sqrt(np.square(deviations, out=deviations).mean(dtype=np.float64))) or 1.0
+        mean = np.float32(self.mean)
+        squares = self.summed(lambda part: np.square(part.values - mean).sum(dtype=np.float64))
+        return float(np.sqrt(squares / self.size)) or 1.0
 
     @cached_property
     def biases(self) -> Biases:
@@ -107,10 +190,19 @@ class TrainingSet:
 
     def shrunken_means(self, item_shrink: float, user_shrink: float) -> Biases:
         """Items' biases first, then users' on what is left."""
-        ratings = self.histories
-        counts = ratings.column_counts()
-        items = shrunken(ratings.column_sums() - self.mean * counts, counts, item_shrink)
-        return Biases(self.mean, Centres(np.float32(self.mean) + items, user_shrink).offsets(ratings), items)
+        counts = self.item_counts
+        items = shrunken(self.summed(Rows.column_sums) - self.mean * counts, counts, item_shrink)
+        return Biases(self.mean, self.per_user(Centres(np.float32(self.mean) + items, user_shrink).offsets), items)
+
+
+def parted(histories: Rows, places: Longs, users: Flags, likes_by: Scale | None) -> tuple[Rows, Rows]:
+    kept = np.repeat(users, histories.lengths())
+    places = places[kept[places] & (True if likes_by is None else likes_by.is_like(histories.values[places]))]
+    kept[places] = False
+    held = Rows(
+        places.searchsorted(histories.starts), histories.columns[places], histories.values[places], histories.width
+    )
+    return histories.where(kept), held
 
 
 def with_views(histories: Rows, views: Rows | None) -> Rows:

@@ -19,7 +19,7 @@ from penchant.core.fitted import Fitted
 from penchant.core.state import Side, State, is_per_user
 from penchant.core.training_set import TrainingSet
 from penchant.data.events import fading
-from penchant.data.ids import Ids
+from penchant.data.id_lists import flagged
 from penchant.data.interactions import Interactions
 from penchant.data.reader import context_of, read_with_context
 from penchant.data.times import in_seconds, ticks_per_second
@@ -174,10 +174,8 @@ def _check_fit(state: State, rows: Interactions, fades: bool) -> None:
 
 def without_users(state: State, names: Any) -> tuple[State, int]:
     """The state as if these users were unknown, but for what they have taught it; and how many it knew."""
-    stays = np.ones(state.n_users + 1, np.bool_)
-    stays[state.users.find_each(names, "users")] = False
-    stays = stays[:-1]
-    corpus, _ = Corpus.of(state).among(Ids(state.users.values[stays]), state.items, {})
+    stays = ~flagged(names, state.users, "user")
+    corpus, _ = Corpus.of(state).among(state.users.subset(stays), state.items, {})
     if not corpus.training.histories.size:
         raise DataError("That would leave the model no rows at all. Delete its file instead.")
     learned = state.all_learned()

@@ -8,7 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from penchant.compute.jit import Floats, Ints
-from penchant.compute.rows import Rows
+from penchant.compute.pool import spans_by_cost
+from penchant.compute.rows import Rows, starts_of
 from penchant.core.arrays import Arrays, Named, nested
 from penchant.core.candidates import Candidates
 from penchant.core.fitted import Fitted
@@ -25,6 +26,8 @@ from penchant.metrics.rating import RATING_METRICS
 _SHARE = 0.1
 FEWEST_HELD_OUT, _MOST_HELD_OUT = 300, 200_000
 _MOST_RANKED_USERS = 4000
+_ENOUGH_PAIRS, _FEWEST_USERS = 25_000_000, 0.25
+_DRAWS_AT_ONCE = 1 << 22
 _LIST_LENGTH = 50  # Longer than the lists that are served, since more hits make a steadier signal.
 
 
@@ -39,16 +42,19 @@ class Validation:
     @classmethod
     def drawn(cls, data: TrainingSet, goal: Goal, generator: np.random.Generator) -> Self | None:
         """A random part of `data` against the rest, or None where that part would be too small to trust."""
-        histories = data.histories
-        if goal == "rating":
-            held = generator.random(histories.size, np.float32) < min(_SHARE, _MOST_HELD_OUT / histories.size)
-        else:
-            judged = generator.permutation(data.n_users) < _MOST_RANKED_USERS
-            held = generator.random(histories.size, np.float32) < _SHARE
-            held &= np.repeat(judged, histories.lengths()) & data.scale.is_like(histories.values)
-        if np.count_nonzero(held) < FEWEST_HELD_OUT:
-            return None
-        return cls(replace(data, histories=histories.where(~held), seen=None), histories.where(held), goal)
+        rates = goal == "rating"
+        judged = None if rates else generator.permutation(data.n_users) < _MOST_RANKED_USERS
+        share = min(_SHARE, _MOST_HELD_OUT / data.size) if rates else _SHARE
+        starts, chosen = starts_of(data.user_counts), []
+        for users in spans_by_cost(starts, 1 + data.size // _DRAWS_AT_ONCE):
+            held = generator.random(starts[users.stop] - starts[users.start], np.float32) < share
+            held &= True if judged is None else np.repeat(judged[users], data.user_counts[users])
+            chosen.append(starts[users.start] + np.flatnonzero(held))
+        # With this much data, some of the users show as well as all when to stop, in less time and memory.
+        taking_part = generator.random(data.n_users) < max(_ENOUGH_PAIRS / data.size, _FEWEST_USERS)
+        taking_part |= False if judged is None else judged
+        rest, held_out = data.parted(np.concatenate(chosen), taking_part, likes_only=not rates)
+        return None if held_out.size < FEWEST_HELD_OUT else cls(rest, held_out, goal)
 
     @classmethod
     def given(cls, data: TrainingSet, trained: Interactions, rows: Interactions, goal: Goal) -> Self:

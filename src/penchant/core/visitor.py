@@ -73,7 +73,7 @@ def _in_order(row: Rows, add: bool) -> Rows:
 
 def _find(items: Ids, names: Any) -> tuple[Ints, int]:
     """Each index or -1, and how many are -1. A list of integers is looked up several times faster than any ids."""
-    if type(names) is list and items.values.dtype == np.int64:
+    if type(names) is list and not items.is_text and items.values.dtype == np.int64:
         try:
             numbers, indices = np.frombuffer(array("q", names), np.int64), np.empty(len(names), np.int32)
         except (TypeError, OverflowError):
@@ -138,6 +138,7 @@ def recommend_among(
     """For a caller whose filter outlasts one call, and so is read only once."""
     state, n = fitted.state, min(n, fitted.state.n_items)
     plain = history is None and candidates is None and not include_seen and situation is NO_SITUATION
+    plain &= type(state.seen) is Rows  # In shards, one row is at hand and the others are not.
     if plain and user is not None and (index := state.users.find(user)) >= 0 and state.informative[index]:
         return listed(state, fitted.scorer.best_for(index, n, state.seen), False)
     person, candidates = identify(fitted, user, history, situation), candidates or _ANY
@@ -149,8 +150,8 @@ def recommend_among(
 def listed(state: State, best: Best, fallback: bool) -> Recommendations:
     items, scores = best
     chosen = items[0] if items[0, -1] >= 0 else items[items >= 0]
-    result = Recommendations(zip(state.items.values.take(chosen).tolist(), scores.tolist()[0], strict=False))
+    result = Recommendations(zip(state.items.listed(chosen), scores.tolist()[0], strict=False))
     result.fallback = fallback
     if state.titles is not None:
-        result.titles = state.titles.values.take(chosen).tolist()
+        result.titles = state.titles.listed(chosen)
     return result

@@ -10,7 +10,7 @@ from typing import Any
 from penchant.data import roles, workbooks
 from penchant.data.json_files import is_json, open_json
 from penchant.data.netflix import NetflixFile, netflix_names
-from penchant.data.tables import ParquetFile, Table, in_memory, reading
+from penchant.data.tables import ParquetFile, RowGroups, Table, in_memory, reading
 from penchant.data.text_files import TextFile, TextOptions
 from penchant.data.text_stream import TextStream
 from penchant.data.writer import user_path
@@ -18,6 +18,9 @@ from penchant.errors import DataError
 
 
 def open_tables(source: Any, choices: Mapping[str, roles.Choice], options: TextOptions) -> Sequence[Table]:
+    if isinstance(source, RowGroups):
+        with reading(source.path):
+            return [ParquetFile(*source)]
     if isinstance(source, str | os.PathLike):
         source = [source]
     if isinstance(source, list | tuple) and source and all(isinstance(part, str | os.PathLike) for part in source):

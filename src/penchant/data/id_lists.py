@@ -43,6 +43,14 @@ def read_id_list(listed: Any, askers: Ids, catalogue: Ids, what: str, pair: tupl
     return _flags(catalogue.find_each(listed, what), catalogue)
 
 
+def flagged(listed: Any, known: Ids, side: str) -> Flags:
+    """Which of `known` are among some ids, or in a file or frame of them."""
+    found = read_id_list(listed, Ids(np.empty(0, np.int64)), known, f"{side}s", ("list", side))
+    if isinstance(found, Rows):
+        raise DataError(f"Give a list of {side}s, or a file with one a row.")
+    return found
+
+
 def names_a_file(word: str, known: Ids) -> bool:
     """Also where the file is missing, since a mistyped one must not pass for an unknown id."""
     return known.find(word) < 0 and (word.lower().endswith(_FILE_ENDINGS) or os.path.isfile(word))  # noqa: PTH113

@@ -175,6 +175,17 @@ class Ids:
         found[~is_new], found[is_new] = indices[found[~is_new]], indices[len(self) :]
         return Ids(values), indices[: len(self)], found
 
+    def listed(self, indices: NDArray[np.integer]) -> list[Any]:
+        """A few ids as Python objects, without making objects of a million others."""
+        if self._length <= _MOST_IN_A_DICT or not self.is_text:
+            return self.values.take(indices).tolist()
+        starts, characters = self._packed[0].data, self._packed[1].data
+        return [str(characters[starts[at] : starts[at + 1]], "utf-8") for at in indices.tolist()]
+
+    @cached_property
+    def _packed(self) -> tuple[Longs, NDArray[np.uint8]]:
+        return text_buffers(self.text)
+
     def subset(self, keep: Flags) -> "Ids":
         return Ids(self.text.filter(keep) if self.is_text else self.values[keep])
 
@@ -195,7 +206,7 @@ class Ids:
     @cached_property
     def _lexicon(self) -> Lexicon | None:
         """None for text that is in another order, as that of negative numbers is."""
-        return Lexicon.of(*text_buffers(self.text))
+        return Lexicon.of(*self._packed)
 
 
 def _in_order(cells: Any, keep_text: bool, first: Lexicon | None = None) -> tuple[Any, Ints]:

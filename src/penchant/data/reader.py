@@ -24,6 +24,10 @@ from penchant.errors import DataError, SettingError, check_choice
 _MEND = "Mend it, or leave such rows out with invalid='drop'"
 
 
+class NoRows(DataError):
+    pass
+
+
 def read(
     source: Any,
     *,
@@ -159,7 +163,7 @@ def _time_context(data: Interactions, names: list[str]) -> dict[str, Attribute]:
 def _settled(table: Source, columns: dict[str, Column], choices: Mapping[str, Choice]) -> dict[str, Column]:
     """Correct the roles that names and positions alone get wrong."""
     if not len(columns["user"]):
-        raise DataError(f"There are no rows in {table.label}.")
+        raise NoRows(f"There are no rows in {table.label}.")
     if "value" in columns and choices["value"] is None:
         free = "time" not in columns or (not table.named and times_of_day(columns["time"].head()) is not None)
         if not table.named and choices["time"] is None and free and looks_like_times(columns["value"]):

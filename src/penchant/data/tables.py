@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import pandas as pd
 import pyarrow as pa
@@ -60,15 +60,23 @@ class InMemory:
         yield partial(self.fetch, positions)
 
 
+class RowGroups(NamedTuple):
+    """A part of a Parquet file, which `read` takes as it does a path."""
+
+    path: Path
+    numbers: list[int]
+
+
 class ParquetFile:
     separator: str | None = None
     named = True
 
-    def __init__(self, path: Path) -> None:
-        self.label = str(path)
+    def __init__(self, path: Path, groups: list[int] | None = None) -> None:
+        self.label, self._groups = str(path), groups
         with self._open() as file:
             self.names: list[str] = file.schema_arrow.names
-            self.expected_rows: int = file.metadata.num_rows
+            self.group_sizes = [file.metadata.row_group(at).num_rows for at in range(file.num_row_groups)]
+        self.expected_rows = sum(self.group_sizes if groups is None else (self.group_sizes[at] for at in groups))
 
     def _open(self) -> Any:
         import pyarrow.parquet
@@ -79,7 +87,7 @@ class ParquetFile:
     def blocks(self, positions: Sequence[int]) -> Iterator[Block]:
         names = [self.names[at] for at in positions]
         with self._open() as file:
-            for batch in file.iter_batches(_PARQUET_ROWS, columns=names, use_threads=False):
+            for batch in file.iter_batches(_PARQUET_ROWS, self._groups, columns=names, use_threads=False):
                 yield [pa.chunked_array([batch[name]]) for name in names].copy
 
 

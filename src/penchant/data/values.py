@@ -1,5 +1,6 @@
 """What the numbers in the data mean: ratings or counts, their scale, and which of them are likes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, Literal, Self
@@ -48,10 +49,7 @@ class Scale:
         if values is None:
             return cls(kind or "counts", 1.0, 1.0, liked)
         low, high = float(values.min()), float(values.max())
-        if kind is None:
-            # Counts crowd at the bottom of their range; ratings spread over it or crowd near the top.
-            crowded = np.count_nonzero(values <= low + (high - low) / 5) * 2 > len(values)
-            kind = "counts" if crowded or high > 100 else "ratings"
+        kind = kind or kind_by_spread(low, high, len(values), lambda limit: np.count_nonzero(values <= limit))
         return cls(kind, low, high, liked)
 
     def covering(self, values: Floats) -> Self:
@@ -101,6 +99,11 @@ class Scale:
 
     def counts(self, likes: Floats) -> Floats:
         return likes if self.kind == "counts" and self.least_like > 0 else np.ones_like(likes)
+
+
+def kind_by_spread(low: float, high: float, size: int, count_up_to: Callable[[float], int]) -> Kind:
+    """Counts crowd at the bottom of their range; ratings spread over it or crowd near the top."""
+    return "counts" if high > 100 or 2 * count_up_to(low + (high - low) / 5) > size else "ratings"
 
 
 def read_numbers(column: Column, decimal: str | None, blank: float) -> Floats:

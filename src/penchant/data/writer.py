@@ -4,7 +4,7 @@ import os
 import secrets
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -61,6 +61,19 @@ def replacing(path: StrPath, mode: int = 0o666) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             scratch.unlink()
+
+
+@contextmanager
+def changing(path: StrPath) -> Iterator[None]:
+    """Wait for other processes that change a file in the same folder. Of two at once, one's work would be lost."""
+    with ExitStack() as stack:
+        with suppress(ImportError, OSError):  # Where there are no such locks, or no such folder.
+            import fcntl
+
+            folder = os.open(user_path(path).resolve().parent, os.O_RDONLY)
+            stack.callback(os.close, folder)
+            fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
 
 
 def table_format(path: StrPath) -> str:

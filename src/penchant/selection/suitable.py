@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from penchant.compute.memory import memory_limit
+from penchant.compute.limits import memory_limit
 from penchant.core.model import Model
 from penchant.core.training_set import Goal
 from penchant.data.interactions import Interactions

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from penchant.compute.jit import Floats, Ints, Longs, OutFloats, OutMatrix, Single, helper, kernel
+from penchant.compute.jit import Floats, Ints, Longs, Matrix, OutFloats, OutMatrix, Single, helper, kernel
 from penchant.compute.lanes import LANES, fma, load, splat, store, total
 from penchant.compute.least_squares import Terms
 from penchant.compute.random import below, new_stream
@@ -15,17 +15,17 @@ class AllCellsSGD:
     """The terms are ALS's: a missing cell's weight on every cell, and what each observed one adds to that."""
 
     def __init__(
-        self, by_user: Terms, by_item: Terms, item_weights: Floats, negatives: int, generator: np.random.Generator
+        self, by_user: Terms, item_scales: Matrix, item_weights: Floats, negatives: int, generator: np.random.Generator
     ) -> None:
-        cells = by_user.rows
-        pulls = by_user.pulls if len(by_user.pulls) else 1 + cells.values
+        weights, pulls = by_user.weights_and_pulls()
+        cells = by_user.rows.with_values(weights)
         self._pulls, self._negatives, self._generator = cells.with_values(pulls), negatives, generator
         self._grids = SamplingGrid(cells, generator)
         self._sampled_weights = item_weights * np.float32(len(cells) * cells.width / (negatives * cells.size))
         # A row's penalty is spread over all the steps that it expects to take part in.
         self._shares = [
-            (terms.scales[:, 1] / (terms.rows.lengths() + negatives * cells.size / len(terms.rows))).astype(np.float32)
-            for terms in (by_user, by_item)
+            (scales[:, 1] / (counts + negatives * cells.size / len(counts))).astype(np.float32)
+            for scales, counts in ((by_user.scales, cells.lengths()), (item_scales, cells.column_counts()))
         ]
 
     def sweep(self, epoch: int, users: OutMatrix, items: OutMatrix, lr: float, reg: float) -> float:

@@ -49,7 +49,7 @@ class BiasedFactors(IterativeModel):
         """The defaults where neither lr nor reg is given."""
         unit = data.spread  # Ratings ten times as large give the same model, ten times as large.
         return {
-            "factors": 128 if data.histories.size > 300_000 and min(data.histories.shape) > 500 else 64,
+            "factors": 128 if data.size > 300_000 and min(data.n_users, data.n_items) > 500 else 64,
             "lr": 0.01 / unit,
             "lr_decay": 1 - 0.01 / data.slowness,
             "reg": 0.03 * unit,

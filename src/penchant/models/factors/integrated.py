@@ -7,7 +7,7 @@ import numpy as np
 
 from penchant.compute.dot_search import Probes
 from penchant.compute.jit import Doubles, Floats, Ints, Matrix, OutMatrix
-from penchant.compute.memory import require_memory
+from penchant.compute.limits import require_memory
 from penchant.compute.rows import Rows
 from penchant.compute.similarity import Similarity
 from penchant.core.arrays import Named, nested, pack_rows

@@ -1,16 +1,18 @@
 """Matrix factorization of ratings, by stochastic gradient descent or alternating least squares."""
 
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
-from penchant.compute.jit import Doubles, Matrix
+from penchant.compute.equations import Equations
+from penchant.compute.jit import Doubles, Matrix, OutMatrix
 from penchant.compute.lanes import padded_zeros
 from penchant.compute.least_squares import LeastSquares, Terms
 from penchant.compute.rows import Rows
 from penchant.core.arrays import Named
 from penchant.core.settings import setting
-from penchant.core.state import State
+from penchant.core.state import SIDES, State
 from penchant.core.training import Stopping, Trainer
 from penchant.core.training_set import TrainingSet
 from penchant.core.updates import Change
@@ -35,12 +37,12 @@ class MF(BiasedFactors):
 
     name = "mf"
 
-    solver: Literal["sgd", "als"] = setting(str, "How to minimise", default="sgd", choices=("sgd", "als"))
+    solver: Literal["sgd", "als"] = setting(str, "By default SGD, and on a cluster ALS", choices=("sgd", "als"))
     biases: bool = setting(bool, "Without them (and μ), the prediction is q_i·p_u alone", default=True)
 
     def _usual(self, data: TrainingSet) -> dict[str, Any]:
         # SGD is also held back by its small start and by stopping early; ALS is not.
-        return super()._usual(data) | ({"ridge": 6 * data.spread} if self.solver == "als" else {})
+        return super()._usual(data) | ({"ridge": 6 * data.spread} if self.solver == "als" else {"solver": "sgd"})
 
     def _stopping(self, data: TrainingSet) -> Stopping:
         return (
@@ -72,18 +74,20 @@ class _ALS(Trainer):
 
     def __init__(self, model: MF, data: TrainingSet, generator: np.random.Generator) -> None:
         self._model, self._mean = model, data.mean if model.biases else 0.0
-        self._by_user, self._by_item = Terms.of(data.histories), Terms.of(data.histories.transposed())
+        self._by_user, self._by_item = (data.equations(side, lambda rows, _: Terms.of(rows)) for side in SIDES)
+        self._size = data.size
         self._users = padded_zeros(data.n_users, model.factors + 1)
         self._items = random_table(data.n_items, model.factors, model.init_sd, generator, spare=1)
 
     def step(self, epoch: int) -> float:
-        self._against(self._items, self._by_item).improve_all(self._by_user, self._users, _ALS_STEPS)
+        _improve(self._against(self._items, self._by_item), self._by_user, self._users, _ALS_STEPS)
         problem = self._against(self._users, self._by_user)
-        loss = problem.improve_all(self._by_item, self._items, _ALS_STEPS)
-        return (loss + problem.penalty(self._by_user, self._users)) / self._by_user.rows.size
+        loss = _improve(problem, self._by_item, self._items, _ALS_STEPS)
+        return (loss + problem.penalty(self._by_user.scales, self._users)) / self._size
 
-    def _against(self, table: Matrix, its_terms: Terms) -> LeastSquares:
-        return self._model._against(table, table[:, self._model.factors], self._mean, its_terms.rows.lengths())
+    def _against(self, table: Matrix, its_rows: Equations) -> LeastSquares:
+        counts = its_rows.scales[:, 1].astype(np.int64)
+        return self._model._against(table, table[:, self._model.factors], self._mean, counts)
 
     def arrays(self) -> Named:
         users, items, size = self._users, self._items, self._model.factors
@@ -91,8 +95,12 @@ class _ALS(Trainer):
 
     def finish(self) -> Named:
         # With users at their exact optimum, a score is a sum over the history.
-        self._against(self._items, self._by_item).improve_all(self._by_user, self._users)
+        _improve(self._against(self._items, self._by_item), self._by_user, self._users, None)
         return self.arrays()
+
+
+def _improve(problem: LeastSquares, equations: Equations, table: OutMatrix, steps: int | None) -> float:
+    return sum(equations.sweep(partial(problem.improve, steps=steps), table))
 
 
 class _Scorer(BiasedScorer):

@@ -14,6 +14,8 @@ each linear in the ratings and each free of races:
 import numpy as np
 from numpy.typing import NDArray
 
+from penchant.compute.equations import part_spans
+from penchant.compute.grid import Grid
 from penchant.compute.jit import Floats, Ints, Longs, Matrix, OutMatrix, Single, helper, kernel
 from penchant.compute.lanes import LANES, LINE, Lanes, fma, load, padded_zeros, splat, store
 from penchant.compute.pool import run
@@ -26,31 +28,41 @@ NO_TABLE = np.empty((0, 0), np.float32)
 
 def by_length(rows: Rows, exponent: float, fewer: int = 0) -> Rows:
     """Each row divided by (its length − `fewer`) to the power `exponent`."""
-    scales = (np.maximum(rows.lengths() - fewer, 1) ** -float(exponent)).astype(np.float32)
-    return rows.with_values(rows.values * np.repeat(scales, rows.lengths()))
+    spread = _length_scales(rows, exponent, fewer)
+    return rows.with_values(np.multiply(spread, rows.values, out=spread))
 
 
 def pool_weights(rows: Rows) -> Rows:
     """1/√(its row's length) for each entry."""
-    return by_length(rows.with_values(np.ones(rows.size, np.float32)), 0.5)
+    return rows.with_values(_length_scales(rows, 0.5, 0))
+
+
+def _length_scales(rows: Rows, exponent: float, fewer: int) -> Floats:
+    return np.repeat((np.maximum(rows.lengths() - fewer, 1) ** -float(exponent)).astype(np.float32), rows.lengths())
 
 
 class PooledHistory:
     """`weights` are the a_uj, and `speed` is the y's learning rate over the users' and items'.
 
-    With `own_from`, each item i is left out of its own history, in which it is row own_from + i.
+    With `own_from`, each item i is left out of its own history, in which it is row own_from + i. With a
+    `grid`, all that is for each user, and `own` and `own_moves`, are in its numbering, and `weights` are not.
     """
 
     def __init__(
-        self, weights: Rows, start: Matrix, user_factors: OutMatrix, speed: float, free: bool, own_from: int | None
-    ) -> None:
+        self, weights: Rows, start: Matrix, user_factors: OutMatrix, speed: float, free: bool, own_from: int | None,
+        grid: Grid | None = None,
+    ) -> None:  # fmt: skip
         self._weights, self._speed, self._free, self._own_from = weights, speed, free, own_from
         self._user_factors, self._before = user_factors, padded_zeros(*user_factors.shape)
         self._before[:] = user_factors
         self._bands = padded_zeros(start.size // LINE, LINE).reshape(-1, len(start), LINE)
         self._bands[:] = start.reshape(len(start), -1, LINE).transpose(1, 0, 2)
         self._shares = (1 / np.maximum(weights.column_counts(), 1)).astype(np.float32)
-        self.gains = (free + speed * weights.with_values(np.square(weights.values)).row_sums()).astype(np.float32)
+        self._order = grid.row_members if grid else np.arange(len(weights), dtype=np.int32)
+        self._own_order, self._own_places = (grid.column_members, grid.column_places) if grid else (slice(None),) * 2
+        parts = map(weights.part, part_spans(weights))
+        squares = np.concatenate([part.with_values(np.square(part.values)).row_sums() for part in parts])
+        self.gains = (free + speed * squares[self._order]).astype(np.float32)
         self.pooled = padded_zeros(*user_factors.shape)
         self.own = self.own_moves = NO_TABLE
         if own_from is not None:
@@ -73,19 +85,19 @@ class PooledHistory:
         inverse_gains = 1 / np.maximum(self.gains, np.float32(1e-12))
         feedback = -np.expm1(-self.gains * stiffness) * inverse_gains
         by_user = np.column_stack([user_keep, inverse_gains, feedback, keep]).astype(np.float32)
-        weights = self._weights
+        weights, own_moves = self._weights, self.own_moves[self._own_places if len(self.own_moves) else slice(None)]
 
         def work(band: int) -> None:
             _write_back(
-                weights.starts, weights.columns, weights.values, by_user, self._shares, self._speed, pull, self._free,
-                band * LINE, self._bands[band], self._user_factors, self._before, self.pooled,
-                self.own_moves, self._own_from or 0,
+                self._order, weights.starts, weights.columns, weights.values, by_user, self._shares, self._speed, pull,
+                self._free, band * LINE, self._bands[band], self._user_factors, self._before, self.pooled,
+                own_moves, self._own_from or 0,
             )  # fmt: skip
 
         # Processors fetch cache lines in pairs, so neighbouring bands should not run at the same time.
         run(work, sorted(range(len(self._bands)), key=lambda band: band % 2))
         if self._own_from is not None:
-            self.own = np.ascontiguousarray(self.table()[self._own_from :])
+            self.own = np.ascontiguousarray(self.table()[self._own_from :][self._own_order])
             self.own_moves[:] = 0
 
 
@@ -120,9 +132,9 @@ def _pool(first: int, stop: int, columns: Ints, weights: Floats, band: OutMatrix
 
 @kernel
 def _write_back(
-    starts: Longs, columns: Ints, weights: Floats, by_user: Matrix, shares: Floats, speed: Single, pull: Single,
-    free: bool, left: int, band: OutMatrix, user_factors: OutMatrix, before: OutMatrix, pooled: OutMatrix,
-    own_moves: Matrix, own_from: int,
+    order: Ints, starts: Longs, columns: Ints, weights: Floats, by_user: Matrix, shares: Floats, speed: Single,
+    pull: Single, free: bool, left: int, band: OutMatrix, user_factors: OutMatrix, before: OutMatrix,
+    pooled: OutMatrix, own_moves: Matrix, own_from: int,
 ) -> None:  # fmt: skip
     for lane in range(0, LINE, LANES):
         f = left + lane
@@ -133,16 +145,17 @@ def _write_back(
             own_part = kept + move if free else splat(0)
             store(user_factors, user, f, own_part)
             store(before, user, f, own_part)
-            drift = _pool(starts[user], starts[user + 1], columns, weights, band, lane) - load(pooled, user, f)
+            first, stop = starts[order[user]], starts[order[user] + 1]
+            drift = _pool(first, stop, columns, weights, band, lane) - load(pooled, user, f)
             move = splat(speed) * fma(splat(-feedback), drift, move)
-            for entry in range(np.uint64(starts[user]), np.uint64(starts[user + 1])):
+            for entry in range(np.uint64(first), np.uint64(stop)):
                 row = np.uint32(columns[entry])
                 moved = fma(splat(weights[entry]), move, splat(fma(-pull, shares[row], keep)) * load(band, row, lane))
                 if len(own_moves) and row >= own_from:  # The move counted the item's pull on itself.
                     moved = fma(splat(-speed * shares[row]), load(own_moves, row - own_from, f), moved)
                 store(band, row, lane, moved)
         for user in range(len(by_user)):
-            store(pooled, user, f, _pool(starts[user], starts[user + 1], columns, weights, band, lane))
+            store(pooled, user, f, _pool(starts[order[user]], starts[order[user] + 1], columns, weights, band, lane))
 
 
 @helper

@@ -123,19 +123,19 @@ class PooledSGD(BiasedSGD):
     def __init__(self, model: PooledFactors, data: TrainingSet, generator: np.random.Generator) -> None:
         super().__init__(model, data, generator)
         grid, weights = self._grid, model._pool_weights(data.evidence, data.biases)
-        self._places = np.concatenate([grid.column_places + first for first in range(0, weights.width, data.n_items)])
         own_weights = model._own_weights(data.histories, data.biases)
         self._own_weights = grid.arranged(data.histories.with_values(own_weights)) if len(own_weights) else own_weights
         self._user_factors *= model._has_user_factors
         self._history = PooledHistory(
-            weights.renumbered(grid.row_places, self._places),
+            weights,
             random_table(weights.width, model.factors, model.init_sd, generator),
             self._user_factors,
             model.history_lr / model.lr,
             model._has_user_factors,
             data.n_items if len(own_weights) else None,
+            grid,
         )
-        self._counts = np.bincount(grid.rows, minlength=data.n_users).astype(np.float32)
+        self._counts = data.user_counts[grid.row_members].astype(np.float32)
 
     def step(self, epoch: int) -> float:
         return self._epoch(self._model.lr_decay**epoch, self._grid.values)
@@ -156,7 +156,7 @@ class PooledSGD(BiasedSGD):
         return self._user_factors + self._history.pooled
 
     def arrays(self) -> Named:
-        return super().arrays() | {"history_factors": self._history.table()[self._places, : self._model.factors]}
+        return super().arrays() | {"history_factors": self._history.table()[:, : self._model.factors]}
 
 
 class PooledScorer(BiasedScorer):

@@ -6,7 +6,7 @@ import numpy as np
 
 from penchant.compute.jit import Floats, Ints, Longs, OutMatrix
 from penchant.compute.lanes import padded_zeros
-from penchant.compute.memory import require_memory
+from penchant.compute.limits import require_memory
 from penchant.core.settings import setting
 from penchant.core.training_set import TrainingSet
 

@@ -1,15 +1,16 @@
 """Weighted matrix factorization."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from penchant.compute.dot_search import Probes
+from penchant.compute.equations import Equations
 from penchant.compute.jit import Doubles, Flags, Floats, Ints, Matrix, OutMatrix
 from penchant.compute.lanes import padded, padded_zeros
-from penchant.compute.least_squares import LeastSquares, Terms, row_spans
+from penchant.compute.least_squares import LeastSquares, Terms
 from penchant.compute.pool import run, spans
 from penchant.compute.rows import NO_VALUES, Rows
 from penchant.core.arrays import Named
@@ -72,11 +73,11 @@ class WMF(IterativeModel):
     cg_steps: int = setting(int, "ALS: conjugate gradient steps for each vector in each epoch", least=1, most=1000)
 
     def _defaults(self, data: TrainingSet) -> dict[str, Any]:
-        likes, (per_user, per_item) = data.likes, data.mean_likes
-        density, least = data.density, float(likes.values.min())
-        confidence = self.confidence or ("log" if self.alpha is None and likes.values.max() > least else "linear")
-        epsilon = self.epsilon or (float(likes.values.mean()) if data.scale.weighted else least)
-        typical = float(_counts(likes.values, confidence, epsilon).mean(dtype=np.float64))
+        likes, scale, density, (per_user, per_item) = data.tally, data.scale, data.density, data.mean_likes
+        confidence = self.confidence or ("log" if self.alpha is None and likes.most > likes.least else "linear")
+        epsilon = self.epsilon or (likes.total / likes.size if scale.weighted else likes.least)
+        total = data.summed(lambda part: _counts(scale.likes(part).values, confidence, epsilon).sum(dtype=np.float64))
+        typical = float(total) / likes.size
         by_popularity = self.c0 is not None or self.popularity_exponent is not None
         missing = self.missing or ("popularity" if by_popularity else "uniform")
         zero = self.c0 / data.n_items if self.c0 and missing == "popularity" else 1.0
@@ -138,12 +139,14 @@ class WMF(IterativeModel):
 
     def _terms(self, cells: Rows, row_weights: Floats, column_weights: Floats) -> Terms:
         """One side's rows, where a missing cell weighs its row's weight times its column's."""
-        pulls = NO_VALUES
-        if self.missing != "uniform" or np.count_nonzero(cells.values < 0):
-            confidence = 1 + abs(cells.values)
-            pulls = np.where(cells.values < 0, np.float32(0), confidence)
-            cells = cells.with_values(confidence - row_weights[cells.owners()] * column_weights[cells.columns])
-        totals = cells.row_sums() + row_weights * column_weights.sum(dtype=np.float64) if self.reg_exponent else 1
+        pulls, weights = NO_VALUES, abs(cells.values)
+        if self.missing != "uniform":
+            pulls = np.where(cells.values < 0, np.float32(0), 1 + weights)
+            weights = 1 + weights - row_weights[cells.owners()] * column_weights[cells.columns]
+            cells = cells.with_values(weights)
+        totals: Any = 1
+        if self.reg_exponent:
+            totals = cells.with_values(weights).row_sums() + row_weights * column_weights.sum(dtype=np.float64)
         return Terms.of(cells, row_weights, totals**self.reg_exponent, pulls)
 
     def _against(self, fixed: Matrix, gram_diagonal: Floats, weights: Floats) -> LeastSquares:
@@ -162,7 +165,7 @@ class WMF(IterativeModel):
     def _updated(self, change: Change) -> Named:
         data, size = change.data, self.factors
         tables = {side: padded(change.carried(side, f"{side}_factors", size)) for side in SIDES}
-        liked = data.likes.column_counts() if self.missing == "popularity" else change.audience_sizes
+        liked = data.tally.items if self.missing == "popularity" else change.audience_sizes
         weights = {"user": np.ones(data.n_users, np.float32), "item": self._missing_weights(liked)}
         diagonal = change.before.learned("item_gram_diagonal", size)
 
@@ -215,18 +218,23 @@ def rotate(table: OutMatrix, rotation: Matrix) -> None:
         table[part] = table[part] @ rotation
 
 
+def _moments(table: Matrix, scales: Matrix) -> tuple[Matrix, float]:
+    """The Gram matrix, weighted as the rows' missing cells are; and what `reg` multiplies."""
+    return gram_of(table, scales[:, 0]), float(np.einsum("ij,ij->i", table, table) @ scales[:, 1])
+
+
 class _Side:
     """Users or items: their vectors, what their missing cells weigh, and their observed cells."""
 
-    def __init__(self, table: OutMatrix, weights: Floats, terms: Terms) -> None:
-        self.table, self.weights, self.terms = table, weights, terms
+    def __init__(self, table: OutMatrix, equations: Equations) -> None:
+        self.table, self.equations, self.weights = table, equations, equations.scales[:, 0].copy()
 
-    def gram(self, span: slice) -> Matrix:
-        return gram_of(self.table[span], self.weights[span])
+    def moments(self) -> tuple[Matrix, float]:
+        return _moments(self.table, self.equations.scales)
 
-    def squares(self, span: slice) -> float:
-        """What `reg` multiplies."""
-        return float(np.einsum("ij,ij->i", self.table[span], self.table[span]) @ self.terms.scales[span, 1])
+
+def _side_terms(model: WMF, scale: Scale, own: Floats, others: Floats, rows: Rows, span: slice) -> Terms:
+    return model._terms(model._cells(rows, scale)[0], own[span], others)
 
 
 class _ALS(Trainer):
@@ -235,12 +243,13 @@ class _ALS(Trainer):
     """
 
     def __init__(self, model: WMF, data: TrainingSet, generator: np.random.Generator) -> None:
-        self._model, cells = model, model._cells(data.histories, data.scale)[0]
-        ones, weights = np.ones(data.n_users, np.float32), model._missing_weights(data.likes.column_counts())
-        self._users = _Side(padded_zeros(data.n_users, model.factors), ones, model._terms(cells, ones, weights))
+        self._model, terms = model, partial(_side_terms, model, data.scale)
+        ones, weights = np.ones(data.n_users, np.float32), model._missing_weights(data.tally.items)
         items = random_table(data.n_items, model.factors, 0.03, generator)
-        self._items = _Side(items, weights, model._terms(cells.transposed(), weights, ones))
-        self._gram, self._squares = self._items.gram(slice(None)), self._items.squares(slice(None))
+        self._items = _Side(items, data.equations("item", partial(terms, weights, ones)))
+        users = padded_zeros(data.n_users, model.factors)
+        self._users = _Side(users, data.equations("user", partial(terms, ones, weights)))
+        self._gram, self._squares = self._items.moments()
         self._gram_diagonal = np.zeros(model.factors, np.float32)
 
     def step(self, epoch: int) -> float:
@@ -255,13 +264,12 @@ class _ALS(Trainer):
         self._gram_diagonal, rotation = eigenbasis(self._gram, model.factors)
         problem = model._against(fixed.table, self._gram_diagonal, fixed.weights)
 
-        def improve(span: slice) -> tuple[float, Matrix, float]:
-            rotate(solved.table[span], rotation)
-            loss = problem.improve(solved.terms, span, solved.table[span], steps, stride)
-            return loss, solved.gram(span), solved.squares(span)
+        def improve(terms: Terms, span: slice, vectors: OutMatrix) -> tuple[float, Matrix, float]:
+            rotate(vectors, rotation)
+            return problem.improve(terms, span, vectors, steps, stride), *_moments(vectors, terms.scales[span])
 
         run(lambda span: rotate(fixed.table[span], rotation), spans(len(fixed.table), _ROTATION_CELLS // len(rotation)))
-        losses, grams, squares = zip(*run(improve, row_spans(solved.terms.rows)), strict=True)
+        losses, grams, squares = zip(*solved.equations.sweep(improve, solved.table), strict=True)
         objective = sum(losses) + model.reg * self._squares
         self._gram, self._squares = sum(grams[1:], grams[0]), sum(squares)
         return objective
@@ -287,15 +295,17 @@ class _SGD(_ALS):
 
     def __init__(self, model: WMF, data: TrainingSet, generator: np.random.Generator) -> None:
         super().__init__(model, data, generator)
-        self._sgd = AllCellsSGD(self._users.terms, self._items.terms, self._items.weights, model.negatives, generator)
+        weights, scales = self._items.weights, self._items.equations.scales
+        by_user = _side_terms(model, data.scale, self._users.weights, weights, data.histories, slice(None))
+        self._sgd = AllCellsSGD(by_user, scales, weights, model.negatives, generator)
 
     def step(self, epoch: int) -> float:
         model, users, items = self._model, self._users, self._items
         loss = self._sgd.sweep(epoch, users.table, items.table, model.lr * model.lr_decay**epoch, model.reg)
-        return loss + model.reg * (users.squares(slice(None)) + items.squares(slice(None)))
+        return loss + model.reg * (users.moments()[1] + items.moments()[1])
 
     def finish(self) -> Named:
-        self._gram = self._items.gram(slice(None))
+        self._gram = self._items.moments()[0]
         return super().finish()
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from penchant.compute.jit import Floats, Matrix
-from penchant.compute.memory import require_memory
+from penchant.compute.limits import require_memory
 from penchant.compute.products import times_dense
 from penchant.compute.rows import Rows
 from penchant.core.arrays import Named

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from penchant.compute.elastic_net import dense_gram
+from penchant.compute.gram import dense_gram
 from penchant.compute.lanes import padded_width
-from penchant.compute.memory import require_memory
+from penchant.compute.limits import require_memory
 from penchant.compute.pool import run, spans, threaded_blas
 from penchant.core.arrays import Named
 from penchant.core.search import Search

@@ -1,12 +1,12 @@
 """Nearest neighbours among items, or among users."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
-from penchant.compute.jit import Floats, Ints
-from penchant.compute.memory import require_memory
+from penchant.compute.jit import Doubles, Floats, Ints, Longs
+from penchant.compute.limits import require_memory
 from penchant.compute.rows import Rows
 from penchant.compute.similarity import Similarity
 from penchant.core.arrays import Named, nested, pack_rows
@@ -15,7 +15,7 @@ from penchant.core.search import Search
 from penchant.core.settings import setting
 from penchant.core.state import State
 from penchant.core.training import Loop
-from penchant.core.training_set import Centres, TrainingSet, shrunken
+from penchant.core.training_set import Centres, Finder, Revalue, TrainingSet, shrunken
 from penchant.core.validation import Validation
 from penchant.core.weight_scorer import WeightScorer
 from penchant.errors import SettingError
@@ -24,8 +24,6 @@ from penchant.models.shared import EitherGoal
 
 _LINK_BUDGET, _FEWEST_CANDIDATES = 30_000_000, 200
 _BM25_K1, _BM25_B = 1.2, 0.75
-
-Finder = Callable[[Rows, Ints], Rows]
 
 
 class _KNN(EitherGoal):
@@ -62,29 +60,38 @@ class _KNN(EitherGoal):
     def _idle(self) -> set[str]:
         return set() if self.goal == "rating" else {"damping"}
 
-    def _finder(self, members: Rows) -> Finder:
-        """From rows like `members` (for ratings, see `_compared`) to their neighbours, most similar first."""
-        rates = self.goal == "rating"
-        weigh = _bm25(members) if self.weighting == "bm25" else lambda rows: rows
+    @property
+    def _kept(self) -> int:
+        return self.candidates if self.goal == "rating" else self.neighbors
+
+    def _finder(self, weigh: Revalue, members: Rows) -> Finder:
+        """From rows like `members` to their neighbours, most similar first."""
+        rates, n = self.goal == "rating", self._kept
         similarity = Similarity(weigh(members), self.shrink, rates, not rates and self.similarity == "pearson")
-        n = self.candidates if rates else self.neighbors
         return lambda rows, themselves: similarity.nearest(weigh(rows), themselves, n).rows(len(members))
 
-    def _compared(self, ratings: Rows, residuals: Rows) -> Rows:
+    def _compared(self, centres: Centres, means: Revalue, ratings: Rows) -> Rows:
+        """What the similarity of ratings is taken of. `means` gives the mean that goes with each rating."""
         if self.similarity == "pearson":
-            return ratings.with_values(ratings.values - _means(ratings, 0)[ratings.owners()])
-        return residuals if self.similarity == "baseline" else ratings
+            return ratings.with_values(ratings.values - means(ratings).values)
+        return centres.deviations(ratings)[0] if self.similarity == "baseline" else ratings
 
 
-def _means(rows: Rows, otherwise: float) -> Floats:
-    return np.where(rows.lengths() > 0, shrunken(rows.row_sums(), rows.lengths(), 0), np.float32(otherwise))
+def _as_they_are(rows: Rows) -> Rows:
+    return rows
 
 
-def _bm25(members: Rows) -> Callable[[Rows], Rows]:
-    """Robertson's weighting, with rows as documents and columns as terms."""
-    holders = members.column_counts()
-    rarity = np.log1p((len(members) - holders + 0.5) / (holders + 0.5)).astype(np.float32)
-    usual_length = members.values.sum(dtype=np.float64) / len(members)
+def _means(sums: Doubles, counts: Longs, otherwise: float) -> Floats:
+    return np.where(counts > 0, shrunken(sums, counts, 0), np.float32(otherwise))
+
+
+def _own_means(rows: Rows) -> Rows:
+    return rows.with_values(_means(rows.row_sums(), rows.lengths(), 0)[rows.owners()])
+
+
+def _bm25(members: int, holders: Longs, total: float) -> Revalue:
+    """Robertson's weighting, with rows as documents and columns as terms, for rows whose values sum to `total`."""
+    rarity, usual_length = np.log1p((members - holders + 0.5) / (holders + 0.5)).astype(np.float32), total / members
 
     def weigh(rows: Rows) -> Rows:
         length = (1 - _BM25_B + _BM25_B * rows.row_sums() / usual_length).astype(np.float32)[rows.owners()]
@@ -124,18 +131,20 @@ class ItemKNN(_KNN):
 
     def _learn(self, data: TrainingSet, loop: Loop, validation: Validation | None) -> Named:
         rates = self.goal == "rating"
-        links = data.n_items * min(data.n_items, self.candidates if rates else self.neighbors)
+        links = data.n_items * min(data.n_items, self._kept)
         require_memory(
             16 * links, f"Keeping {links:,} similarities", "Lower candidates or neighbors, or use MF or WMF."
         )
+        revalue: Revalue = partial(data.scale.strengths, strength=self.strength)
+        weigh: Revalue = _as_they_are
+        means = {}
         if rates:
-            ratings = data.histories.transposed()
-            members = self._compared(ratings, data.biases.centres.deviations(data.histories)[0].transposed())
-            means = {"item_means": _means(ratings, data.mean)}
-        else:
-            members, means = data.scale.strengths(data.histories, self.strength).transposed(), {}
-        find, everyone = self._finder(members), np.arange(data.n_items, dtype=np.int32)
-        nearest = loop.stack(data.n_items, lambda items: find(members.part(items), everyone[items]))
+            means["item_means"] = theirs = _means(data.summed(Rows.column_sums), data.item_counts, data.mean)
+            revalue = partial(self._compared, data.biases.centres, lambda rows: rows.with_values(theirs[rows.columns]))
+        elif self.weighting == "bm25":
+            total = data.summed(lambda part: revalue(part).values.sum(dtype=np.float64))
+            weigh = _bm25(data.n_items, data.tally.users, total)
+        nearest = data.nearest_items(revalue, partial(self._finder, weigh), self._kept, loop.stack)
         if not rates:
             if self.normalised:  # Otherwise items in tight little cliques outvote all others.
                 roots = np.sqrt(np.maximum(nearest.row_sums(), 1e-12))
@@ -182,12 +191,12 @@ class UserKNN(_KNN):
     def _scorer(self, state: State) -> Scorer[Any]:
         if self.goal == "ranking":
             likes = state.scale.strengths(state.histories, self.strength)
-            return _NeighborsLikes(state, likes, self, self._finder(likes))
-
-        def compared(ratings: Rows) -> Rows:
-            return self._compared(ratings, state.biases.centres.deviations(ratings)[0])
-
-        find = self._finder(compared(state.histories))
+            weigh: Revalue = _as_they_are
+            if self.weighting == "bm25":
+                weigh = _bm25(len(likes), likes.column_counts(), likes.values.sum(dtype=np.float64))
+            return _NeighborsLikes(state, likes, self, self._finder(weigh, likes))
+        compared = partial(self._compared, state.biases.centres, _own_means)
+        find = self._finder(_as_they_are, compared(state.histories))
         no_means = Centres(np.full(state.n_items, state.biases.mean, np.float32), 0)
         centres = state.biases.centres if self.centre == "baseline" else no_means
         return UserAverages(

@@ -1,10 +1,11 @@
 """A sparse linear item-to-item model."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from penchant.compute.elastic_net import ElasticNet
+from penchant.compute.elastic_net import regressions
 from penchant.core.arrays import Named, nested, pack_rows
 from penchant.core.search import Search
 from penchant.core.settings import setting
@@ -48,17 +49,17 @@ class SLIM(FromLikes):
         return defaults | {
             "l1": l2 / 100 if data.n_items <= _MOST_ITEMS_TO_SEARCH and data.mean_likes[1] > 30 else l2 / 500,
             "l2": l2,
-            "max_weights": 100 if data.n_items > 10_000 else 300,
+            "max_weights": 100 if data.n_items > 10_000 or data.mean_likes[1] < 30 else 300,
         }
 
     def _search(self, data: TrainingSet) -> Search | None:
         return Search(("l2",), step=2, most_pairs=1_500_000) if data.n_items <= _MOST_ITEMS_TO_SEARCH else None
 
     def _learn(self, data: TrainingSet, loop: Loop, validation: Validation | None) -> Named:
-        likes = data.scale.strengths(data.histories, self.strength)
-        net = ElasticNet(likes, "WMF needs far less, or drop rare items with filter(min_per_item=).")
+        way_out, width = "WMF needs far less, or drop rare items with filter(min_per_item=).", data.n_items
+        gram = data.gram(partial(data.scale.strengths, strength=self.strength), way_out)
         settings = self.l1, self.l2, not self.positive, self.max_weights, self.tolerance
-        weights = loop.stack(data.n_items, lambda items: net.solve(items, *settings).rows(data.n_items))
+        weights = loop.stack(width, lambda items: regressions(gram, items, *settings).rows(width))
         return nested("weights", pack_rows(weights.transposed()))
 
     def _scorer(self, state: State) -> WeightScorer:
@@ -67,6 +68,6 @@ class SLIM(FromLikes):
 
 def usual_l2(data: TrainingSet, strength: Strength) -> float:
     """About the noise in the Gram matrix, whose rows add up products of whole histories."""
-    likes = data.scale.strengths(data.histories, strength)
-    per_user, per_item = data.mean_likes
-    return 4 * (per_user * per_item) ** 0.5 * float(np.square(likes.values).mean(dtype=np.float64))
+    scale, (per_user, per_item) = data.scale, data.mean_likes
+    squares = data.summed(lambda part: np.square(scale.strengths(part, strength).values).sum(dtype=np.float64))
+    return 4 * (per_user * per_item) ** 0.5 * float(squares) / data.tally.size

@@ -83,7 +83,7 @@ class AutoRec(Network):
             "presence": (2.3 if self.by == "item" else 0.5) * telling * self.baseline,
             "unit": data.spread if self.reg is None else 1.0,
             "init_sd": 0.003 if self.by == "item" else 0.01,
-            "solver": "adagrad" if self.baseline and self.output == "identity" else "lbfgs",
+            "solver": "adagrad" if self.baseline and self.output_activation == "identity" else "lbfgs",
             # Short cases are soon learned by heart, and the best point should not fall between two epochs.
             "lr": 0.0055 / slope * min(1, (pairs / cases / 50) ** 0.5),
             "batch": usual_batch(cases, 64),
@@ -101,8 +101,10 @@ class AutoRec(Network):
     def _trainer(self, data: TrainingSet, generator: np.random.Generator) -> Trainer:
         if self.solver == "lbfgs":
             return super()._trainer(data, generator)
-        if self.output == "sigmoid":
-            raise SettingError('output="sigmoid" is trained by L-BFGS only. Leave solver out, or make it "lbfgs".')
+        if self.output_activation == "sigmoid":
+            raise SettingError(
+                'output_activation="sigmoid" is trained by L-BFGS only. Leave solver out, or make it "lbfgs".'
+            )
         require_room(8 * count_of(other(self.by), data) + 2 * count_of(self.by, data), self.hidden)
         return _BatchTrainer(self, data, generator)
 

@@ -13,7 +13,7 @@ import numpy as np
 from penchant.compute.jit import Doubles, Floats, Ints, Matrix, OutMatrix, helper, kernel
 from penchant.compute.lanes import LANES, LINE, fma, load, padded_width, padded_zeros, splat, totals
 from penchant.compute.least_squares import LeastSquares
-from penchant.compute.memory import require_memory
+from penchant.compute.limits import require_memory
 from penchant.compute.pool import run, spans
 from penchant.compute.products import times_dense
 from penchant.compute.rows import Rows

@@ -58,7 +58,7 @@ class Design(NamedTuple):
 class Network(IterativeModel):
     goals = ("rating",)
 
-    output: Literal["identity", "sigmoid"] = setting(
+    output_activation: Literal["identity", "sigmoid"] = setting(
         str, "The output layer's f; the sigmoid spans the scale", default="identity", choices=("identity", "sigmoid")
     )
     init_sd: float = setting(float, "The standard deviation of the weights at the start", above=0)
@@ -79,7 +79,7 @@ class Network(IterativeModel):
 
     def _scorer(self, state: State) -> DotScorer:
         scorer = self._linear_scorer(state)
-        return scorer if self.output == "identity" else _Squashed(scorer, state.scale)
+        return scorer if self.output_activation == "identity" else _Squashed(scorer, state.scale)
 
     def _linear_scorer(self, state: State) -> DotScorer:
         return NetworkScorer(self._design, state)
@@ -130,7 +130,7 @@ class FullBatchTrainer(NetworkTrainer):
     def __init__(self, model: Network, data: TrainingSet, generator: np.random.Generator) -> None:
         super().__init__(model, data)
         design, ratings = self._design, self._ratings
-        self._scale = data.scale if model.output == "sigmoid" else None
+        self._scale = data.scale if model.output_activation == "sigmoid" else None
         self._split, hidden = self._inputs.width, design.hidden
         height = self._split + 1 + ratings.width
         require_room((LBFGS.COPIES + 4) * height + 4 * len(ratings), hidden)

@@ -1,0 +1,133 @@
+"""The flags that several commands have in common."""
+
+import argparse
+from functools import partial
+
+DEFAULT_MODEL = "wmf"
+COLUMN_ROLES = ("user", "item", "value", "time")
+_SETTINGS_NOTE = "Each setting of the model is a flag too, such as --factors 64. `penchant models wmf` lists them."
+
+
+def _yes_or_no(text: str) -> bool:
+    if text.lower() not in ("yes", "no", "true", "false"):
+        raise argparse.ArgumentTypeError("say yes or no")
+    return text.lower() in ("yes", "true")
+
+
+def add_reading(command: argparse.ArgumentParser, values: bool = True) -> None:
+    group = command.add_argument_group("reading")
+    for role in COLUMN_ROLES if values else COLUMN_ROLES[:2]:
+        optional = ", or none" if role in ("value", "time") else ""
+        group.add_argument(
+            f"--{role}-column", f"--{role}", dest=role, metavar="NAME", help=f"a name or position{optional}"
+        )
+    group.add_argument("--separator", type=lambda text: "\t" if text in ("tab", r"\t") else text, metavar="TEXT")
+    group.add_argument("--header", type=_yes_or_no, metavar="yes|no")
+    group.add_argument("--encoding", metavar="NAME")
+    group.add_argument("--sheet", metavar="NAME", help="a workbook's sheet")
+    group.add_argument("--totals", type=_yes_or_no, metavar="yes|no", help="whether the last row is one of totals")
+    if values:
+        group.add_argument("--event-column", "--event", dest="event", metavar="NAME", help="each row's type of event")
+        group.add_argument("--weights", nargs="+", action="extend", metavar="TYPE=X", help="what each type counts for")
+        group.add_argument("--seen", nargs="+", action="extend", metavar="TYPE", help="the types kept out of lists")
+        group.add_argument("--half-life", metavar="SPAN", help="days, or such as 12h, after which a count is halved")
+        group.add_argument("--values", choices=("ratings", "counts"))
+        group.add_argument("--liked", type=float, metavar="X", help="the least value that is a like")
+        group.add_argument("--scale", type=float, nargs=2, metavar=("LOW", "HIGH"))
+        group.add_argument("--invalid", choices=("error", "drop"), help="what to do with a bad value or time")
+        group.add_argument("--decimal", choices=(".", ","), metavar=".|,")
+        group.add_argument("--dayfirst", type=_yes_or_no, metavar="yes|no")
+
+
+def add_data(command: argparse.ArgumentParser) -> None:
+    command.add_argument("data", nargs="+", metavar="DATA", help="CSV, Parquet, JSON or Excel files, or a pattern")
+    command.add_argument("--items", metavar="FILE", help="a table of items' titles, which results then show")
+
+
+def add_features(command: argparse.ArgumentParser) -> None:
+    for side in ("user", "item"):
+        command.add_argument(f"--{side}-features", metavar="FILE", help=f"for FM, a table of {side}s' attributes")
+
+
+def add_extras(command: argparse.ArgumentParser) -> None:
+    """What only some models have a use for."""
+    command.add_argument("--implicit", metavar="FILE", help="for the SVD++ family, a log of what else users touched")
+    add_features(command)
+    add_ids(command, "--context", "COLUMN", "for FM, columns such as time or device that describe each row")
+
+
+def add_training(command: argparse.ArgumentParser) -> None:
+    command.epilog = _SETTINGS_NOTE
+    command.add_argument("-m", "--model", help=f"which one (default: {DEFAULT_MODEL}); see `penchant models`")
+    add_extras(command)
+    add_filters(command)
+
+
+def add_filters(command: argparse.ArgumentParser) -> None:
+    add_reading(command)
+    group = command.add_argument_group("filters")
+    for flag in ("--min-value", "--max-value"):
+        group.add_argument(flag, type=float, metavar="X")
+    for flag in ("--since", "--before"):
+        group.add_argument(flag, metavar="TIME", help="a date such as 2024-01-31, or a number")
+    for flag in ("--min-per-user", "--min-per-item"):
+        group.add_argument(flag, type=int, metavar="N")
+
+
+def add_output(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "-o", "--output", metavar="FILE", help="a .csv, .tsv, .csv.gz or .parquet file to write instead"
+    )
+
+
+def add_model_file(command: argparse.ArgumentParser) -> None:
+    command.add_argument("model_file", metavar="MODEL", help="a file from `penchant train`")
+    add_output(command)
+
+
+def add_ids(command: argparse.ArgumentParser, flag: str, metavar: str, help: str) -> None:
+    command.add_argument(flag, nargs="+", action="extend", metavar=metavar, help=help)
+
+
+def add_lists(command: argparse.ArgumentParser) -> None:
+    command.add_argument("-n", type=int, default=10, help="the length of each list (default: 10)")
+    add_ids(command, "--allow", "ID", "list only these: ids, or a file of ids or of user,item pairs")
+    add_ids(command, "--deny", "ID", "never list these; given in the same ways")
+
+
+add_history = partial(add_ids, flag="--history", metavar="ITEM", help="a visitor's items, each alone or as ITEM=VALUE")
+
+
+def add_situation(command: argparse.ArgumentParser) -> None:
+    add_ids(command, "--attributes", "NAME=VALUE", "for FM, what is known of the person, such as city=Oslo")
+    add_ids(command, "--context", "NAME=VALUE", "for FM, the circumstances, such as device=phone")
+
+
+def add_search(command: argparse.ArgumentParser) -> None:
+    """For the commands that choose a model and save it."""
+    add_data(command)
+    command.add_argument("-o", "--output", required=True, metavar="MODEL", help="the model file to write")
+    command.add_argument("--seconds", type=float, metavar="S", help="the time to take (default: 60)")
+    command.add_argument("--metric", help="what to choose by (default: rmse or ndcg@50)")
+    add_report(command)
+
+
+def add_report(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--report", metavar="FILE.html", help="also write a page with the results and their plots")
+
+
+def add_goal(command: argparse.ArgumentParser) -> None:
+    add_ids(command, "--models", "NAME", "the ones to try (default: those that suit the data)")
+    command.add_argument("--goal", choices=("rating", "ranking"), help="by default rating, where there are ratings")
+    command.add_argument("--seed", type=int, default=0)
+
+
+def add_split(command: argparse.ArgumentParser) -> None:
+    add_ids(command, "--metrics", "METRIC", "such as rmse, ndcg@10, recall@20 or auc")
+    command.add_argument("--by", choices=("random", "time", "last"), help="how to split (default: time, given times)")
+    command.add_argument("--test", metavar="SIZE|FILE", help="the share or rows to hold out (default: 0.2), or a file")
+
+
+def add_ray(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--ray", metavar="ADDRESS", help="work on this Ray cluster; `local` starts one")
+    command.add_argument("--workers", type=int, metavar="N", help="with --ray: tasks at once (default: its CPUs)")

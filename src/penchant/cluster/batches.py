@@ -1,0 +1,51 @@
+"""`cluster.recommend`: lists for all users, written by the workers."""
+
+import secrets
+import shutil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from penchant.cluster.connection import Workers, fetched
+from penchant.compute.pool import spans
+from penchant.core.candidates import Candidates
+from penchant.core.lists import Askers, recommendations
+from penchant.core.model import Model
+from penchant.data.frames import make_frame
+from penchant.data.writer import StrPath, user_path, write_table
+from penchant.errors import WriteError, check_count
+
+_MOST_USERS = 1_000_000  # in one file
+
+
+def recommend(
+    model: Model, folder: StrPath, n: int = 10, include_seen: bool = False, allow: Any = None, deny: Any = None,
+    *, workers: int | None = None,
+) -> int:  # fmt: skip
+    """Write `model.recommend()` as part-00000.parquet and so on, and return the number of rows.
+
+    The folder must be new or empty, and in reach of every node. It appears only when it is whole.
+    """
+    fitted, target, n = model.fitted, user_path(folder).resolve(), check_count("n", n)
+    users = fitted.state.users
+    candidates = Candidates.of(allow, deny, users, fitted.state.items)
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise WriteError(f"{folder} is there already. Name a new folder, so that old and new lists are not mixed.")
+
+    def write(span: slice, path: Path) -> int:
+        everyone = np.arange(len(users), dtype=np.int32)
+        batches = recommendations(fitted, Askers(users, everyone[span], everyone, users), n, include_seen, candidates)
+        return write_table((make_frame(columns, "arrow") for columns in batches), path)
+
+    pool, scratch = Workers(workers), target.with_name(f".{target.name}.{secrets.token_hex(4)}.part")
+    tasks = spans(len(users), min(-(-len(users) // pool.count), _MOST_USERS))
+    try:
+        scratch.mkdir()
+        count = sum(fetched(pool.map(write, tasks, [scratch / f"part-{at:05}.parquet" for at in range(len(tasks))])))
+        scratch.replace(target)
+    except OSError as error:
+        raise WriteError(f"Cannot write {folder}: {error.strerror or error}.") from None
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+    return count

@@ -1,0 +1,147 @@
+"""The data as a model sees it while it trains, held in blocks across the cluster."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+
+from penchant.cluster.connection import Ref, Workers, fetched
+from penchant.cluster.regrouping import block_spans
+from penchant.compute.equations import Equations, Improve, LocalEquations, MakeTerms, part_spans
+from penchant.compute.gram import Gram, sparse_product
+from penchant.compute.jit import Flags, Longs, Matrix, OutMatrix
+from penchant.compute.lanes import padded_zeros
+from penchant.compute.pool import spans
+from penchant.compute.rows import Rows, starts_of
+from penchant.compute.topk import best_of_rows
+from penchant.core.progress import progress_bar
+from penchant.core.training import Loop
+from penchant.core.training_set import Finder, Result, Revalue, Side, Stack, TrainingSet, parted
+
+_MOST_JUDGED_PAIRS = 5_000_000
+_TASKS_PER_WORKER = 8
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Blocks(TrainingSet):
+    """`histories` holds only those of the users by whom a model is being judged, if any."""
+
+    workers: Workers
+    spans: list[slice]
+    blocks: list[Ref]
+
+    def by_parts(self, work: Callable[[Rows], Result]) -> list[Result]:
+        found = fetched(
+            self.workers.map(lambda rows: [work(rows.part(span)) for span in part_spans(rows)], self.blocks)
+        )
+        return [result for results in found for result in results]
+
+    @cached_property
+    def _item_spans(self) -> list[slice]:
+        return block_spans(self.item_counts, self.workers.count)
+
+    def _by_item(self, revalue: Revalue) -> list[Ref]:
+        """Blocks of items, each with all its users."""
+        item_spans = self._item_spans
+        cuts = self.workers.map(partial(_cut_by_item, revalue, item_spans), self.blocks, results=len(item_spans) + 1)
+        return self.workers.map(_side_by_side, *(cut[:-1] for cut in cuts))
+
+    def equations(self, side: Side, make_terms: MakeTerms) -> Equations:
+        if side == "user":
+            return _SpreadEquations(self.workers, self.spans, self.blocks, make_terms)
+        return _SpreadEquations(self.workers, self._item_spans, self._by_item(lambda rows: rows), make_terms)
+
+    def gram(self, revalue: Revalue, way_out: str) -> Gram:
+        def against(others: Rows) -> Finder:
+            by_user = others.transposed().to_scipy()
+            return lambda rows, _: sparse_product(rows.to_scipy(), by_user)
+
+        return Gram.from_bands(self._meetings(revalue, against, None), way_out)
+
+    def nearest_items(self, revalue: Revalue, finder: Callable[[Rows], Finder], n: int, stack: Stack) -> Rows:
+        return Rows.stacked(self._meetings(revalue, finder, n))
+
+    def _meetings(self, revalue: Revalue, finder: Callable[[Rows], Finder], n: int | None) -> list[Rows]:
+        blocks = self._by_item(revalue)
+        # In a list, references are not fetched until the task asks, which it does for one at a time.
+        return fetched(self.workers.map(partial(_meet, finder, n), self._item_spans, blocks, [blocks] * len(blocks)))
+
+    def parted(self, places: Longs, users: Flags, likes_only: bool) -> tuple[Self, Rows]:
+        starts, scale = starts_of(self.user_counts), self.scale if likes_only else None
+        edges = [starts[[span.start, span.stop]] for span in self.spans]
+        own = [places[slice(*places.searchsorted(ends))] - ends[0] for ends in edges]
+        # Scores of ratings need histories only in kNN, which searches nothing on large data.
+        judges = likes_only or self.size <= _MOST_JUDGED_PAIRS
+
+        def work(rows: Rows, own_places: Longs, own_users: Flags) -> tuple[Rows, Rows, Rows]:
+            rest, held = parted(rows, own_places, own_users, scale)
+            return rest, held, rest.take(np.where((held.lengths() > 0) & judges, np.arange(len(rest)), -1))
+
+        refs = self.workers.map(work, self.blocks, own, [users[span] for span in self.spans], results=3)
+        rest, held, judged = map(list, zip(*refs, strict=True))
+        return replace(self, histories=Rows.stacked(fetched(judged)), blocks=rest), Rows.stacked(fetched(held))
+
+
+def _cut_by_item(revalue: Revalue, item_spans: list[slice], rows: Rows) -> list[Rows | None]:
+    return [*map(revalue(rows).transposed().part, item_spans), None]
+
+
+def _side_by_side(*parts: Rows) -> Rows:
+    """The same rows' entries, over one range of columns after another."""
+    firsts, count = np.cumsum([0, *(part.width for part in parts)], dtype=np.int32), len(parts[0])
+    shifted = [
+        Rows(part.starts, part.columns + first, part.values, int(firsts[-1]))
+        for part, first in zip(parts, firsts, strict=False)
+    ]
+    woven = Rows.stacked(shifted).take(np.arange(len(parts) * count).reshape(len(parts), count).T.ravel())
+    return Rows(woven.starts[:: len(parts)].copy(), woven.columns, woven.values, woven.width)
+
+
+def _meet(finder: Callable[[Rows], Finder], n: int | None, span: slice, rows: Rows, blocks: list[Ref]) -> Rows:
+    """What `rows` find in each block in turn; with `n`, only the best so many."""
+    found = [Rows.empty(len(rows), 0)]
+    for block in blocks:
+        first = sum(part.width for part in found)
+        found.append(finder(fetched(block))(rows, np.arange(span.start, span.stop, dtype=np.int32) - np.int32(first)))
+        if n is not None:
+            both = _side_by_side(*found)
+            found = [best_of_rows(both, min(n, both.width)).rows(both.width)]
+    return _side_by_side(*found)
+
+
+class _SpreadEquations(Equations):
+    def __init__(self, workers: Workers, spans: list[slice], blocks: list[Ref], make_terms: MakeTerms) -> None:
+        def prepare(rows: Rows, span: slice) -> tuple[LocalEquations, Matrix]:
+            equations = LocalEquations(rows, make_terms, span.start)
+            return equations, equations.scales
+
+        self._workers, self._spans = workers, spans
+        self._blocks, scales = zip(*workers.map(prepare, blocks, spans, results=2), strict=True)
+        self.scales = np.concatenate(fetched(list(scales)))
+
+    def sweep(self, improve: Improve[Result], solutions: OutMatrix) -> list[Result]:
+        def work(equations: LocalEquations, start: Matrix) -> tuple[Matrix, list[Result]]:
+            moved = padded_zeros(*start.shape)
+            moved[:] = start
+            return moved, equations.sweep(improve, moved)
+
+        refs, results = self._workers.map(work, self._blocks, [solutions[span] for span in self._spans]), []
+        for span, ref in zip(self._spans, refs, strict=True):
+            solutions[span], own = fetched(ref)
+            results += own
+        return results
+
+
+@dataclass
+class SpreadLoop(Loop):
+    workers: Any = field(default=None)
+
+    def stack(self, total: int, rows_of: Callable[[slice], Rows]) -> Rows:
+        tasks, parts = spans(total, max(256, total // (_TASKS_PER_WORKER * self.workers.count))), []
+        with progress_bar(f"{self.label} {self.stage}", total, self.progress) as report:
+            for span, ref in zip(tasks, self.workers.map(rows_of, tasks), strict=True):
+                parts.append(fetched(ref))
+                report(span.stop, "")
+        return Rows.stacked(parts)
