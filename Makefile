@@ -11,6 +11,9 @@ demo: .venv/installed
 	$(BIN)/penchant train examples/ratings.csv --items examples/movies.csv -o build/films.penchant
 	@echo
 	$(BIN)/penchant recommend build/films.penchant --user 8 --reasons
+	@echo
+	@echo "To explore it in a browser, run this and open http://127.0.0.1:8000"
+	@echo "    $(BIN)/penchant serve build/films.penchant"
 
 test: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -29,7 +32,7 @@ bench: .venv-bench/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python $(INSTALL) -e .
+	$(BIN)/python $(INSTALL) -e ".[serve]"
 	@touch $@
 
 .venv/installed-dev: .venv/installed
@@ -38,5 +41,5 @@ bench: .venv-bench/installed
 
 .venv-bench/installed: pyproject.toml constraints.txt benchmarks/requirements.txt
 	$(PYTHON) -m venv .venv-bench
-	.venv-bench/bin/python $(INSTALL) -e . -r benchmarks/requirements.txt
+	.venv-bench/bin/python $(INSTALL) -e ".[all]" -r benchmarks/requirements.txt
 	@touch $@

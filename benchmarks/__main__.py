@@ -1,4 +1,4 @@
-"""Run the comparisons, and write each one's table between its markers in docs/benchmarks.md."""
+"""Run the comparisons, and write each one's table between its markers in the docs."""
 
 import argparse
 import os
@@ -10,35 +10,40 @@ from datetime import date
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import core, defaults, ranking, ratings
+from benchmarks import (
+    choosing,
+    cluster,
+    core,
+    defaults,
+    machines,
+    neural,
+    papers,
+    ranking,
+    ratings,
+    scale,
+    serving,
+    updates,
+    verbs,
+)
 from benchmarks.datasets import Datasets
-from benchmarks.harness import THREADS, Comparison, Row
+from benchmarks.harness import DOCS, THREADS, Comparison, markdown
 from penchant.compute.pool import using_threads
 
-PAGE = Path(__file__).parents[1] / "docs/benchmarks.md"
 COMPARISONS: dict[str, Comparison] = {
     comparison.__name__: comparison
     for comparison in (
-        core.wmf,
-        core.wmf_large,
-        core.mf,
-        core.top_n,
-        core.reading,
-        ratings.rating_peers,
-        ratings.epochs,
-        ranking.ranking_peers,
-        ranking.published,
-        defaults.rating_defaults,
-        defaults.ranking_defaults,
-        core.command_line,
+        core.wmf, core.mf, core.top_n, core.reading, core.command_line,
+        ratings.rating_peers, ratings.epochs, ranking.ranking_peers, ranking.published,
+        machines.gibbs, machines.intervals, machines.ranking_machine, machines.cold_start,
+        neural.neural_peers, neural.neural_memory, defaults.rating_defaults, defaults.ranking_defaults,
+        choosing.auto_minute, choosing.auto_ten_minutes, choosing.tuners,
+        papers.koren, papers.pmf_curves, papers.pmf_users,
+        updates.updating, updates.folding_in,
+        serving.visitors, serving.serving, serving.serving_swaps, serving.serving_memory,
+        scale.netflix_size, scale.growth, scale.twenty_million, scale.wmf_large, scale.mf_large, scale.wide,
+        cluster.spark, cluster.traffic, verbs.verbs_small, verbs.verbs_large, verbs.verbs_commands,
     )
-}
-
-
-def markdown(rows: list[Row]) -> str:
-    names = list(dict.fromkeys(name for row in rows for name in row))
-    lines = [names, ["---"] * len(names), *([row.get(name, "") for name in names] for row in rows)]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+}  # fmt: skip
 
 
 def machine() -> str:
@@ -52,10 +57,12 @@ def machine() -> str:
 
 def write_section(name: str, text: str) -> None:
     pattern = rf"(<!-- {name} -->\n).*?(<!-- end -->)"
-    page, found = re.subn(pattern, lambda match: f"{match[1]}{text}\n{match[2]}", PAGE.read_text(), flags=re.DOTALL)
-    if not found:
-        sys.exit(f"{PAGE} has no <!-- {name} --> marker.")
-    PAGE.write_text(page)
+    for page in DOCS.glob("*.md"):
+        changed, found = re.subn(pattern, lambda match: f"{match[1]}{text}\n{match[2]}", page.read_text(), flags=re.S)
+        if found:
+            page.write_text(changed)
+            return
+    sys.exit(f"No page in {DOCS} has the marker <!-- {name} -->.")
 
 
 def main() -> None:

@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,14 +16,14 @@ import penchant as pc
 from benchmarks import peers
 from benchmarks.datasets import Datasets
 from benchmarks.generated import generate
-from benchmarks.harness import THREADS, Row, duration, race, ratio
+from benchmarks.harness import ROUNDS, THREADS, Row, duration, race, ratio
 
 _WMF_REG = 30
 _WMF_WORK = (("ML-1M", 1, 15), ("Gowalla", 29, 15))  # data, alpha, sweeps
 
 
 def wmf_objective(matrix: Any, users: np.ndarray, items: np.ndarray, alpha: float) -> float:
-    users, items = users.astype(np.float64), items.astype(np.float64)
+    users, items = (np.ascontiguousarray(table, np.float64) for table in (users, items))
     total = ((users.T @ users) * (items.T @ items)).sum() + _WMF_REG * ((users**2).sum() + (items**2).sum())
     for user, vector in enumerate(users):
         scores = items[matrix.indices[matrix.indptr[user] : matrix.indptr[user + 1]]] @ vector
@@ -38,40 +38,33 @@ def _irspack_als(matrix: Any, factors: int, alpha: float, sweeps: int) -> Any:
     return IALSRecommender(matrix, factors, train_epochs=sweeps, n_threads=THREADS, **settings).learn()
 
 
-def wmf_large(data: Datasets) -> Iterator[Row]:
-    return wmf(data, [("20M generated", 1, 8)])
-
-
-def wmf(data: Datasets, work: Iterable[tuple[str, float, int]] = _WMF_WORK) -> Iterator[Row]:
-    for name, alpha, sweeps in work:
+def wmf(data: Datasets) -> Iterator[Row]:
+    for name, alpha, sweeps in _WMF_WORK:
         matrix, rows = peers.Indexed(data.clicks(name)).matrix, pc.read(data.clicks(name).train)
         for factors in (64, 128, 256):
-            settings = {
-                "factors": factors,
-                "regularization": _WMF_REG,
-                "alpha": 1 + alpha,
-                "iterations": sweeps,
-            }
-            ours, irspack, implicit = race({
-                "ours": partial(pc.WMF(factors=factors, reg=_WMF_REG, alpha=alpha, epochs=sweeps).fit, rows),
-                "irspack": partial(_irspack_als, matrix, factors, alpha, sweeps),
-                "implicit": partial(peers.implicit_als, matrix, **settings),
-            }).values()  # fmt: skip
-            tables = (
-                [ours.result.embeddings(side).to_numpy() for side in ("user", "item")],
-                [irspack.result.get_user_embedding(), irspack.result.get_item_embedding()],
-                [implicit.result.user_factors, implicit.result.item_factors],
-            )
-            our_objective, *theirs = (wmf_objective(matrix, *pair, alpha) for pair in tables)
-            yield {
-                "Data": name,
-                "Factors": str(factors),
-                "Penchant": duration(ours.seconds),
-                "irspack": duration(irspack.seconds),
-                "implicit": duration(implicit.seconds),
-                "Lead": ratio(ours.seconds, min(irspack.seconds, implicit.seconds)),
-                "Objective against the lower of theirs": f"{our_objective / min(theirs) - 1:+.3%}",
-            }
+            yield {"Data": name, "Factors": str(factors)} | wmf_race(matrix, rows, factors, alpha, sweeps)
+
+
+def wmf_race(matrix: Any, rows: pc.Interactions, factors: int, alpha: float, sweeps: int, rounds: int = ROUNDS) -> Row:
+    settings = {"factors": factors, "regularization": _WMF_REG, "alpha": 1 + alpha, "iterations": sweeps}
+    ours, irspack, implicit = race({
+        "ours": partial(pc.WMF(factors=factors, reg=_WMF_REG, alpha=alpha, epochs=sweeps).fit, rows),
+        "irspack": partial(_irspack_als, matrix, factors, alpha, sweeps),
+        "implicit": partial(peers.implicit_als, matrix, **settings),
+    }, rounds).values()  # fmt: skip
+    tables = (
+        [ours.result.embeddings(side).to_numpy() for side in ("user", "item")],
+        [irspack.result.get_user_embedding(), irspack.result.get_item_embedding()],
+        [implicit.result.user_factors, implicit.result.item_factors],
+    )
+    our_objective, *theirs = (wmf_objective(matrix, *pair, alpha) for pair in tables)
+    return {
+        "Penchant": duration(ours.seconds),
+        "irspack": duration(irspack.seconds),
+        "implicit": duration(implicit.seconds),
+        "Lead": ratio(ours.seconds, min(irspack.seconds, implicit.seconds)),
+        "Objective against the lower of theirs": f"{our_objective / min(theirs) - 1:+.3%}",
+    }
 
 
 def mf(data: Datasets) -> Iterator[Row]:

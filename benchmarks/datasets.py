@@ -1,15 +1,27 @@
 """The data sets, each as a training frame and a test frame."""
 
+import tempfile
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
+import pyarrow as pa
+from pyarrow import parquet
 
 import penchant as pc
-from benchmarks.generated import generate
+from benchmarks.generated import generate, with_text_ids
+from penchant.data.writer import write_table
 
 RATING_SETS = ("ML-1M", "ML-100K", "ML-small", "Jester", "FilmTrust")
+RANKING_SETS = {"ML-1M": "ndcg@10", "Gowalla": "recall@20", "Last.fm": "ndcg@10"}
+SHAPES = {
+    "1,000": (1000, 50, 100),
+    "10M": (10_000_000, 48_019, 17_770),
+    "20M": (20_000_000, 138_000, 27_000),
+    "100M": (100_000_000, 480_189, 17_770),
+    "wide": (10_000_000, 1_000_000, 1_000_000),
+}
 
 
 class Split(NamedTuple):
@@ -48,10 +60,21 @@ class Datasets:
                 return Split(*(pd.read_parquet(self.folder / f"gowalla/{part}.parquet") for part in Split._fields))
             case "Last.fm":
                 return _random(self._frame("lastfm-2k/user_artists.dat", "count"))
-            case "20M generated":
-                rows = generate(20_000_000, 138_000, 27_000)[["user", "item"]]
-                return Split(rows, rows[:0])
         raise KeyError(name)
+
+    def generated(self, name: str, ending: str = "parquet") -> Path:
+        """A file of one of `SHAPES`, which is made once and kept in the temporary folder."""
+        path = Path(tempfile.gettempdir(), "penchant-benchmarks", f"{name}.{ending}".replace(" ", "-"))
+        if not path.exists():
+            path.parent.mkdir(exist_ok=True)
+            if ending != "parquet":
+                table = parquet.read_table(self.generated(name))
+            elif name.endswith(" text"):
+                table = with_text_ids(parquet.read_table(self.generated(name.removesuffix(" text"))))
+            else:
+                table = pa.Table.from_pandas(generate(*SHAPES[name], everyone=name == "wide"), preserve_index=False)
+            write_table((pa.table(batch) for batch in table.to_batches(1 << 20)), path)
+        return path
 
     def candidates(self) -> tuple[pd.DataFrame, Split]:
         """He et al.'s 100 candidates for each ML-1M user, one of them held out."""

@@ -7,11 +7,10 @@ import pandas as pd
 
 import penchant as pc
 from benchmarks import peers
-from benchmarks.datasets import RATING_SETS, Datasets
+from benchmarks.datasets import RANKING_SETS, RATING_SETS, Datasets
 from benchmarks.generated import generate
 from benchmarks.harness import Row, duration, race
 
-_RANKING_SETS = {"ML-1M": "ndcg@10", "Gowalla": "recall@20", "Last.fm": "ndcg@10"}
 _MOST_ITEMS_FOR_EASE = 20_000  # Gowalla would take it 7 GB and several minutes.
 
 
@@ -49,7 +48,7 @@ def rating_defaults(data: Datasets) -> Iterator[Row]:
 
 def ranking_defaults(data: Datasets) -> Iterator[Row]:
     def quality(lists: pd.DataFrame, name: str) -> float:
-        return peers.list_quality(lists, data.clicks(name).test, _RANKING_SETS[name])
+        return peers.list_quality(lists, data.clicks(name).test, RANKING_SETS[name])
 
     def by_implicit(name: str) -> str:
         indexed = peers.Indexed(data.clicks(name))
@@ -59,7 +58,7 @@ def ranking_defaults(data: Datasets) -> Iterator[Row]:
     def ours(model: pc.Model, name: str) -> str:
         return _cell(model, data.clicks(name).train, lambda fitted: quality(fitted.recommend(n=20), name))
 
-    heading, columns = "Score (time to fit)", {f"{name} {metric}": name for name, metric in _RANKING_SETS.items()}
+    heading, columns = "Score (time to fit)", {f"{name} {metric}": name for name, metric in RANKING_SETS.items()}
     yield {heading: "implicit `AlternatingLeastSquares()`"} | {
         label: by_implicit(name) for label, name in columns.items()
     }

@@ -1,12 +1,18 @@
 """Timing side by side, and the rows that comparisons report."""
 
 import gc
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.datasets import Datasets
+from penchant.compute.pool import using_threads
 
+DOCS = Path(__file__).parents[1] / "docs"
 THREADS = 2
 ROUNDS = 3
 
@@ -33,6 +39,24 @@ def race(contestants: Mapping[str, Callable[[], Any]], rounds: int = ROUNDS) -> 
     return best
 
 
+def timed(call: Callable[[], Any]) -> Timed:
+    return race({"": call}, 1)[""]
+
+
+def apart(work: Callable[..., Any], *arguments: Any) -> tuple[Any, int]:
+    """The result of `work` in a new process, and that process's peak memory in bytes. It needs Linux."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(_weighed, work, *arguments).result()
+
+
+def _weighed(work: Callable[..., Any], *arguments: Any) -> tuple[Any, int]:
+    with using_threads(THREADS):
+        result = work(*arguments)
+    # getrusage would not do: its peak starts at that of the process which started this one.
+    (kilobytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    return result, 1024 * int(kilobytes)
+
+
 def duration(seconds: float) -> str:
     unit, scale = ("s", 1) if seconds >= 0.1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
     return f"{seconds * scale:.3g} {unit}"
@@ -52,3 +76,9 @@ def versus(work: str, peer_name: str, ours: Timed, peer: Timed, our_quality: flo
         "Our quality": f"{our_quality:.4f}",
         "Their quality": f"{their_quality:.4f}",
     }
+
+
+def markdown(rows: list[Row]) -> str:
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    lines = [names, ["---"] * len(names), *([row.get(name, "") for name in names] for row in rows)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

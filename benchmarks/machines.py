@@ -98,23 +98,17 @@ def intervals(data: Datasets) -> Iterator[Row]:
         yield row
 
 
-def _narrow(matrix: Any) -> Any:
-    return sparse.csr_matrix(
-        (matrix.data, matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)), matrix.shape
-    )
-
-
 class _LightFM:
     """LightFM's WARP on ids and on the attributes as `model` has encoded them."""
 
     def __init__(self, model: pc.Model) -> None:
         self._state = state = model.fitted.state
-        self._matrix = _narrow(state.histories.to_scipy()).tocoo()
+        self._matrix = peers.narrow(state.histories.to_scipy()).tocoo()
         self._features = {}
         for side, counts in (("user", state.histories.lengths()), ("item", state.histories.column_counts())):
             ids = sparse.diags((counts > 0).astype(np.float32))
             features = sparse.hstack([ids, getattr(state.features, side).rows.to_scipy()], "csr")
-            self._features[f"{side}_features"] = _narrow(features)
+            self._features[f"{side}_features"] = peers.narrow(features)
 
     def fit(self) -> "_LightFM":
         from lightfm import LightFM

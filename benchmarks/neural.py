@@ -1,13 +1,9 @@
 """The networks against the same networks in PyTorch, and CDAE's memory."""
 
-import re
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from multiprocessing import get_context
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +13,7 @@ import penchant as pc
 from benchmarks import peers
 from benchmarks.datasets import Datasets, Split
 from benchmarks.generated import generate
-from benchmarks.harness import ROUNDS, THREADS, Row, duration, race, ratio
+from benchmarks.harness import ROUNDS, THREADS, Row, apart, duration, race, ratio, timed
 
 _PEER_SECONDS = 45  # for each network, over all rounds
 _TARGETS = (
@@ -120,18 +116,14 @@ def neural_peers(data: Datasets) -> Iterator[Row]:
         yield _time_to_target(blank, _Goal(peers.Indexed(split), target))
 
 
-def _fit_and_weigh(split: Split) -> tuple[float, pd.DataFrame, int]:
-    timed = race({"fit": partial(pc.CDAE(threads=THREADS).fit, split.train)}, 1)["fit"]
-    lists = timed.result.recommend(n=20)
-    # getrusage would not do: its peak starts at that of the process which started this one.
-    (kilobytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    return timed.seconds, lists, 1024 * int(kilobytes)
+def _fit_and_list(split: Split) -> tuple[float, pd.DataFrame]:
+    seconds, model = timed(partial(pc.CDAE().fit, split.train))
+    return seconds, model.recommend(n=20)
 
 
 def neural_memory(data: Datasets) -> Iterator[Row]:
     split = data.clicks("Gowalla")
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        seconds, lists, peak = pool.submit(_fit_and_weigh, split).result()
+    (seconds, lists), peak = apart(_fit_and_list, split)
     yield {
         "Work": "`CDAE()` on Gowalla, and 20 items for every user",
         "Time to fit": duration(seconds),

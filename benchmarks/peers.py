@@ -87,3 +87,21 @@ def cornac_predictions(fitted: Any, test: pd.DataFrame) -> list[float]:
     """A pair that the model does not know gets the mean."""
     known = zip(test.user.map(fitted.uid_map), test.item.map(fitted.iid_map), strict=True)
     return [fitted.global_mean if np.isnan(u + i) else fitted.rate(int(u), int(i)) for u, i in known]
+
+
+def implicit_with(model: Any) -> Any:
+    """implicit's ALS, holding the factors of a fitted WMF."""
+    from implicit.cpu.als import AlternatingLeastSquares
+
+    settings = model.resolved_params
+    with threadpool_limits(1, "blas"):
+        peer = AlternatingLeastSquares(settings["factors"], settings["reg"], 1 + settings["alpha"], num_threads=1)
+    peer.user_factors, peer.item_factors = (model.embeddings(side).to_numpy().copy("C") for side in ("user", "item"))
+    return peer
+
+
+def narrow(matrix: Any) -> Any:
+    """With the 32-bit offsets that peers need."""
+    return sparse.csr_matrix(
+        (matrix.data, matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)), matrix.shape
+    )

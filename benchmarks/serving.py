@@ -198,7 +198,10 @@ def visitors(data: Datasets) -> Iterator[Row]:
     for name in _ALPHAS:
         indexed, model = peers.Indexed(data.clicks(name)), _wmf(data, name)
         sample = np.random.default_rng(0).choice(len(indexed.users), 500, replace=False)
-        yield {"Data": name, **_visitors(model, _implicit_like(model), indexed, [indexed.matrix[at] for at in sample])}
+        yield {
+            "Data": name,
+            **_visitors(model, peers.implicit_with(model), indexed, [indexed.matrix[at] for at in sample]),
+        }
 
 
 def _visitors(model: pc.Model, peer: Any, indexed: peers.Indexed, rows: list[Any]) -> Row:
@@ -218,16 +221,6 @@ def _visitors(model: pc.Model, peer: Any, indexed: peers.Indexed, rows: list[Any
     }
 
 
-def _implicit_like(model: pc.Model) -> Any:
-    from implicit.cpu.als import AlternatingLeastSquares
-
-    settings = model.resolved_params
-    with threadpool_limits(1, "blas"):
-        peer = AlternatingLeastSquares(settings["factors"], settings["reg"], 1 + settings["alpha"], num_threads=1)
-    peer.user_factors, peer.item_factors = (model.embeddings(side).to_numpy().copy("C") for side in ("user", "item"))
-    return peer
-
-
 def _around_implicit(path: str) -> Any:
     from fastapi import FastAPI
     from scipy import sparse
@@ -236,7 +229,7 @@ def _around_implicit(path: str) -> Any:
     state = model.fitted.state
     matrix, ids = sparse.csr_matrix(state.histories.to_scipy(), copy=True), state.items.values
     rows = {user: row for row, user in enumerate(state.users.values.tolist())}
-    peer = _implicit_like(model)
+    peer = peers.implicit_with(model)
     threadpool_limits(1, "blas")
 
     @app.get("/recommend")

@@ -1,10 +1,9 @@
-"""Adding rows to a trained model, and serving a visitor."""
+"""Adding rows to a trained model."""
 
 from collections.abc import Iterator
 from copy import copy
 from functools import partial
 
-import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
@@ -14,7 +13,6 @@ from benchmarks.datasets import Datasets, Split
 from benchmarks.harness import Row, duration, race, ratio
 
 _WMF = {"factors": 64, "reg": 30, "alpha": 1, "epochs": 15}
-_VISITORS = 500
 
 
 def later_rows(train: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -56,27 +54,14 @@ def folding_in(data: Datasets) -> Iterator[Row]:
     touched, partial_matrix = whole.users.get_indexer(late.user.unique()), whole.matrix.tolil()
     partial_matrix[whole.users.get_indexer(late.user), whole.items.get_indexer(late.item)] = 0
     peer = peers.implicit_als(partial_matrix.tocsr(), factors=64, regularization=30, alpha=2, iterations=15)
-    rows = whole.matrix[touched]
-    visitors = [whole.matrix[at] for at in range(_VISITORS)]
-    histories = [whole.items[row.indices].tolist() for row in visitors]
     with threadpool_limits(1, "blas"):
-        races = {
-            "Update with 1% new rows; `partial_fit_users`": (
-                1,
-                lambda: copy(model).update(late),
-                partial(peer.partial_fit_users, touched, rows),
-            ),
-            "A visitor's top 10; `recalculate_user`": (
-                _VISITORS,
-                lambda: [model.recommend_one(history=history) for history in histories],
-                lambda: [peer.recommend(0, row, recalculate_user=True) for row in visitors],
-            ),
-        }
-        for work, (count, *calls) in races.items():
-            ours, theirs = (np.float64(timed.seconds) / count for timed in race(dict(enumerate(calls))).values())
-            yield {
-                "WMF, 64 factors": work,
-                "Penchant": duration(ours),
-                "implicit": duration(theirs),
-                "Lead": ratio(ours, theirs),
-            }
+        ours, theirs = race({
+            "ours": lambda: copy(model).update(late),
+            "peer": partial(peer.partial_fit_users, touched, whole.matrix[touched]),
+        }).values()  # fmt: skip
+    yield {
+        "Work": "`update` of WMF with 64 factors",
+        "Penchant": duration(ours.seconds),
+        "implicit's `partial_fit_users`": duration(theirs.seconds),
+        "Lead": ratio(ours.seconds, theirs.seconds),
+    }

@@ -1,13 +1,22 @@
+import json
+import zlib
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
 
 import penchant as pc
+from penchant.core.arrays import checksum
 from penchant.core.training_set import TrainingSet
 
 ROOT = Path(__file__).parents[1]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--forgeries", type=int, default=25, help="how many forgeries of each model's file to try")
 
 
 def make_ratings(users=120, items=60, density=0.3, seed=0):
@@ -61,6 +70,18 @@ def all_scores(model):
     pairs = pd.MultiIndex.from_product([state.users.values, state.items.values], names=["user", "item"])
     scores = model.predict(pairs.to_frame(index=False), clip=False).score
     return scores.to_numpy().reshape(state.n_users, state.n_items)
+
+
+def rewrite(path, change):
+    """Alter a file as a forger would, with checksums to match."""
+    arrays = load_file(path)
+    with safe_open(path, "np") as file:
+        metadata = file.metadata()
+    description = json.loads(metadata["description"])
+    change(arrays, description, metadata)
+    text = json.dumps(description | {"checksums": {name: checksum(array) for name, array in arrays.items()}})
+    path.unlink()  # A model that is still open has the old file mapped.
+    save_file(arrays, path, metadata | {"description": text, "checksum": str(zlib.crc32(text.encode()))})
 
 
 @pytest.fixture(scope="session")

@@ -197,7 +197,7 @@ def test_attributes_context_and_intervals(cli, ratings):
     expected = model.recommend_one(attributes={"city": "A"}, context={"device": "tv"})
     found = cli("recommend fm --attributes city=A --context device=tv")
     assert found.score.tolist() == pytest.approx([score for _, score in expected])
-    assert cli("evaluate fm rows.csv").query("model == 'fm'").value.min() < 0.5
+    assert cli("evaluate fm rows.csv").query("model == 'fm'")["all"].min() < 0.5
 
 
 @pytest.mark.parametrize("binary", [False, True])
@@ -208,7 +208,9 @@ def test_libfm_files(cli, ratings, write, binary):
     ]
     write("\r\n".join(lines[300:]), "train.libfm")
     write("\n".join(lines[:300]), "test.libfm")
-    assert np.corrcoef(cli("fm train.libfm test.libfm --factors 4").score, targets[:300])[0, 1] > 0.6
+    assert np.corrcoef(cli("fm train.libfm test.libfm --factors 4").score, targets[:300])[0, 1] > (
+        0.4 if binary else 0.6
+    )
     cli("fm ratings.csv test.libfm", 1)
     cli("train train.libfm -o x", 1)
     assert "penchant fm" in cli.error

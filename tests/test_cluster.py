@@ -3,6 +3,7 @@
 import os
 import signal
 
+import httpx
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +12,7 @@ from conftest import all_scores, make_ratings
 from pandas.testing import assert_frame_equal
 from ray.cluster_utils import Cluster
 from sklearn.base import clone
+from test_serve import serving
 
 import penchant as pc
 from penchant.cli import main
@@ -110,6 +112,10 @@ def test_histories_stay_in_shards_beside_the_model(files, tmp_path, monkeypatch)
     assert model.recommend_one("u13") == whole.recommend_one("u13")
     assert_frame_equal(model.explain("u13", 1000), whole.explain("u13", 1000))
     assert "_whole" not in vars(model.fitted.state.histories)
+
+    with serving(tmp_path, path) as server:
+        served = httpx.get(f"{server.url}/recommend?user=u13").json()["items"]
+    assert [one["item"] for one in served] == [item for item, _ in whole.recommend_one("u13")]
 
     model.forget(["u13"]).save(tmp_path / "copy")
     assert not shards.shard_folder(tmp_path / "copy").exists()

@@ -29,7 +29,7 @@ def forms():
                 model(**{name: choice}) for choice in model.settings[name].choices if choice not in (usual, "binary")
             )
     yield pc.Integrated(factors=0)
-    yield pc.FM(other_items=True, other_users=True, degree=3, epochs=50)
+    yield pc.FM(other_items=True, other_users=True, degree=3, epochs=100)
 
 
 @pytest.fixture(scope="module", params=list(forms()), ids=repr)
@@ -408,6 +408,7 @@ class TestUpdates:
         assert target.fitted is model.fitted
 
     def test_a_forgotten_user_leaves_the_file(self, blank, ratings, tmp_path):
+        ratings = ratings[ratings.user != 13]  # Now no other table has as many rows as there are users.
         model = clone(blank).fit(ratings.assign(user=ratings.user.map("person{:04}".format)))
         before, sizes = (
             all_scores(model),
@@ -419,7 +420,7 @@ class TestUpdates:
         assert again.recommend_one("person0010").fallback
         assert again.info()["rows"] == (ratings.user != 10).sum()
         assert [
-            name for name, array in again.fitted.state.all_learned().items() if len(array) == sizes[name] == 120
+            name for name, array in again.fitted.state.all_learned().items() if len(array) == sizes[name] == 119
         ] == []
         assert np.corrcoef(all_scores(again).ravel(), before[1:].ravel())[0, 1] > 0.98
 

@@ -149,3 +149,14 @@ def test_rank_one_without_regularisation(model):
     assert np.isfinite(all_scores(model)).all()
     assert losses.diff().max() < 1e-3 * max(1, losses[0])
     assert losses.iloc[-1] < 0.01
+
+
+def test_of_a_long_history_the_most_related_items_are_left_out(ratings, monkeypatch):
+    model = pc.MF(factors=2).fit(ratings)
+    whole = model.explain(10, 1000).set_index("item").contribution
+    monkeypatch.setattr("penchant.core.explanations._MOST_LEFT_OUT", 5)
+    found = model.explain(10, 1000).set_index("item").contribution
+    np.testing.assert_allclose(found, whole[found.index], atol=1e-6)
+    vectors = model.embeddings()
+    likeness = (vectors @ vectors.loc[1000]).abs() / np.linalg.norm(vectors, axis=1)
+    assert set(found.index) == set(likeness[whole.index].nlargest(5).index)

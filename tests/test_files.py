@@ -1,19 +1,15 @@
 """Model files, and lists written to files."""
 
 import errno
-import json
 import tracemalloc
-import zlib
 
 import numpy as np
 import pandas as pd
 import pytest
+from conftest import rewrite
 from pandas.testing import assert_frame_equal
-from safetensors import safe_open
-from safetensors.numpy import load_file, save_file
 
 import penchant as pc
-from penchant.core.arrays import checksum
 
 
 @pytest.fixture(scope="module")
@@ -30,17 +26,6 @@ def path(model, tmp_path):
 def use(path):
     model = pc.load(path)
     return [model.recommend().score.sum(), model.recommend_one("new"), model.recommend_one(history=[1000])]
-
-
-def rewrite(path, change):
-    """Alter a file as a forger would, with checksums to match."""
-    arrays = load_file(path)
-    with safe_open(path, "np") as file:
-        metadata = file.metadata()
-    description = json.loads(metadata["description"])
-    change(arrays, description, metadata)
-    text = json.dumps(description | {"checksums": {name: checksum(array) for name, array in arrays.items()}})
-    save_file(arrays, path, metadata | {"description": text, "checksum": str(zlib.crc32(text.encode()))})
 
 
 def test_a_new_file_is_private_and_a_replaced_one_keeps_its_mode(model, path):

@@ -83,7 +83,7 @@ def test_knn_keeps_few_similarities_of_a_large_catalogue():
 def test_slim_is_scikit_learns_elastic_net(users, items, density, positive):
     clicks = make_ratings(users, items, density)[["user", "item"]]
     matrix = np.nan_to_num(dense(clicks.assign(rating=1)))
-    weights = weights_of(pc.SLIM(l1=0.1, l2=4, positive=positive, tolerance=1e-6).fit(clicks))
+    weights = weights_of(pc.SLIM(l1=0.1, l2=4, positive=positive, tolerance=1e-6, max_weights=300).fit(clicks))
     peer = ElasticNet(
         4.1 / len(matrix), l1_ratio=0.1 / 4.1, fit_intercept=False, positive=positive, tol=1e-7, max_iter=10**5
     )

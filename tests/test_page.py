@@ -1,8 +1,10 @@
 """The page, in headless Chromium, against real servers."""
 
+import re
 import shutil
 
 import pytest
+from conftest import make_ratings
 from playwright.sync_api import expect, sync_playwright
 from test_serve import TOKEN, serving
 
@@ -118,3 +120,19 @@ def test_stars_behind_a_token(page, ratings, tmp_path):
         expect(page.locator("#history li, .reason")).to_have_count(0)
         expect(page.get_by_role("alert")).to_be_hidden()
     assert list(tmp_path.glob("penchant-*")) == []
+
+
+@pytest.mark.parametrize("goal", ["rating", "ranking"])
+def test_a_report_is_one_page_in_which_titles_stay_text(browser, goal, tmp_path):
+    rows = make_ratings(300, 80).assign(user=lambda frame: "person" + frame.user.astype(str))
+    titles, models = dict.fromkeys(rows.item, MARKUP), {MARKUP: pc.TruncatedSVD(), "$a_": pc.ItemKNN()}
+    pc.compare(models, rows, goal=goal, titles=titles, report=tmp_path / "report.html")
+    page, asked = browser.new_page(), []
+    page.on("request", lambda request: asked.append(request.url))
+    page.goto((tmp_path / "report.html").as_uri())
+    assert [url for url in asked if not url.startswith("data:")] == [page.url]
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 5
+    expect(page.locator("article li").first).to_contain_text(MARKUP)
+    expect(page.locator("table")).to_contain_text(MARKUP)
+    assert page.title() != "run"
+    assert not re.search(r"person\d", page.content())

@@ -131,4 +131,4 @@ def test_settings_change_whole_or_not_at_all():
     with pytest.raises(pc.SettingError):
         model.factors = -1
     assert repr(model) == "MF(factors=8)"
-    assert inspect.signature(pc.MF).parameters["solver"].default == "sgd"
+    assert inspect.signature(pc.WMF).parameters["solver"].default == "als"

@@ -91,7 +91,7 @@ def executor(arguments: Namespace) -> Iterator[Any]:
         yield None
 
 
-def cluster_fit(model: Model, arguments: Namespace) -> Callable[[], None]:
+def cluster_fit(model: Model, arguments: Namespace) -> Callable[[], object]:
     local = _given(arguments, Interactions.filter) | _given(arguments, Model.fit)
     if flags := sorted(set(local) - {"data"}):
         raise SettingError(f"--{flags[0].replace('_', '-')} works on one machine only. Leave it or --ray out.")

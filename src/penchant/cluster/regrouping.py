@@ -169,7 +169,7 @@ def _merged(
     n_items: int, latest: float | None, span: slice, *parts: Interactions
 ) -> tuple[Rows, Rows | None, Doubles | None]:
     present = (name for name in ("user_index", "item_index", *_OPTIONAL) if getattr(parts[0], name) is not None)
-    columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in present}
+    columns: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in present}
     rows = replace(parts[0], users=_numbered(span.stop - span.start), items=_numbered(n_items), **columns)
     if latest is None:
         histories = rows.histories()

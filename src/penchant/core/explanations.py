@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from penchant.compute.jit import Doubles
+from penchant.compute.jit import Doubles, Ints, Longs
 from penchant.compute.pool import spans
 from penchant.core.fitted import Fitted
 from penchant.core.predictions import fallback_scores
@@ -15,6 +15,7 @@ from penchant.data.frames import Columns
 
 _ENTRIES_PER_BATCH = 1 << 20
 _ROUNDING = 1e-4
+_MOST_LEFT_OUT = 500  # Each costs a pass over the whole history.
 
 
 def explanation(fitted: Fitted, user: object, item: object, history: Any, situation: Situation) -> Columns:
@@ -22,17 +23,20 @@ def explanation(fitted: Fitted, user: object, item: object, history: Any, situat
     index = state.items.find(item)
     users, items = np.array([person.user], np.int32), np.array([index], np.int32)
     fallback = person.fallback or index < 0
+    entries = np.arange(0 if fallback else person.history.size)
     if fallback:
         score, shares, exact = fallback_scores(state, users, items)[0], np.empty(0), True
     else:
         score = person.scorer.pairs(person.query, np.zeros(1, np.int32), items)[0]
         terms = person.scorer.shares(person.history, person.user, index)
-        shares, exact = (_left_out(person, index), False) if terms is None else (terms, True)
+        if terms is None and len(entries) > _MOST_LEFT_OUT:
+            entries = _most_related(fitted, person.history.columns, items)
+        shares, exact = (_left_out(person, index, entries), False) if terms is None else (terms, True)
 
     order = np.argsort(-shares, kind="stable")
     columns = {
-        **state.item_columns(person.history.columns[order]),
-        "value": person.history.values[order],
+        **state.item_columns(person.history.columns[entries[order]]),
+        "value": person.history.values[entries[order]],
         "contribution": shares[order],
     }
     base = score - shares.sum()
@@ -55,12 +59,18 @@ def _with_blank(cells: Any) -> Any:
     return pd.array(cells).take([*range(len(cells)), -1], allow_fill=True)
 
 
-def _left_out(person: Person, item: int) -> Doubles:
-    """How far the score falls when the history is taken afresh without each item in turn."""
-    history, length = person.history, person.history.size
-    scores = np.empty(length + 1)  # The last one leaves nothing out.
-    for span in spans(length + 1, max(1, _ENTRIES_PER_BATCH // max(length, 1))):
-        omitted = np.arange(span.start, span.stop)
+def _most_related(fitted: Fitted, history: Ints, item: Ints) -> Longs:
+    cosine = fitted.cosine("item")[0]
+    likeness = cosine.pairs(cosine.stored(item), np.zeros_like(history), history)
+    return np.sort(np.argsort(-abs(likeness), kind="stable")[:_MOST_LEFT_OUT])
+
+
+def _left_out(person: Person, item: int, entries: Longs) -> Doubles:
+    """How far the score falls when the history is taken afresh without each of its `entries` in turn."""
+    history, length, entries = person.history, person.history.size, np.append(entries, -1)
+    scores = np.empty(len(entries))  # The last one leaves nothing out.
+    for span in spans(len(entries), max(1, _ENTRIES_PER_BATCH // max(length, 1))):
+        omitted = entries[span]
         copies = history.take(np.zeros_like(omitted)).where((np.arange(length) != omitted[:, None]).ravel())
         queries = person.scorer.visitors(copies, np.full(len(omitted), person.user, np.int32))
         which = np.arange(len(omitted), dtype=np.int32)

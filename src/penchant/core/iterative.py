@@ -12,11 +12,15 @@ from penchant.core.training import Loop, Stopping, Trainer
 from penchant.core.training_set import TrainingSet
 from penchant.core.validation import Validation
 
+MOST_EPOCHS = 100_000
+
 
 class IterativeModel(Model):
     """Without `epochs`, a first run on most of the rows finds how many are best, and a second trains on all."""
 
-    epochs: int = setting(int, "Passes over the data; by default, until held-out rows stop improving", least=1)
+    epochs: int = setting(
+        int, "Passes over the data; by default, until held-out rows stop improving", least=1, most=MOST_EPOCHS
+    )
 
     @abstractmethod
     def _trainer(self, data: TrainingSet, generator: np.random.Generator) -> Trainer: ...

@@ -21,6 +21,7 @@ from penchant.core.learner import Learner
 from penchant.core.lists import Askers, recommendations, similarities
 from penchant.core.model_file import write_model_file
 from penchant.core.predictions import predictions
+from penchant.core.record import checked_record
 from penchant.core.state import Side, State
 from penchant.core.training import Epoch, Loop
 from penchant.core.updates import merged, origin_record, read_like, without_users
@@ -32,7 +33,6 @@ from penchant.data.values import Scale
 from penchant.data.writer import StrPath, write_table
 from penchant.errors import NotFittedError, SettingError, check_choice, check_count
 
-_RECORD = ("resolved", "rows", "repeats", "protocol", "trained_at", "reading", "last_update", "unlearned", "choice")
 _KINDS: tuple[Any, ...] = ("user", "item", "context")
 _MOST_INCREMENTAL = 0.2  # With more new rows than this share, what they teach reaches everyone.
 _changing = threading.RLock()  # Of two updates at once, one would otherwise be lost.
@@ -319,8 +319,7 @@ class Model(Learner):
 
     def _restore(self, description: dict[str, Any], arrays: Arrays) -> Self:
         """The reverse of `_description`, which may have been tampered with."""
-        record = {name: description[name] for name in _RECORD}
-        record["curve"] = [Epoch(*epoch) for epoch in description["curve"]]
+        record = checked_record(description)
         check_choice("goal", description["goal"], self.goals)
         n_users, n_items = (check_count(side, description[side]) for side in ("users", "items"))
         state = State(arrays, description["goal"], Scale(**description["scale"]), n_users, n_items)

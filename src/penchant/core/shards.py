@@ -83,8 +83,8 @@ class ShardedRows(Rows):
         require_memory(24 * self.size, "Holding all the histories", way_out)
         return self.part(slice(0, len(self)))
 
-    columns = property(lambda self: self._whole.columns)  # type: ignore[assignment]
-    values = property(lambda self: self._whole.values)  # type: ignore[assignment]
+    columns = property(lambda self: self._whole.columns)
+    values = property(lambda self: self._whole.values)
 
     @property
     def size(self) -> int:

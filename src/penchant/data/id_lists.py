@@ -45,7 +45,9 @@ def read_id_list(listed: Any, askers: Ids, catalogue: Ids, what: str, pair: tupl
 
 def flagged(listed: Any, known: Ids, side: str) -> Flags:
     """Which of `known` are among some ids, or in a file or frame of them."""
-    found = read_id_list(listed, Ids(np.empty(0, np.int64)), known, f"{side}s", ("list", side))
+    found = read_id_list(
+        listed, Ids(np.empty(0, np.int64)), known, f"{side}s", ("item" if side == "user" else "user", side)
+    )
     if isinstance(found, Rows):
         raise DataError(f"Give a list of {side}s, or a file with one a row.")
     return found

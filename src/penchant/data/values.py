@@ -38,7 +38,7 @@ class Scale:
 
     def __post_init__(self) -> None:
         check_choice("kind of values", self.kind, ("ratings", "counts"))
-        for number in (self.low, self.high, self.liked or 0):
+        for number in (self.low, self.high, 0 if self.liked is None else self.liked):
             if not isinstance(number, Real) or not abs(float(number)) < 1e30:
                 raise SettingError(f"A limit on values must be a number, not {number!r}.")
 
@@ -101,7 +101,7 @@ class Scale:
         return likes if self.kind == "counts" and self.least_like > 0 else np.ones_like(likes)
 
 
-def kind_by_spread(low: float, high: float, size: int, count_up_to: Callable[[float], int]) -> Kind:
+def kind_by_spread(low: float, high: float, size: int, count_up_to: Callable[[float], Any]) -> Kind:
     """Counts crowd at the bottom of their range; ratings spread over it or crowd near the top."""
     return "counts" if high > 100 or 2 * count_up_to(low + (high - low) / 5) > size else "ratings"
 

@@ -12,11 +12,12 @@ import os
 import shutil
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pyarrow as pa
 
+from penchant.core.shards import shard_folder
 from penchant.data.ids import Ids
 from penchant.data.writer import user_path
 from penchant.errors import DataError, PenchantError
@@ -115,6 +116,10 @@ class Keeper:
             if _stamp(source) != self._tried[kind]:
                 raise DataError(f"{source} changed while it was read.")
             if kind == "model":
+                if shard_folder(source).exists():  # Shards are never rewritten, so they need no copy.
+                    for name in (trial, copy):
+                        with suppress(FileExistsError):
+                            shard_folder(name).symlink_to(shard_folder(source))
                 items = warmed(Edition.opened(trial, self._options)).model.fitted.state.items
                 if "deny" in self._copies and self._copies["deny"].exists():
                     read_deny_file(self._copies["deny"], items)

@@ -178,12 +178,12 @@ class BiasedSGD(Trainer):
 
         return grid.sweep(work) / len(targets)
 
-    def _user_vectors(self) -> Matrix:
-        return self._user_factors
+    def _user_vectors(self, places: Ints, size: int) -> OutMatrix:
+        return self._user_factors[places, :size]
 
     def arrays(self) -> Named:
         users, items, size = self._grid.row_places, self._grid.column_places, self._model.factors
-        factors = self._user_vectors()[users, :size], self._item_factors[items, :size]
+        factors = self._user_vectors(users, size), self._item_factors[items, :size]
         return named(self._mean, *factors, self._user_biases[users], self._item_biases[items])
 
 

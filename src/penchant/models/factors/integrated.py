@@ -93,7 +93,8 @@ class _Trainer(PooledSGD):
     def step(self, epoch: int) -> float:
         model, decay = self._model, self._model.lr_decay**epoch
         targets = self._neighborhood.sweep(
-            self._user_vectors(), self._item_factors, self._user_biases + np.float32(self._mean), self._item_biases,
+            self._user_factors + self._history.pooled, self._item_factors,
+            self._user_biases + np.float32(self._mean), self._item_biases,
             (model.neighbor_lr * decay, model.neighbor_reg, model.offset_lr * decay, model.offset_reg),
         )  # fmt: skip
         return self._epoch(decay, targets)

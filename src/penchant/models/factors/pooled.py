@@ -59,7 +59,8 @@ class PooledHistory:
         self._bands[:] = start.reshape(len(start), -1, LINE).transpose(1, 0, 2)
         self._shares = (1 / np.maximum(weights.column_counts(), 1)).astype(np.float32)
         self._order = grid.row_members if grid else np.arange(len(weights), dtype=np.int32)
-        self._own_order, self._own_places = (grid.column_members, grid.column_places) if grid else (slice(None),) * 2
+        self._own_order = grid.column_members if grid else slice(None)
+        self._own_places = grid.column_places if grid else slice(None)
         parts = map(weights.part, part_spans(weights))
         squares = np.concatenate([part.with_values(np.square(part.values)).row_sums() for part in parts])
         self.gains = (free + speed * squares[self._order]).astype(np.float32)

@@ -6,8 +6,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from penchant.compute.dot_search import Probes
-from penchant.compute.jit import Doubles, Floats, Ints, Matrix
+from penchant.compute.jit import Doubles, Floats, Ints, Matrix, OutMatrix
 from penchant.compute.lanes import padded
+from penchant.compute.pool import spans
 from penchant.compute.products import times_dense
 from penchant.compute.rows import NO_VALUES, Rows
 from penchant.core.arrays import Named
@@ -152,8 +153,11 @@ class PooledSGD(BiasedSGD):
         )
         return loss
 
-    def _user_vectors(self) -> Matrix:
-        return self._user_factors + self._history.pooled
+    def _user_vectors(self, places: Ints, size: int) -> OutMatrix:
+        vectors = super()._user_vectors(places, size)
+        for span in spans(len(places), 1 << 14):  # At once, it would take another whole table.
+            vectors[span] += self._history.pooled[places[span], :size]
+        return vectors
 
     def arrays(self) -> Named:
         return super().arrays() | {"history_factors": self._history.table()[:, : self._model.factors]}

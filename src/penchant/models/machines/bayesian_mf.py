@@ -14,7 +14,7 @@ from penchant.compute.products import times_dense
 from penchant.compute.rows import Rows
 from penchant.core.arrays import Named
 from penchant.core.dot_scorer import DotScorer
-from penchant.core.iterative import IterativeModel
+from penchant.core.iterative import MOST_EPOCHS, IterativeModel
 from penchant.core.settings import setting
 from penchant.core.state import State
 from penchant.core.training import Trainer
@@ -54,7 +54,7 @@ class BayesianMF(IterativeModel):
 
     factors: int = setting(int, "The length of each vector in a draw", least=1, most=512, search=(8, 96))
     history: bool = setting(bool, "Whether who rated what shapes the priors", default=True)
-    epochs: int = setting(int, "Gibbs sweeps; more are better", least=1)
+    epochs: int = setting(int, "Gibbs sweeps; more are better", least=1, most=MOST_EPOCHS)
 
     def _defaults(self, data: TrainingSet) -> dict[str, Any]:
         pairs = data.histories.size

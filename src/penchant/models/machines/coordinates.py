@@ -25,6 +25,11 @@ _CASES_PER_TASK, _MOST_TASKS = 30_000, 16
 _START = 30.0
 
 
+def _first_precision(degree: int, columns: int) -> float:
+    """Small factors settle soonest; but a few small ones explain so little that the chain can stay near zero."""
+    return _START if degree != 2 else min(_START, 1 + columns**2 / 3.5)
+
+
 class Coordinates(Solver):
     """With `penalties` it finds the mode, and without them it samples, priors and noise included."""
 
@@ -44,7 +49,8 @@ class Coordinates(Solver):
             self._lower[degree - 1][:, :, order - 1] = expansions[:, band].T
         self._means = [np.zeros((size, len(design.centred)), np.float32) for size in layout.sizes]
         self._precisions = [
-            np.full_like(means, penalties[at] if penalties else _START) for at, means in enumerate(self._means)
+            np.full_like(means, penalties[at] if penalties else _first_precision(at + 1, len(means)))
+            for at, means in enumerate(self._means)
         ]
         # Each task has sums of its own, which must stay cheap to add up.
         worthwhile = design.n_cases // max(_CASES_PER_TASK, 4 * len(design.matrix))
