@@ -18,7 +18,7 @@ _AT_100M = (
     pc.MF(factors=64, epochs=10), pc.SVDpp(factors=64, epochs=10), pc.Integrated(factors=64, epochs=2),
     pc.ConstrainedPMF(factors=32, epochs=5), pc.WMF(factors=64, epochs=4), pc.BPR(factors=64, epochs=2), pc.SLIM(),
 )  # fmt: skip
-_WIDE = (pc.WMF(factors=64, epochs=5), pc.BPR(factors=64, epochs=5), pc.ItemKNN(), pc.SLIM())
+_WIDE = (pc.WMF(factors=64, epochs=5), pc.BPR(factors=64, epochs=2), pc.ItemKNN(), pc.SLIM())
 _SAMPLED_USERS = 1000
 
 

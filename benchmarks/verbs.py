@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from copy import copy
 from functools import partial
 from pathlib import Path
+from timeit import timeit
 from typing import Any
 
 import pandas as pd
@@ -24,8 +25,8 @@ def _blank(kind: type[pc.Model]) -> pc.Model:
 
 
 def _twice(call: Callable[[], Any]) -> str:
-    first = timed(call).seconds
-    return _short(first) + ("" if first > _SLOW else f" / {_short(timed(call).seconds)}")
+    first = timeit(call, number=1)
+    return _short(first) + ("" if first > _SLOW else f" / {_short(timeit(call, number=1))}")
 
 
 def _short(seconds: float) -> str:
@@ -37,6 +38,7 @@ def _python(kind: type[pc.Model], rows: pc.Interactions, sample: pd.DataFrame, p
     row = {"fit": _twice(partial(blank.fit, rows)), "save": _twice(partial(blank.save, path))}
     row["load"], model = _twice(partial(pc.load, path)), pc.load(path)
     (user, item, _), users, items = sample.iloc[0].tolist(), sample.user.unique()[:_ASKED], sample.item.unique()[:20]
+    new = sample[:_ASKED].assign(item=sample.item[:_ASKED].to_numpy()[::-1])
     calls = {
         "one list": partial(model.recommend_one, user),
         "visitor": partial(model.recommend_one, history=items.tolist()),
@@ -44,8 +46,8 @@ def _python(kind: type[pc.Model], rows: pc.Interactions, sample: pd.DataFrame, p
         "predict": partial(model.predict, sample[:_ASKED]),
         "similar": partial(model.similar_items, items),
         "explain": partial(model.explain, user, item),
-        "evaluate": partial(pc.evaluate, model, sample[:_ASKED]),
-        "update": lambda: copy(model).update(sample[:_ASKED].assign(item=sample.item[:_ASKED].to_numpy()[::-1])),
+        "evaluate": partial(pc.evaluate, model, new),
+        "update": lambda: copy(model).update(new),
         "forget": lambda: copy(model).forget([user]),
     }
     return row | {verb: _twice(call) for verb, call in calls.items()}

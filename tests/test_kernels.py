@@ -17,7 +17,9 @@ from penchant.compute.pool import run, using_threads
 from penchant.compute.products import cells_of_product, times_dense, times_sparse
 from penchant.compute.rows import Rows
 from penchant.compute.sampling import entry_filter, is_entry
+from penchant.compute.sparse_search import SparseSearch
 from penchant.compute.topk import best_of_matrix
+from penchant.core.scorer import masked
 from penchant.data.cells import text_buffers
 
 seeds = pytest.mark.parametrize("seed", range(8))
@@ -224,3 +226,14 @@ def test_pool_keeps_order_and_passes_errors_on():
         assert run(lambda task: task * 2, range(50)) == list(range(0, 100, 2))
         with pytest.raises(ZeroDivisionError):
             run(lambda task: 1 / (task - 20), range(50))
+
+
+@seeds
+def test_sparse_search_finds_what_a_full_scan_does(seed):
+    generator = np.random.default_rng(seed)
+    rows, links, barred = (random_rows(generator, height, 80, 0.04) for height in (30, 80, 30))
+    links = links.with_values(generator.integers(-2, 3, links.size))
+    allowed, n = generator.random(80) < 0.7 if seed % 2 else None, int(generator.integers(1, 80))
+    expected = best_of_matrix(masked(times_sparse(rows, links), barred, allowed), n)
+    for found, wanted in zip(SparseSearch(links).best(rows, n, barred, allowed), expected, strict=True):
+        np.testing.assert_array_equal(found, wanted)

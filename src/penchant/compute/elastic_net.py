@@ -14,6 +14,8 @@ from penchant.compute.jit import (
     Ints,
     Longs,
     Matrix,
+    OutBytes,
+    OutFloats,
     OutIntMatrix,
     OutInts,
     OutLongMatrix,
@@ -29,6 +31,8 @@ from penchant.compute.topk import Best, blank_lists, clear, offer, unload
 
 _WEIGHTS, _GRADIENT, _CURVATURE = range(3)
 _FIRST_SET = 128
+_MARKS = 1 << 14
+_SEARCH_COST = 12  # entries of a row that can be walked in the time of one search
 _MOST_ROUNDS, _MOST_SWEEPS = 50, 2000
 
 
@@ -44,7 +48,7 @@ def regressions(gram: Gram, targets: slice, l1: float, l2: float, signed: bool, 
             targets.start + span.start, dense, sparse.starts, sparse.columns, sparse.values, diagonal,
             l1, l2, signed, tolerance, padded_zeros(1, size), np.full(size, -1, np.int32), padded_zeros(3, room),
             padded_zeros(room, room), np.empty((2, room), np.int32), np.empty((2, room), np.float32),
-            np.empty((1, room), np.int64), best.indices[span], best.scores[span],
+            np.empty((1, room), np.int64), np.zeros(_MARKS, np.uint8), best.indices[span], best.scores[span],
         )  # fmt: skip
 
     run(work, spans(len(best.indices), max(32, size // 1000)))  # A task's scratch is as wide as the matrix.
@@ -80,9 +84,26 @@ def _descend(
 
 
 @helper
+def _look_up(
+    first: int, stop: int, columns: Ints, values: Floats, wanted: Ints, places: OutInts, found: OutFloats
+) -> None:
+    """A row's values in the `wanted` columns, by binary searches side by side, so that none waits for memory."""
+    row, left = columns[first:stop], stop - first
+    for at in range(len(wanted)):
+        places[at] = 0
+    while left > 1:
+        half = left >> 1
+        for at in range(len(wanted)):
+            places[at] += half * (row[np.uint32(places[at] + half)] <= wanted[at])
+        left -= half
+    for at in range(len(wanted)):
+        found[at] = values[first + places[at]] if row[np.uint32(places[at])] == wanted[at] else 0
+
+
+@helper
 def _full_gradient(
     target: int, count: int, members: OutInts, state: OutMatrix, dense: Matrix,
-    starts: Longs, columns: Ints, values: Floats, signed: bool, gradient: OutMatrix,
+    starts: Longs, columns: Ints, values: Floats, signed: bool, places: OutInts, found: OutFloats, gradient: OutMatrix,
 ) -> None:  # fmt: skip
     """G's row for `target`, less G w. Unless `signed`, it is right only where that row has entries."""
     if len(dense):
@@ -99,17 +120,28 @@ def _full_gradient(
         store(gradient, 0, f, splat(0))
     for link in range(starts[target], starts[target + 1]):
         gradient[0, columns[link]] = values[link]
+    candidates = columns[starts[target] : starts[target + 1]]
     for at in range(count):
-        for entry in range(np.uint64(starts[members[at]]), np.uint64(starts[members[at] + 1])):
-            gradient[0, np.uint32(columns[entry])] -= state[_WEIGHTS, at] * values[entry]
+        first, stop = starts[members[at]], starts[members[at] + 1]
+        if signed or stop - first < _SEARCH_COST * len(candidates):
+            for entry in range(np.uint64(first), np.uint64(stop)):
+                gradient[0, np.uint32(columns[entry])] -= state[_WEIGHTS, at] * values[entry]
+            continue
+        for done in range(0, len(candidates), len(places)):
+            some = candidates[done : done + len(places)]
+            _look_up(first, stop, columns, values, some, places, found)
+            for place in range(len(some)):
+                gradient[0, some[place]] -= state[_WEIGHTS, at] * found[place]
 
 
 @helper
 def _gather(
     count: int, members: OutInts, slots: OutInts, dense: Matrix, starts: Longs, columns: Ints, values: Floats,
-    small: OutMatrix,
+    marks: OutBytes, places: OutInts, small: OutMatrix,
 ) -> None:  # fmt: skip
-    """The working set's part of G."""
+    """The working set's part of G. `marks` rules most columns out, and unlike `slots` it stays in the cache."""
+    for member in members[:count]:
+        marks[member & _MARKS - 1] = 1
     for at in range(count):
         row = small[at]
         for f in range(0, count, LANES):
@@ -118,11 +150,15 @@ def _gather(
             source = dense[members[at]]
             for other in range(np.uint64(count)):
                 row[other] = source[np.uint32(members[other])]
+        elif starts[members[at] + 1] - starts[members[at]] > _SEARCH_COST * count:
+            _look_up(starts[members[at]], starts[members[at] + 1], columns, values, members[:count], places, row)
         else:
             for entry in range(np.uint64(starts[members[at]]), np.uint64(starts[members[at] + 1])):
-                slot = slots[np.uint32(columns[entry])]
-                if slot >= 0:
-                    row[slot] = values[entry]
+                column = np.uint32(columns[entry])
+                if marks[column & np.uint32(_MARKS - 1)] and slots[column] >= 0:
+                    row[np.uint32(slots[column])] = values[entry]
+    for member in members[:count]:
+        marks[member & _MARKS - 1] = 0
 
 
 @kernel
@@ -130,7 +166,7 @@ def _solve(
     first_target: int, dense: Matrix, starts: Longs, columns: Ints, values: Floats, diagonal: Floats,
     l1: Single, l2: Single, signed: bool, tolerance: Single, gradient: OutMatrix, slots: OutInts, state: OutMatrix,
     small: OutMatrix, lists: OutIntMatrix, gains: OutMatrix, heaps: OutLongMatrix,
-    indices: OutIntMatrix, weights: OutMatrix,
+    marks: OutBytes, indices: OutIntMatrix, weights: OutMatrix,
 ) -> None:  # fmt: skip
     members, room = lists[0], lists.shape[1]
     for row in range(len(indices)):
@@ -139,7 +175,9 @@ def _solve(
             heap = heaps[:, : min(room - count, max(count, _FIRST_SET))]
             if heap.shape[1] <= room // 16:
                 break
-            _full_gradient(target, count, members, state, dense, starts, columns, values, signed, gradient)
+            _full_gradient(
+                target, count, members, state, dense, starts, columns, values, signed, lists[1], gains[0], gradient
+            )
             clear(heap, 0)
             anywhere = signed or len(dense) > 0
             for place in range(len(diagonal) if anywhere else starts[target + 1] - starts[target]):
@@ -156,7 +194,7 @@ def _solve(
                     count += 1
             for at in range(count):
                 state[_GRADIENT, at], state[_CURVATURE, at] = gradient[0, members[at]], diagonal[members[at]] + l2
-            _gather(count, members, slots, dense, starts, columns, values, small)
+            _gather(count, members, slots, dense, starts, columns, values, marks, lists[1], small)
             largest = _descend(count, small, state, l1, l2, signed, tolerance)
             kept = 0
             for at in range(count):

@@ -23,11 +23,12 @@ def dense_gram(matrix: Rows) -> OutMatrix:
 def sparse_product(left: Any, right: Any) -> Rows:
     """Of two SciPy matrices."""
     product = left @ right
+    product.sort_indices()
     return Rows(product.indptr.astype(np.int64), product.indices.astype(np.int32), product.data, product.shape[1])
 
 
 class Gram(NamedTuple):
-    """One of `dense` and `sparse` is empty."""
+    """One of `dense` and `sparse` is empty. The columns of `sparse` rise."""
 
     dense: Matrix
     sparse: Rows

@@ -16,6 +16,7 @@ from penchant.compute.random import below, new_stream
 from penchant.compute.rows import Rows, inverse, starts_of
 
 _BLOCK_ENTRIES = 1500
+_WIDE, _WIDE_BLOCK_ENTRIES = 65_536, 100  # Each entry samples many columns, so those are what must stay in cache.
 _MOST_GROUPS = 256
 _TASK_ENTRIES = range(10_000, 30_000_000)  # worth a thread, yet soon interrupted
 
@@ -30,7 +31,10 @@ class Grid:
 
     def __init__(self, matrix: Rows, generator: np.random.Generator, sampled_groups: int | None = None) -> None:
         self._generator, self._stream = generator, new_stream(generator)
-        wanted = min(np.sqrt(matrix.size / _BLOCK_ENTRIES), *matrix.shape, sampled_groups or _MOST_GROUPS)
+        filled = np.sqrt(
+            matrix.size / (_WIDE_BLOCK_ENTRIES if matrix.width >= _WIDE and sampled_groups else _BLOCK_ENTRIES)
+        )
+        wanted = min(filled, *matrix.shape, sampled_groups or _MOST_GROUPS, _MOST_GROUPS)
         self.side = 1 << int(np.log2(max(wanted, 1)))
         column_sizes = np.ones(matrix.width, np.int64) if sampled_groups else matrix.column_counts()
         self.row_members, self.row_starts = self._deal(matrix.lengths())

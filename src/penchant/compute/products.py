@@ -91,7 +91,7 @@ def _times_sparse(
     for row in range(len(result)):
         sums = result[row]
         for entry in range(starts[row], starts[row + 1]):
-            _spread(values[entry], columns[entry], link_starts, targets, weights, sums)
+            spread(values[entry], columns[entry], link_starts, targets, weights, sums)
 
 
 @kernel
@@ -106,7 +106,7 @@ def _sparse_cells(
             sums[wanted[stop]] = 0  # The other sums are never read, so they need no clearing.
             stop += 1
         for entry in range(starts[row], starts[row + 1]):
-            _spread(values[entry], columns[entry], link_starts, targets, weights, sums)
+            spread(values[entry], columns[entry], link_starts, targets, weights, sums)
         for pair in range(first, stop):
             cells[pair] = sums[wanted[pair]]
         first = stop
@@ -124,9 +124,7 @@ def _dense_cells(
 
 
 @helper
-def _spread(
-    value: np.float32, source: int, link_starts: Longs, targets: Ints, weights: Floats, sums: OutFloats
-) -> None:
+def spread(value: np.float32, source: int, link_starts: Longs, targets: Ints, weights: Floats, sums: OutFloats) -> None:
     for link in range(np.uint64(link_starts[source]), np.uint64(link_starts[source + 1])):
         target = np.uint32(targets[link])
         sums[target] = fma(value, weights[link], sums[target])

@@ -7,7 +7,7 @@ from penchant.compute.jit import Bytes, Ints, Longs, OutBytes, helper, kernel
 from penchant.compute.rows import Rows, position
 
 _BITS_PER_ENTRY = 16
-_FEWEST_COLUMNS_IN_A_GROUP, _MOST_GROUPS = 64, 16
+_FEWEST_COLUMNS_IN_A_GROUP, _COLUMNS_IN_CACHE, _USUAL_GROUPS = 64, 2048, 16
 _EPOCHS_PER_DEAL = 4
 
 
@@ -19,7 +19,8 @@ class SamplingGrid:
 
     def for_epoch(self, epoch: int) -> Grid:
         if epoch % _EPOCHS_PER_DEAL == 0:
-            most = min(self._matrix.width // _FEWEST_COLUMNS_IN_A_GROUP, _MOST_GROUPS)
+            width = self._matrix.width
+            most = max(min(width // _FEWEST_COLUMNS_IN_A_GROUP, _USUAL_GROUPS), width // _COLUMNS_IN_CACHE)
             self._grid = Grid(self._matrix, self._generator, sampled_groups=max(most, 1))
         return self._grid
 

@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from penchant.compute.jit import Doubles, Floats, Ints, Matrix, OutMatrix
+from penchant.compute.jit import Doubles, Flags, Floats, Ints, Matrix, OutMatrix
 from penchant.compute.products import cells_of_product, times_dense, times_sparse
 from penchant.compute.rows import Rows
+from penchant.compute.sparse_search import SparseSearch
+from penchant.compute.topk import Best
 from penchant.core.scorer import CELLS_PER_BLOCK, Scorer
 from penchant.core.state import State
 from penchant.data.values import Strength
@@ -15,6 +17,7 @@ class WeightScorer(Scorer[Rows]):
 
     def __init__(self, state: State, weights: Rows | Matrix, strength: Strength) -> None:
         self._state, self._weights, self._strength, self.width = state, weights, strength, state.n_items
+        self._search = SparseSearch(weights) if isinstance(weights, Rows) else None
         if not isinstance(weights, Rows):  # Each block reads all of them, so blocks should be few.
             self.cells_per_block = CELLS_PER_BLOCK
 
@@ -29,6 +32,11 @@ class WeightScorer(Scorer[Rows]):
 
     def pairs(self, queries: Rows, which: Ints, members: Ints) -> Floats:
         return cells_of_product(queries, self._weights, which, members)
+
+    def best(self, queries: Rows, n: int, barred: Rows, allowed: Flags | None) -> Best:
+        if self._search and self._search.suits(queries):
+            return self._search.best(queries, n, barred, allowed)
+        return super().best(queries, n, barred, allowed)
 
     def block(self, queries: Rows, count: int) -> OutMatrix:
         if isinstance(self._weights, Rows):

@@ -17,7 +17,7 @@ from penchant.compute.jit import (
     helper,
     kernel,
 )
-from penchant.compute.lanes import LANES, fma, load, padded_zeros, splat, store, total
+from penchant.compute.lanes import LANES, LINE, fma, load, padded_zeros, prefetch, splat, store, total
 from penchant.compute.logistic import logistic
 from penchant.compute.random import below, new_stream
 from penchant.compute.rows import NO_VALUES, Rows
@@ -25,6 +25,7 @@ from penchant.compute.sampling import SamplingGrid, entry_filter, is_entry
 from penchant.models.factors.pooled import PooledHistory, kernel_arrays, user_vector
 
 _BATCH = 8
+_CACHED_CELLS = 1 << 23  # Of a larger table, all the draws are asked for before the first is waited for.
 _RETRIES = 8  # further draws when all were the user's own; after those the like is passed over
 _ZERO, _ONE = np.float32(0), np.float32(1)
 
@@ -88,6 +89,11 @@ def hardest(
     """The best-scoring of `draws` random candidates that the user does not like, or -1."""
     counter *= draws + _RETRIES
     chosen, highest = np.int64(-1), np.float32(-np.inf)
+    for draw in range(draws if draws > 1 and items.size > _CACHED_CELLS else 0):
+        item = np.uint32(candidates[np.uint64(below(len(candidates), counter + draw))])
+        prefetch(biases, item, 0)
+        for f in range(0, items.shape[1], LINE):
+            prefetch(items, item, f)
     for draw in range(draws if draws > 1 else 0):
         item = np.uint32(candidates[np.uint64(below(len(candidates), counter + draw))])
         value = score(vectors, row, items, item) + biases[item, 0]

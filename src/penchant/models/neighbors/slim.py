@@ -45,11 +45,11 @@ class SLIM(FromLikes):
 
     def _defaults(self, data: TrainingSet) -> dict[str, Any]:
         defaults = super()._defaults(data)
-        l2 = usual_l2(data, self.strength or defaults["strength"])
+        l2, is_sparse = usual_l2(data, self.strength or defaults["strength"]), data.mean_likes[1] <= 30
         return defaults | {
-            "l1": l2 / 100 if data.n_items <= _MOST_ITEMS_TO_SEARCH and data.mean_likes[1] > 30 else l2 / 500,
+            "l1": l2 / 500 if is_sparse or data.n_items > _MOST_ITEMS_TO_SEARCH else l2 / 100,
             "l2": l2,
-            "max_weights": 100 if data.n_items > 10_000 or data.mean_likes[1] < 30 else 300,
+            "max_weights": 50 if data.n_items > 200_000 else 100 if is_sparse or data.n_items > 10_000 else 300,
         }
 
     def _search(self, data: TrainingSet) -> Search | None:
