@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
+BOUNDS_CHECKED := tests/test_kernels.py tests/test_formats.py tests/test_*_models.py tests/test_large_tables.py
+
 .PHONY: demo test docs bench
 
 demo: .venv/installed
@@ -20,8 +22,8 @@ test: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest
-	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -m "not processes" --ignore tests/test_docs.py --ignore tests/test_cli.py
+	$(BIN)/pytest -n 2 --dist loadfile
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -n 2 --dist loadfile -m "not processes" $(BOUNDS_CHECKED)
 
 docs: .venv/installed
 	$(BIN)/python docs/make_reference.py

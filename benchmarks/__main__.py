@@ -11,6 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks import (
+    chart,
     choosing,
     cluster,
     core,
@@ -84,6 +85,7 @@ def main() -> None:
                 rows.append(row)
         write_section(name, markdown(rows))
     write_section("machine", machine())
+    chart.draw()
 
 
 if __name__ == "__main__":

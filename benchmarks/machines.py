@@ -83,7 +83,7 @@ def gibbs(data: Datasets) -> Iterator[Row]:
         ("ML-1M, who rated what; 100 sweeps against 200", _TO_MYFM, ml_1m, {}, True, 200),
         ("ML-100K, those, attributes and time; rank 10, 200 sweeps", _WITH_ATTRIBUTES, ml_100k, tables, True, 200),
     ):  # fmt: skip
-        ours = race({"ours": partial(model.fit, train, **options)})["ours"]
+        ours = race({"ours": partial(model.fit, train, **options)}, 2)["ours"]
         peer, theirs = _myfm(model, train, test, history, sweeps)
         yield versus(f"`{type(model).__name__}`: {work}", "myFM", ours, peer, pc.evaluate(model, test)["rmse"], theirs)
 

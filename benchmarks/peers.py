@@ -103,5 +103,5 @@ def implicit_with(model: Any) -> Any:
 def narrow(matrix: Any) -> Any:
     """With the 32-bit offsets that peers need."""
     return sparse.csr_matrix(
-        (matrix.data, matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)), matrix.shape
+        (matrix.data.copy(), matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)), matrix.shape
     )

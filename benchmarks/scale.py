@@ -57,7 +57,7 @@ def _fit_seconds(model: pc.Model, path: Path) -> float:
 
 
 def growth(data: Datasets) -> Iterator[Row]:
-    for kind, ending in ((pc.MF, "parquet"), (pc.MF, "csv"), (pc.SVDpp, "csv"), (pc.WMF, "parquet")):
+    for kind, ending in ((pc.MF, "parquet"), (pc.SVDpp, "csv"), (pc.WMF, "csv")):
         (small, _), (large, peak) = (
             apart(_fit_seconds, kind(epochs=3), data.generated(name, ending)) for name in ("10M", "100M")
         )
@@ -68,10 +68,6 @@ def growth(data: Datasets) -> Iterator[Row]:
             "Time for a row, 100M over 10M": f"{large / small / 10:.2f}",
             "Peak bytes a row at 100M": f"{peak / 1e8:.1f}",
         }
-    for kind in (pc.MF, pc.WMF):
-        seconds, peak = apart(_fit_seconds, kind(), data.generated("100M"))
-        cells = {"100M rows": duration(seconds), "Peak bytes a row at 100M": f"{peak / 1e8:.1f}"}
-        yield {"Reading and fitting": f"`{kind()!r}` from parquet"} | cells
 
 
 def _fit_and_sample(model: pc.Model, path: Path) -> Row:

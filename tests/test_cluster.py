@@ -111,6 +111,8 @@ def test_histories_stay_in_shards_beside_the_model(files, tmp_path, monkeypatch)
     assert_frame_equal(model.recommend(), whole.recommend())
     assert model.recommend_one("u13") == whole.recommend_one("u13")
     assert_frame_equal(model.explain("u13", 1000), whole.explain("u13", 1000))
+    some = pd.DataFrame({"user": ["u13", "u10", "new", "u1207"], "item": [1000, 1007, 1000, 1014]})
+    assert pc.evaluate(model, some).counts == pc.evaluate(whole, some).counts
     assert "_whole" not in vars(model.fitted.state.histories)
 
     with serving(tmp_path, path) as server:

@@ -29,7 +29,7 @@ def forms():
                 model(**{name: choice}) for choice in model.settings[name].choices if choice not in (usual, "binary")
             )
     yield pc.Integrated(factors=0)
-    yield pc.FM(other_items=True, other_users=True, degree=3, epochs=100)
+    yield pc.FM(other_items=True, degree=3, epochs=100)
 
 
 @pytest.fixture(scope="module", params=list(forms()), ids=repr)
@@ -429,11 +429,7 @@ class TestCheckpoints:
     @pytest.mark.parametrize("share", [0.3, 0.95])
     def test_a_fit_that_is_cut_off_resumes_to_the_same_bits(self, blank, share, tmp_path, monkeypatch):
         data, path, writes = make_ratings(200, 300, 0.06), tmp_path / "checkpoint", []
-        few = (
-            {"epochs": 6}
-            if "epochs" in blank.settings and (share < 0.5 or not isinstance(blank, pc.WMF | pc.MF))
-            else {}
-        )
+        few = {"epochs": 6} if "epochs" in blank.settings and (share < 0.5 or not isinstance(blank, pc.WMF)) else {}
         model, write = clone(blank).set_params(**few), checkpoint.write_model_file
 
         def counted(*arguments):

@@ -227,3 +227,46 @@ def test_estimators_find_an_interaction(solver):
     target, matrix = features[:, 0] * features[:, 1], sparse.csr_array(features)
     for estimator in (pc.FMRegressor(solver=solver), pc.FMClassifier(solver=solver)):
         assert estimator.fit(matrix[500:], target[500:]).score(matrix[:500], target[:500]) > 0.9
+
+
+def kinds(model, side="item"):
+    return {field.column: field.kind for field in model.fitted.state.encoder(side).fields if field.levels}
+
+
+def test_tables_of_items_as_they_are_published(ratings, write):
+    ids = ratings.item.unique()
+    days = pd.date_range("1990-01-20", periods=60, freq="45D")
+    lines = [
+        f"{item}|Amélie {item} (1995)|{day:%d-%b-%Y}||http://x/{item}|{item % 2}"
+        for item, day in zip(ids, days, strict=True)
+    ]
+    path = write("\n".join(lines).encode("latin-1"), "u.item")
+    model = pc.FM(epochs=2).fit(ratings, item_features=path, titles=path)
+    assert kinds(model) == {"2": "date", "3": "flag", "5": "flag"}
+    assert model.recommend_one(10).titles[0].startswith("Amélie")
+    tracks = pd.DataFrame(
+        {"id": ids, "track_name": [f"Song {item}" for item in ids], "artist": np.arange(60) % 7 + 1000}
+    )
+    model.fit(ratings, item_features=tracks.assign(artist_name=["A", "B"] * 30), titles=tracks)
+    assert kinds(model) == {"artist": "number", "artist_name": "category"}
+
+
+def test_a_flag_can_be_turned_off(cities):
+    members = pd.DataFrame({"user": range(82), "member": [1] * 40 + [0] * 40 + [1, 0]})
+    model = pc.FM(solver="als").fit(cities[0], user_features=members)
+    for asked in ({}, {"user": 80}):
+        found = model.recommend_one(**asked, attributes={"member": False}, n=3)
+        assert not found.fallback
+        assert min(item for item, _ in found) >= 10
+
+
+def test_time_is_context_under_any_of_its_names(ratings, tmp_path):
+    rows = ratings.assign(timestamp=1_700_000_000 + 3600 * ratings.rating.astype(int), device="tv")
+    model = pc.FM(epochs=20).fit(rows, context=["timestamp", "device"])
+    expected = model.predict(rows).score
+    assert np.corrcoef(expected, rows.rating)[0, 1] > 0.95
+    np.testing.assert_array_equal(model.predict(rows.rename(columns={"timestamp": "time"})).score, expected)
+    rows.drop(columns="device").to_csv(tmp_path / "u.data", header=False, index=False)
+    np.testing.assert_allclose(model.predict(tmp_path / "u.data").score, expected, atol=1e-4)
+    with pytest.raises(pc.SettingError, match="read without 'device'"):
+        model.predict(pc.read(rows))

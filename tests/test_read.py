@@ -74,6 +74,7 @@ def test_a_header_in_only_some_files_is_refused(write, tmp_path):
 def test_stray_quotes_far_down_swallow_nothing(write):
     rows = rows_of(write("user\titem\n" + "0\ta\n" * 150 + '1\t"Weird Al\n2\tb\n3\t12" mix\n'))
     assert rows[150:] == [[1, '"Weird Al'], [2, "b"], [3, '12" mix']]
+    assert rows_of(write("user\titem\n" + "0\ta\n" * 150 + '1\t"Weird Al" Y\n'))[150:] == [[1, '"Weird Al" Y']]
 
 
 @pytest.mark.parametrize(

@@ -73,6 +73,12 @@ class TestTune:
         trials = pc.tune(pc.MF(epochs=5), rows, trials=12, ranges={"lr": (0.01, 1000)}).choice.to_frame()
         assert 0 < trials.outcome.str.contains("diverged").sum() < 12
 
+    @pytest.mark.parametrize("kind", [pc.WMF, pc.MF, pc.BPR])
+    def test_the_settings_that_it_names_give_that_model(self, rows, kind):
+        train, held_out = pc.split(rows)
+        model = pc.tune(kind(epochs=3), train, trials=2, validation=held_out)
+        assert kind(**model.choice.params).fit(train).resolved_params == model.resolved_params
+
     def test_a_study_resumes(self, rows, tmp_path, write):
         for total in (3, 6):
             assert len(pc.tune(pc.EASE, rows, trials=3, study=tmp_path / "s").choice.trials) == total

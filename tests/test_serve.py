@@ -257,10 +257,7 @@ def test_the_work_of_explaining_is_limited(site, ratings, tmp_path, monkeypatch)
     def explained(server, **who):
         return [entry["reasons"] is not None for entry in server.post("/recommend", n=2, reasons=1, **who)["items"]]
 
-    monkeypatch.setattr(schemas, "MOST_HISTORY", 3)
-    assert explained(slow, history=[1000, 1007, 1014]) == explained(site, user=10) == [True, True]
-    assert explained(slow, user=10) == [False, False]
-    assert slow.client.get("/explain?user=10&item=1000").json()["field"] == "user"
+    assert explained(slow, user=10) == explained(site, user=10) == [True, True]
     monkeypatch.setattr(schemas, "REASONS_SECONDS", 0)
     assert explained(site, user=10) == [False, False]
 
@@ -424,6 +421,9 @@ def test_a_public_server_still_serves_visitors_but_not_from_rare_items(site, pub
     withheld = public.post("/recommend", history=[RARE], n=100)
     assert withheld["fallback"]
     assert RARE not in ids(withheld)
+    assert public.post("/explain", history=[1000, 1007], item=RARE)["fallback"]
+    assert not site.post("/explain", history=[1000, 1007], item=RARE)["fallback"]
+    assert public.post("/recommend", history=[1000], allow=[RARE], reasons=2)["items"][0]["reasons"] is None
     asked_for = Site(tmp_path, model, host="shop.example", token=TOKEN, reveal_histories=True)
     assert asked_for.get("/history", user=10)["known"]
 

@@ -11,10 +11,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from penchant.compute.jit import Floats
 from penchant.compute.pool import single_threaded_blas, spans, using_threads
-from penchant.compute.rows import Rows
+from penchant.compute.rows import Rows, one_hot
 from penchant.core.training import Loop
 from penchant.errors import DataError, check_count
-from penchant.models.machines.design import Block, Design, Part, one_hot
+from penchant.models.machines.design import Block, Design, Part
 from penchant.models.machines.machine import Machine, MachineTrainer, probabilities
 from penchant.models.machines.polynomials import power_sums
 from penchant.models.machines.solver import Targets
@@ -22,6 +22,16 @@ from penchant.models.machines.solver import Targets
 _EPOCHS = {"gibbs": 100, "als": 20, "sgd": 20}
 _ROWS_AT_ONCE = 1 << 15
 _INPUT = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
+
+
+def _canonical(features: Any) -> Any:
+    """SciPy would put the caller's own arrays in order."""
+    matrix = sparse.csr_array(features)
+    matrix.check_format()
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    return matrix
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
@@ -46,7 +56,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         machine = Machine(**given)
         machine.set_params(**machine._usual(machine.solver, all_targets[0].unit) | given)
         epochs = _EPOCHS[machine.solver] if self.epochs is None else check_count("epochs", self.epochs)
-        matrix = sparse.csr_array(features)
+        matrix = _canonical(features)
         # Gibbs sampling has priors, and the other solvers defaults, that suit features of about 1.
         self._scales = np.maximum(abs(matrix).max(axis=0).toarray().ravel(), 1)
         rows, seed = self._rows(matrix), check_random_state(self.random_state).randint(1 << 31)
@@ -69,17 +79,13 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return None if self.groups is None else np.unique(self.groups, return_inverse=True)[1].astype(np.int32)
 
     def _rows(self, matrix: Any) -> Rows:
-        if not matrix.has_canonical_format:
-            matrix = matrix.copy()
-            matrix.sum_duplicates()
-        matrix.check_format()
         values = (matrix.data / self._scales[matrix.indices]).astype(np.float32)
         return Rows(matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32), values, matrix.shape[1])
 
     def _scores(self, features: Any) -> Floats:
         """A column for each machine."""
         check_is_fitted(self, "_machines")
-        rows = self._rows(sparse.csr_array(validate_data(self, features, reset=False, **_INPUT)))
+        rows = self._rows(_canonical(validate_data(self, features, reset=False, **_INPUT)))
         scores = np.empty((len(rows), len(self._machines)), np.float32)
         with using_threads(self.threads):
             for at, (intercept, tables) in enumerate(self._machines):

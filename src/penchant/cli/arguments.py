@@ -76,7 +76,7 @@ def _train(command: argparse.ArgumentParser) -> None:
 def _recommend(command: argparse.ArgumentParser) -> None:
     """list the best items for users, or for a visitor"""
     flags.add_model_file(command)
-    flags.add_ids(command, "--user", "USER", "whom for (default: everyone)")
+    flags.add_ids(command, "--user", "USER", "whom for: ids, or a file of them (default: everyone)")
     flags.add_history(command)
     flags.add_situation(command)
     flags.add_lists(command)

@@ -24,6 +24,8 @@ def evaluate(arguments: Namespace) -> None:
     names = [metric.name for metric in evaluation.parse_metrics(metrics)] if metrics else []
     first, *others = arguments.files
     test_size = arguments.test and inputs.number_or_text(arguments.test)
+    if isinstance(test_size, str):
+        inputs.refuse(arguments, ("by",), "the test rows are given")
     if is_model_file(first):
         if (
             len(others) + isinstance(test_size, str) == 0
@@ -32,6 +34,8 @@ def evaluate(arguments: Namespace) -> None:
             or inputs.settings(arguments)
         ):
             raise SettingError("A saved model takes test rows and no settings: penchant evaluate MODEL TEST.")
+        unused = ("implicit", "user_features", "item_features", *["test"] * bool(others))
+        inputs.refuse(arguments, unused, "a saved model is measured as it is, on all of TEST")
         model = load(first)
         training, test = (
             model.fitted.state.interactions(),

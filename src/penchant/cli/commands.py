@@ -47,6 +47,7 @@ def train(arguments: Namespace) -> None:
 
 
 def update(arguments: Namespace) -> None:
+    inputs.refuse(arguments, ("half_life", "liked", "scale", "values"), "the model keeps what it was trained with")
     with changing(arguments.model_file):
         model = load(arguments.model_file)
         rows = read_like(model.fitted, arguments.data, **inputs.reading_options(arguments))
@@ -78,7 +79,7 @@ def recommend(arguments: Namespace) -> None:
     model = load(arguments.model_file)
     items = model.fitted.state.items
     users, history = (
-        arguments.user and inputs.ids(arguments.user, model.fitted.state.users),
+        inputs.users(arguments.user, model.fitted.state.users),
         inputs.history(arguments.history, items),
     )
     lists = {name: inputs.id_list(getattr(arguments, name), items) for name in ("allow", "deny")}

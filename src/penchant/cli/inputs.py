@@ -11,7 +11,7 @@ from penchant.cli.flags import DEFAULT_MODEL
 from penchant.cli.output import note
 from penchant.core.model import Model
 from penchant.data.files import expand
-from penchant.data.id_lists import names_a_file
+from penchant.data.id_lists import flagged, names_a_file
 from penchant.data.ids import Ids
 from penchant.data.interactions import Interactions
 from penchant.data.reader import read, read_with_context
@@ -63,6 +63,12 @@ def extras(arguments: Namespace) -> dict[str, Any]:
     """The tables that go with the rows, as `fit` takes them."""
     given = vars(arguments) | {"titles": getattr(arguments, "items", None)}
     return {name: given[name] for name in ("implicit", "user_features", "item_features", "titles") if given.get(name)}
+
+
+def refuse(arguments: Namespace, names: tuple[str, ...], why: str) -> None:
+    """A flag that would do nothing is a mistake."""
+    if given := [name for name in names if getattr(arguments, name) is not None]:
+        raise SettingError(f"--{given[0].replace('_', '-')} does nothing here: {why}.")
 
 
 def situation(arguments: Namespace) -> dict[str, Any]:
@@ -139,6 +145,7 @@ def settings(arguments: Namespace) -> dict[str, str]:
 
 def untrained_model(arguments: Namespace) -> Model:
     model = model_named(arguments.model or DEFAULT_MODEL)
+    model()._check_features({}, arguments.context)
     return model(**{name: model.declared(name).parsed(name, text) for name, text in settings(arguments).items()})
 
 
@@ -151,6 +158,12 @@ def id_list(words: list[str] | None, known: Ids) -> list[str] | Path | None:
             raise SettingError(f"Give ids or one file, not {files[0]} among others.")
         return Path(files[0])
     return ids(words, known)
+
+
+def users(words: list[str] | None, known: Ids) -> list[Any] | None:
+    """Those named, or the known ones among those of a file."""
+    named = id_list(words, known)
+    return known.values[flagged(named, known, "user")].tolist() if isinstance(named, Path) else named
 
 
 def ids(words: list[str], known: Ids) -> list[str]:

@@ -16,9 +16,10 @@ from penchant.compute.lanes import padded_zeros
 from penchant.compute.pool import spans
 from penchant.compute.rows import Rows, starts_of
 from penchant.compute.topk import best_of_rows
+from penchant.core.features import Side
 from penchant.core.progress import progress_bar
 from penchant.core.training import Loop
-from penchant.core.training_set import Finder, Result, Revalue, Side, Stack, TrainingSet, parted
+from penchant.core.training_set import Finder, Result, Revalue, Stack, TrainingSet, parted
 
 _MOST_JUDGED_PAIRS = 5_000_000
 _TASKS_PER_WORKER = 8

@@ -1,5 +1,6 @@
 """`cluster.fit`: a model's own training, on data that is spread over the cluster."""
 
+import inspect
 import secrets
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +20,7 @@ from penchant.core.ledger import Ledger
 from penchant.core.model import Model
 from penchant.core.shards import shard_folder, shard_names, write_shard
 from penchant.core.state import State
+from penchant.data.reader import read
 from penchant.data.titles import read_titles
 from penchant.data.writer import StrPath, check_writable
 from penchant.errors import SettingError, check_choice
@@ -41,6 +43,8 @@ def fit(
     """
     model = model if isinstance(model, Model) else as_model(model)
     learner = _spreadable(model)
+    if unknown := sorted(set(options) - set(inspect.signature(read).parameters)):
+        raise SettingError(f"{unknown[0]}= is no option of reading, and does not work on a cluster.")
     check_choice("place for histories", histories, (None, "model", "shards"))
     if beside is not None:
         check_writable(beside)
@@ -84,7 +88,10 @@ def _with_histories(state: State, found: Regrouped, workers: Workers, folder: Pa
                 _sharded(blocks, found.spans, workers, folder) if folder else pack_rows(Rows.stacked(fetched(blocks)))
             )
             arrays |= nested(name, packed)
-    if found.pair_times and not folder:
+    if found.pair_times and folder:
+        until = max(fetched(workers.map(lambda times: float(times.max(initial=-np.inf)), found.pair_times)))
+        arrays |= Ledger(None, state.histories, np.empty(0), until).packed()
+    elif found.pair_times:
         arrays |= Ledger(np.concatenate(fetched(found.pair_times)), state.histories, np.empty(0)).packed()
     return replace(state, arrays=Arrays(arrays, shard_folder=folder or Path()))
 

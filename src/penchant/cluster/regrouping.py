@@ -14,19 +14,16 @@ from penchant.compute.rows import Rows, starts_of
 from penchant.compute.tallies import counted, looked_up
 from penchant.core.ledger import Ledger
 from penchant.core.updates import origin_record
-from penchant.data.events import fading
 from penchant.data.files import expand
 from penchant.data.ids import Ids
-from penchant.data.interactions import Interactions
+from penchant.data.interactions import OPTIONAL_COLUMNS, Interactions
 from penchant.data.reader import NoRows, read
 from penchant.data.roles import kind_named
 from penchant.data.tables import ParquetFile, RowGroups, reading
-from penchant.data.times import in_seconds, ticks_per_second
 from penchant.data.values import Scale, kind_by_spread
 from penchant.errors import DataError
 
 BLOCK_ROWS = 20_000_000
-_OPTIONAL = ("values", "times", "seen")
 
 
 class Regrouped(NamedTuple):
@@ -76,7 +73,7 @@ def regrouped(source: Any, options: dict[str, Any], workers: Workers) -> Regroup
     if "latest" in record["reading"]:
         record["reading"]["latest"] = max(piece.record["reading"]["latest"] for piece in pieces)
     cuts = workers.map(partial(_cut, users, items, spans, scale), rows, results=len(spans) + 1)
-    merge = partial(_merged, len(items), record["reading"].get("latest"))
+    merge = partial(_merged, len(items), record["reading"])
     blocks = workers.map(merge, spans, *(cut[:-1] for cut in cuts), results=3)
     (has_values, has_times, has_seen), (histories, seen, times) = (
         pieces[0].columns,
@@ -117,7 +114,7 @@ def _read(options: dict[str, Any], piece: Path | RowGroups) -> tuple[Any, ...]:
         rows = read(piece, **options)
     except NoRows:
         return None, None, None
-    columns = tuple(getattr(rows, name) is not None for name in _OPTIONAL)
+    columns = tuple(getattr(rows, name) is not None for name in OPTIONAL_COLUMNS)
     summary = _Piece(rows.scale, columns, origin_record(rows), str(getattr(piece, "path", piece)))
     return summary, rows, (rows.users, counted(rows.user_index, rows.n_users), rows.items)
 
@@ -156,29 +153,21 @@ def _cut(users: Ids, items: Ids, spans: list[slice], scale: Scale, rows: Interac
 
     def part(chosen: Longs) -> Interactions:
         indices = map(looked_up, numbers, (rows.user_index[chosen], rows.item_index[chosen]))
-        values, times, seen = (None if (cells := getattr(rows, name)) is None else cells[chosen] for name in _OPTIONAL)
-        nobody, (user_index, item_index) = _numbered(0), indices
-        return Interactions(
-            nobody, nobody, user_index, item_index, values, times, scale, seen=seen, half_life=rows.half_life
+        values, times, seen = (
+            None if (cells := getattr(rows, name)) is None else cells[chosen] for name in OPTIONAL_COLUMNS
         )
+        nobody, (user_index, item_index) = _numbered(0), indices
+        return Interactions(nobody, nobody, user_index, item_index, values, times, scale, seen=seen)
 
     return [*map(part, np.split(order, counted(blocks, len(spans)).cumsum()[:-1])), None]
 
 
 def _merged(
-    n_items: int, latest: float | None, span: slice, *parts: Interactions
+    n_items: int, reading: dict[str, Any], span: slice, *parts: Interactions
 ) -> tuple[Rows, Rows | None, Doubles | None]:
-    present = (name for name in ("user_index", "item_index", *_OPTIONAL) if getattr(parts[0], name) is not None)
+    present = (name for name in ("user_index", "item_index", *OPTIONAL_COLUMNS) if getattr(parts[0], name) is not None)
     columns: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in present}
     rows = replace(parts[0], users=_numbered(span.stop - span.start), items=_numbered(n_items), **columns)
-    if latest is None:
-        histories = rows.histories()
-    else:  # Ages count from the latest row of all, not of this block.
-        faded = fading(
-            latest - in_seconds(rows.required_times()),
-            (parts[0].half_life or 0) / ticks_per_second(parts[0].required_times()),
-        )
-        histories = replace(
-            rows, values=faded * (1 if rows.values is None else rows.values), half_life=None
-        ).histories()
+    # Ages count from the latest row of all, not of this block.
+    histories = (rows.faded_to(reading["latest"], reading["half_life"]) if "half_life" in reading else rows).histories()
     return histories, rows.seen_pairs(), Ledger.opened(rows, histories).pair_times

@@ -92,9 +92,11 @@ def _parse_integers(starts: Longs, characters: Bytes, numbers: OutLongs) -> bool
 
 
 @kernel
-def scan_quotes(characters: Bytes, delimiter: int) -> tuple[int, int]:
-    """Where the last whole row of CSV ends; and the first quote that is not closed on its line, or -1."""
-    end, unclosed, opened, inside, may_open = 0, -1, 0, False, True
+def scan_quotes(characters: Bytes, delimiter: int) -> tuple[int, int, bool]:
+    """Where the last whole row of CSV ends; the first quote that is not closed on its line, or -1; and whether
+    any cell goes on after its closing quote.
+    """
+    end, unclosed, opened, inside, may_open, goes_on = 0, -1, 0, False, True, False
     for at in range(len(characters)):
         character = characters[at]
         ends_line = (character == _FEED) | (character == _RETURN)
@@ -103,8 +105,9 @@ def scan_quotes(characters: Bytes, delimiter: int) -> tuple[int, int]:
                 opened = at
             inside = may_open and not inside  # A doubled quote closes the cell and opens it again.
         elif not inside:
+            goes_on |= may_open and at > 0 and characters[at - 1] == _QUOTE and not ends_line and character != delimiter
             may_open = ends_line or character == delimiter
             end = at + 1 if ends_line else end
         elif ends_line and unclosed < 0:
             unclosed = opened
-    return end, unclosed
+    return end, unclosed, goes_on

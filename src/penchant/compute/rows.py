@@ -224,6 +224,12 @@ class Rows:
         return csr_array((self.values, self.columns, self.starts), shape=self.shape)
 
 
+def one_hot(indices: NDArray[np.integer], width: int) -> Rows:
+    """A row for each index, which is empty for -1."""
+    rows = Rows(np.arange(len(indices) + 1), indices.astype(np.int32), np.ones(len(indices), np.float32), width)
+    return rows.where(indices >= 0)
+
+
 def inverse(permutation: Ints) -> Ints:
     places = np.empty_like(permutation)
     places[permutation] = np.arange(len(permutation))

@@ -14,7 +14,7 @@ class Choice:
     score: float | None
     """On the validation rows, where there were any."""
     params: dict[str, Any]
-    """The settings that differ from the defaults."""
+    """The settings that give this model when the others are left out."""
     trials: list[dict[str, Any]]
 
     def to_frame(self) -> Any:

@@ -1,7 +1,7 @@
 """What is known beyond who rated what: users' and items' attributes, and the rows in order with their context."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from penchant.data.interactions import Interactions
 from penchant.errors import DataError
 
 Table = tuple[Ids, Attributes]
-SIDES = ("user", "item")
+Side = Literal["user", "item"]
+SIDES: tuple[Side, Side] = ("user", "item")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,8 +37,11 @@ class Encoded:
         sources = np.where(sources < 0, len(self.rows), sources)
         if table:
             ids, attributes = table
-            parts.append(self.encoder.encode(attributes, len(ids), "the features"))
-            sources[everyone.find_all(ids)] = len(self.rows) + 1 + np.arange(len(ids))
+            places, columns = everyone.find_all(ids), self.encoder.matched(attributes, "the features")
+            given = np.array([field.column in columns for field in self.encoder.fields], np.bool_)
+            new = self.encoder.encode(columns, len(ids), "the features")
+            parts.append(self.encoder.overlaid(Rows.stacked(parts).take(sources[places]), new, given))
+            sources[places] = len(self.rows) + 1 + np.arange(len(ids))
         return replace(self, rows=Rows.stacked(parts).take(sources))
 
 
@@ -115,7 +119,7 @@ def read_tables(
 ) -> tuple[dict[str, Table], dict[str, Ids]]:
     """Each side's table of attributes, where one is given; and `known` together with the ids in those."""
     tables: dict[str, Table] = {
-        side: read_features(source, side, known[side] if must_match else None)
+        side: read_features(source, side, known[side], must_match)
         for side, source in sources.items()
         if source is not None
     }

@@ -26,6 +26,8 @@ class Ledger:
     added: Rows
     """Each user's rows of counts that updates have brought, repeats included."""
     added_times: Doubles
+    fitted_until: float = _NO_TIME
+    """The latest time that `fit` saw, where there is no room for `pair_times`."""
 
     @classmethod
     def opened(cls, rows: Interactions, histories: Rows) -> Self:
@@ -46,7 +48,21 @@ class Ledger:
             pairs = rows.user_index[order].astype(np.int64) * rows.n_items + rows.item_index[order]
             stale[order[pd.Index(pairs).duplicated(keep="last")]] = True
             return ~stale
-        return ~(self._holds(rows) | (times <= then if timed else same))
+        fresh = ~self._holds(rows)
+        if rows.times is not None and not timed:
+            return fresh & ~(known & (times <= self.fitted_until))
+        # What `fit` counted of each row's pair.
+        added = Rows.empty(*histories.shape).union(self.added, add=True)
+        since = np.append(added.values, 0)[added.find(rows.user_index, rows.item_index)]
+        counted = np.where(known, histories.values[places] - since, np.nan)
+        if timed:  # At the same time, as on the same date, a row that outweighs all of that was not part of it.
+            outweighs = (values > counted) & (counted > 0) & (not rows.scale.faded)
+            return fresh & ((times > then) | ((times == then) & outweighs))
+        # Without times, a pair has been counted if its rows add up to that; or else one row that equals it.
+        rest = pd.DataFrame({"pair": places, "value": values})[fresh & known]
+        again = np.isclose(rest.groupby("pair").value.transform("sum"), counted[rest.index], rtol=1e-6)
+        fresh[rest.index] = ~(again | ((rest.value == counted[rest.index]) & ~rest.duplicated()))
+        return fresh
 
     def _holds(self, rows: Interactions) -> Flags:
         """Equal rows are matched one for one, so that a second click is not taken for the first."""
@@ -72,7 +88,7 @@ class Ledger:
         users = np.concatenate([self.added.owners(), rows.user_index])
         entries = np.concatenate([self.added.columns, rows.item_index]), np.concatenate([self.added.values, values])
         times = np.concatenate([self.added_times, times])[np.argsort(users, kind="stable")]
-        return type(self)(pair_times, Rows.group(users, *entries, after.shape), times)
+        return type(self)(pair_times, Rows.group(users, *entries, after.shape), times, self.fitted_until)
 
     def moved(self, user_sources: Ints, item_places: Ints, before: Rows, after: Rows) -> Self:
         """For other ids, under which the histories `before` have become `after`."""
@@ -81,10 +97,11 @@ class Ledger:
             kept, pair_times = before.take(user_sources), np.empty(after.size)
             pair_times[after.find(kept.owners(), item_places[kept.columns])] = self.pair_times[before.entries(stayers)]
         added = Rows(added.starts, item_places[added.columns], added.values, after.width)
-        return type(self)(pair_times, added, self.added_times[self.added.entries(stayers)])
+        return type(self)(pair_times, added, self.added_times[self.added.entries(stayers)], self.fitted_until)
 
     def packed(self) -> Named:
         arrays = {} if self.pair_times is None else {"pair_times": self.pair_times}
+        arrays |= {} if self.fitted_until == _NO_TIME else {"fitted_until": np.array([self.fitted_until])}
         added = nested("added", pack_rows(self.added) | {"times": self.added_times}) if self.added.size else {}
         return nested("ledger", arrays | added)
 
@@ -92,10 +109,12 @@ class Ledger:
     def unpacked(cls, arrays: Arrays, histories: Rows) -> Self:
         timed = "ledger/pair_times" in arrays
         pair_times = arrays.get("ledger/pair_times", histories.size, dtype=np.float64) if timed else None
+        bounded = "ledger/fitted_until" in arrays
+        until = float(arrays.get("ledger/fitted_until", 1, dtype=np.float64)[0]) if bounded else _NO_TIME
         if "ledger/added/starts" not in arrays:
-            return cls(pair_times, Rows.empty(*histories.shape), np.empty(0))
+            return cls(pair_times, Rows.empty(*histories.shape), np.empty(0), until)
         added = arrays.rows("ledger/added", *histories.shape)
-        return cls(pair_times, added, arrays.get("ledger/added/times", added.size, dtype=np.float64))
+        return cls(pair_times, added, arrays.get("ledger/added/times", added.size, dtype=np.float64), until)
 
 
 def _values_and_times(rows: Interactions) -> tuple[np.ndarray, Doubles]:

@@ -99,12 +99,13 @@ class Model(Learner):
         return self
 
     def update(
-        self, rows: Any, *, user_features: Any = None, item_features: Any = None, titles: Any = None,
+        self, rows: Any = None, *, user_features: Any = None, item_features: Any = None, titles: Any = None,
         progress: bool | None = None,
     ) -> Self:  # fmt: skip
         """Learn from new rows, which may have new users and items. After an error the model is as it was.
 
-        Rows that the model has had already are skipped; `last_update` counts them.
+        Rows that the model has had already are skipped; `last_update` counts them. Without rows, only the
+        attributes or titles are added.
         """
         tables = {"user": user_features, "item": item_features}
         self._check_features(tables, ())

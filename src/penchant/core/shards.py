@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from penchant.compute.jit import Longs
+from penchant.compute.jit import Ints, Longs
 from penchant.compute.limits import require_memory
 from penchant.compute.rows import Rows, starts_of
 from penchant.data.writer import StrPath, replacing, user_path
@@ -68,11 +68,18 @@ def clear_out(folder: Path, kept: Iterable[Path]) -> None:
         folder.rmdir()
 
 
+def _mapped(path: Path) -> Any:
+    with suppress(OSError), pa.memory_map(str(path)) as file:
+        return file.read_buffer()
+    return b""
+
+
 class ShardedRows(Rows):
     """Rows are read on request. Only `columns` and `values` read them all."""
 
     def __init__(self, starts: Longs, width: int, edges: Longs, paths: list[Path]) -> None:
         self.starts, self.width, self._edges, self._paths = starts, width, edges, paths
+        self._mapped = list(map(_mapped, paths))  # Mapped now, they outlive the saving of a newer model.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.starts, self.width, self._edges, self._paths)
@@ -89,6 +96,15 @@ class ShardedRows(Rows):
     @property
     def size(self) -> int:
         return int(self.starts[-1])
+
+    def find(self, rows: Ints, columns: Ints) -> Longs:
+        found, order = np.full(len(rows), -1), np.argsort(rows, kind="stable")
+        for pairs in filter(len, np.split(order, rows[order].searchsorted(self._edges[:-1]))[1:]):
+            users, which = np.unique(rows[pairs], return_inverse=True)
+            part = self.take(users)
+            places = part.find(which.astype(np.int32), columns[pairs])
+            found[pairs] = np.where(places < 0, -1, places - part.starts[which] + self.starts[users][which])
+        return found
 
     def column_counts(self) -> Longs:
         parts = (self.part(slice(*self._edges[at : at + 2])) for at in range(len(self._paths)))
@@ -117,7 +133,9 @@ class ShardedRows(Rows):
         groups = np.flatnonzero(np.bincount(entries // _GROUP))
         places = groups.searchsorted(entries // _GROUP) * _GROUP + entries % _GROUP
         try:
-            with pyarrow.parquet.ParquetFile(path, page_checksum_verification=True) as file:
+            with pyarrow.parquet.ParquetFile(
+                pa.BufferReader(self._mapped[shard]), page_checksum_verification=True
+            ) as file:
                 table = file.read_row_groups(groups.tolist(), ["item_index", "value"]).take(places)
             columns, values = (table[name].to_numpy() for name in ("item_index", "value"))
             fits = (columns.dtype, values.dtype) == (np.int32, np.float32) and np.isfinite(values).all()

@@ -12,15 +12,14 @@ from numpy.typing import NDArray
 from penchant.compute.jit import Flags, Floats
 from penchant.compute.rows import Rows
 from penchant.core.arrays import Arrays, Named, nested, pack_rows
+from penchant.core.features import SIDES as SIDES
 from penchant.core.features import Features
+from penchant.core.features import Side as Side
 from penchant.core.training_set import Biases, Goal, TrainingSet, with_views
-from penchant.core.training_set import Side as Side
 from penchant.data.encoding import Encoder
 from penchant.data.ids import Ids
 from penchant.data.interactions import Interactions
 from penchant.data.values import Scale
-
-SIDES: tuple[Side, Side] = ("user", "item")
 
 
 def is_per_user(name: str) -> bool:

@@ -13,11 +13,10 @@ from penchant.compute.gram import Gram
 from penchant.compute.jit import Flags, Floats, Ints, Longs
 from penchant.compute.pool import run
 from penchant.compute.rows import Rows
-from penchant.core.features import Features
+from penchant.core.features import Features, Side
 from penchant.data.values import Scale
 
 Goal = Literal["rating", "ranking"]
-Side = Literal["user", "item"]
 Result = TypeVar("Result")
 Revalue = Callable[[Rows], Rows]
 """From some users' histories to the entries and values that a model works on."""

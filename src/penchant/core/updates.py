@@ -1,7 +1,6 @@
 """`update` and `forget`: from one fitted state to the next, without touching the first."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -20,8 +19,10 @@ from penchant.core.state import Side, State, is_per_user
 from penchant.core.training_set import TrainingSet
 from penchant.data.events import fading
 from penchant.data.id_lists import flagged
+from penchant.data.ids import Ids
 from penchant.data.interactions import Interactions
-from penchant.data.reader import context_of, read_with_context
+from penchant.data.reader import NoRows, context_of, read_with_context
+from penchant.data.roles import NoSuchColumn
 from penchant.data.times import in_seconds, ticks_per_second
 from penchant.data.titles import read_titles
 from penchant.errors import DataError
@@ -97,13 +98,21 @@ def read_like(fitted: Fitted, source: Any, **given: Any) -> Interactions:
     """More rows of the kind that the model was trained on, under the same column names or under obvious ones."""
     state, reading = fitted.state, fitted.record["reading"]
     context = state.encoder("context").columns
+    names = dict(reading["columns"])
     if isinstance(source, Interactions):
-        return source
-    names = reading["columns"]
+        uncounted = names and not {"value", "event"} & set(names) and not source.scale.weighted
+        return replace(source, values=None) if uncounted else source
     options = reading["options"] | ({"values": state.scale.kind} if "value" in names else {"value": False})
-    with suppress(DataError):
-        return read_with_context(source, context, **options | names | given)
-    return read_with_context(source, context, **options | given)
+    while source is not None:
+        try:
+            return read_with_context(source, context, **options | names | given)
+        except NoRows:
+            break
+        except NoSuchColumn as missing:
+            if missing.role in given or names.pop(missing.role, None) is None:
+                raise
+    nobody, indices = Ids(np.empty(0, np.int64)), np.empty(0, np.int32)
+    return Interactions(nobody, nobody, indices, indices, None, None, state.scale)
 
 
 def merged(
@@ -115,7 +124,8 @@ def merged(
 ) -> tuple[Corpus, Change | None, dict[str, Any]]:
     """The model's data with `rows` in it; what there is to learn from, if anything; and the record's changes."""
     state, reading = fitted.state, dict(fitted.record["reading"])
-    _check_fit(state, rows, "half_life" in reading)
+    if len(rows):
+        _check_fit(state, rows, "half_life" in reading)
     known = {"user": state.users.union(rows.users)[0], "item": state.items.union(rows.items)[0]}
     tables, known = read_tables(features, known, must_match=False)
     corpus, sources = Corpus.of(state).among(known["user"], known["item"], tables)
@@ -124,29 +134,34 @@ def merged(
         given = read_titles(titles, corpus.items)
         corpus = replace(corpus, titles=given if corpus.titles is None else np.where(given == "", corpus.titles, given))
     rows = replace(rows, scale=data.scale, half_life=None).among(corpus.users, corpus.items)
-    is_new = corpus.ledger.is_new(rows, data.histories)
+    is_new = corpus.ledger.is_new(rows, data.histories) if len(rows) else np.zeros(0, np.bool_)
     record: dict[str, Any] = {"added": int(is_new.sum()), "skipped": int((~is_new).sum())}
+    # Even a row that is skipped keeps its item out of lists: that is safe to do twice, and harmful to miss.
+    if len(rows) and (data.seen is not None or rows.seen is not None):
+        barred = rows.seen_pairs()
+        seen = (data.histories if data.seen is None else data.seen).union(
+            rows.histories() if barred is None else barred
+        )
+        corpus = replace(corpus, training=(data := replace(data, seen=seen)))
     if not is_new.any():
         return corpus, Change(state, data, Rows.empty(*data.histories.shape), sources, 1) if tables else None, record
     rows = rows.take(is_new).among(corpus.users, corpus.items)
 
     older, faded = data.histories, rows
     if "half_life" in reading:
-        seconds, half_life = in_seconds(rows.required_times()), reading["half_life"]
-        latest = max(reading["latest"], float(seconds.max()))
+        half_life, latest = reading["half_life"], max(reading["latest"], float(in_seconds(rows.required_times()).max()))
         older = older.with_values(older.values * fading(np.array([latest - reading["latest"]]), half_life))
-        faded = replace(rows, values=fading(latest - seconds, half_life) * (1 if rows.values is None else rows.values))
+        faded = rows.faded_to(latest, half_life)
         reading["latest"] = latest
     added = faded.histories()
     histories = merged_rows(older, added, add=data.scale.kind == "counts")
-    seen = data.seen
-    if seen is not None or rows.seen is not None:
-        seen = (data.histories if seen is None else seen).union(rows.seen_pairs() or added)
     described = data.features
     if described and described.events.size:
         described = described.followed_by(rows, context_of(rows, described.context.encoder.columns))
     scale = data.scale.covering(histories.values if data.scale.kind == "counts" else added.values)
-    training = finish(replace(data, histories=histories, scale=scale, seen=seen, features=described))
+    if scale.least_like != data.scale.least_like:  # One stray rating must not turn everyone's likes into dislikes.
+        scale = replace(scale, liked=data.scale.least_like)
+    training = finish(replace(data, histories=histories, scale=scale, features=described))
     corpus = replace(corpus, training=training, ledger=corpus.ledger.extended(rows, data.histories, histories))
     share = (fitted.record["unlearned"] + len(rows)) / older.size
     return corpus, Change(state, training, added, sources, share), record | {"reading": reading}

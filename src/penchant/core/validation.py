@@ -23,8 +23,8 @@ from penchant.errors import DataError
 from penchant.metrics.ranking import HIT_METRICS, find_hits
 from penchant.metrics.rating import RATING_METRICS
 
-_SHARE = 0.1
-FEWEST_HELD_OUT, _MOST_HELD_OUT = 300, 200_000
+HELD_OUT_SHARE = 0.1
+FEWEST_HELD_OUT, MOST_HELD_OUT = 300, 200_000
 _MOST_RANKED_USERS = 4000
 _ENOUGH_PAIRS, _FEWEST_USERS = 25_000_000, 0.25
 _DRAWS_AT_ONCE = 1 << 22
@@ -44,7 +44,7 @@ class Validation:
         """A random part of `data` against the rest, or None where that part would be too small to trust."""
         rates = goal == "rating"
         judged = None if rates else generator.permutation(data.n_users) < _MOST_RANKED_USERS
-        share = min(_SHARE, _MOST_HELD_OUT / data.size) if rates else _SHARE
+        share = min(HELD_OUT_SHARE, MOST_HELD_OUT / data.size) if rates else HELD_OUT_SHARE
         starts, chosen = starts_of(data.user_counts), []
         for users in spans_by_cost(starts, 1 + data.size // _DRAWS_AT_ONCE):
             held = generator.random(starts[users.stop] - starts[users.start], np.float32) < share
@@ -67,8 +67,12 @@ class Validation:
         users = trained.users.find_all(rows.users)[theirs.owners()]
         items = trained.items.find_all(rows.items)[theirs.columns]
         known = (users >= 0) & (items >= 0)
+        if goal == "ranking":  # What was seen can never be listed.
+            known &= ~(data.histories if data.seen is None else data.seen).holds(users, items)
         if not known.any():
-            raise DataError("No validation row has both a user and an item of the training data. Split it another way.")
+            raise DataError(
+                "No validation row is a new pair of a user and an item of the training data. Split it another way."
+            )
         return cls(
             data,
             Rows.merge(users[known], items[known], theirs.values[known], data.histories.shape, False),

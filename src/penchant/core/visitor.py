@@ -55,7 +55,7 @@ def identify(fitted: Fitted, user: object, history: Any, situation: Situation) -
         seen = evidence if index < 0 else seen.union(added)
         informed = state.informs(evidence)
         situation = Situation(situation.attributes, situation.context, int(added.columns[-1]))
-    described = situation.attributes is not None and state.encoder("user").known(situation.attributes).size > 0
+    described = situation.attributes is not None and bool(state.encoder("user").stated(situation.attributes).any())
     informed |= described or (state.features is not None and bool(state.informative[index]))
     scorer, users = fitted.scorer.situated(situation) if informed else fitted.popular, np.array([index], np.int32)
     query = scorer.stored(users) if added is None and not described else scorer.visitors(evidence, users)

@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 from penchant.compute.jit import Ints
 from penchant.data.cells import Column
 from penchant.data.ids import Ids, canonical, to_cells
-from penchant.data.roles import has_role
 from penchant.data.sources import Source, open_keyed
 from penchant.errors import DataError, SettingError
 
@@ -62,20 +61,20 @@ def read_context(table: Source, names: Collection[str], times: Callable[[], Any]
     }
 
 
-def read_features(source: Any, side: str, known: Ids | None) -> tuple[Ids, dict[str, Attribute]]:
-    """The ids of a table of attributes, and its other columns in their order. Some ids must be among `known`."""
-    table, role = open_keyed(source, side)
+def read_features(source: Any, side: str, known: Ids, must_match: bool) -> tuple[Ids, dict[str, Attribute]]:
+    """The ids of a table of attributes, and its other columns in their order."""
+    table, role = open_keyed(source, side, known)
     key = table.columns()[role]
     ids, rows = Ids.encode(key)
     if len(ids) < len(rows):
         repeats = np.ones(len(rows), np.bool_)
         repeats[np.unique(rows, return_index=True)[1]] = False
         raise key.error(int(repeats.argmax()), f"repeats an id. Give each {side} one row, with values such as 'a|b'")
-    if known is not None and (known.find_all(ids) < 0).all():
+    if must_match and (known.find_all(ids) < 0).all():
         raise DataError(
             f"No id in column {key.name!r} of {table.label} is among the data's {side}s, such as {known.values[0]}."
         )
-    names = [name for name in table.names if name != key.name and not (side == "item" and has_role(name, "title"))]
+    names = [name for name in table.names if name != key.name]
     if not names:
         raise DataError(f"{table.label} has no column of attributes beside its ids.")
     order = np.argsort(rows)

@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from penchant.compute.jit import Doubles, Ints, Longs
-from penchant.compute.rows import Rows, starts_of
+from penchant.compute.jit import Doubles, Flags, Ints, Longs
+from penchant.compute.rows import Rows, one_hot, starts_of
 from penchant.data.attributes import JOINER, Attribute, Attributes
 from penchant.data.cells import is_text
 from penchant.data.ids import canonical
@@ -26,6 +26,8 @@ from penchant.data.values import read_numbers
 from penchant.errors import DataError, unknown_choice
 
 _FEWEST_USES = 2  # A category that one row has says no more than that row's id.
+_OWN_SHARE = 0.9
+_is_date = re.compile(r"\w{1,9}[-/. ]\w{1,9}[-/.,]? ?\d{2,4}(?:[ T]\d.*)?").fullmatch
 _MOST_LEVELS, _KNOTS = 32, 12
 _BLANKS = frozenset(("", "na", "n/a", "nan", "null", "none", "?", "-"))
 _CODE_NAME = re.compile(r"(?:^|[\W_])(?i:id|no|nr)$|[a-z](?:Id|ID)$|(?i:code|zip|postal)")
@@ -54,6 +56,8 @@ class Field:
                 raise DataError(f"{self.column!r} takes a {self.kind}, not {_first_text(attribute)!r:.60}.")
             rows = _flags(numbers) if self.kind == "flag" else _interpolated(numbers, np.array(self.levels, float))
             return rows.take(attribute.codes)
+        if not self.levels:
+            return one_hot(np.zeros(len(attribute.codes), np.int32), 1)
         cells, codes = _categories(self.column, attribute, self.kind, self.joiner)
         places = [sorted({self._places.get(name, 0) for name in cell} - {0}) or [0] for cell in cells]
         lengths = np.array([len(cell) for cell in places], np.int64)
@@ -107,8 +111,19 @@ class Encoder:
         """Without the features that stand for "not known"."""
         return rows.where(~np.isin(rows.columns, self.edges))
 
-    def encode(self, attributes: Attributes, count: int, what: str) -> Rows:
-        """Columns match in any letter case. One that is left out is not known."""
+    def fields_of(self, features: Ints) -> Longs:
+        return self.edges.searchsorted(features, "right") - 1
+
+    def overlaid(self, old: Rows, new: Rows, given: Flags) -> Rows:
+        """`new` in the `given` fields, and `old` in the others."""
+        return old.where(~given[self.fields_of(old.columns)]).union(new.where(given[self.fields_of(new.columns)]))
+
+    def stated(self, row: Rows) -> Flags:
+        """Which fields of one row are known. A flag that is off has no feature at all."""
+        return ~np.isin(self.edges[:-1], row.columns)
+
+    def matched(self, attributes: Attributes, what: str) -> dict[str, Attribute]:
+        """Under the model's own names. Columns match in any letter case."""
         ours = {plain_name(name): name for name in self.columns}
         if times := [name for name in self.columns if has_role(name, "time")]:
             ours.setdefault("time", times[0])
@@ -117,12 +132,17 @@ class Encoder:
             if name not in self.columns and plain_name(name) not in ours:
                 raise unknown_choice(f"column in {what}", name, self.columns or ["(the model was trained with none)"])
             given[name if name in self.columns else ours[plain_name(name)]] = attribute
+        return given
+
+    def encode(self, attributes: Attributes, count: int, what: str) -> Rows:
+        """A column that is left out is not known."""
+        given = self.matched(attributes, what)
         rows, unknown = Rows.empty(count, 0), np.zeros(count, np.int32)
         for field in self.fields:
             if field.column in given:
                 rows = rows.beside(field.encode(given[field.column]))
             else:
-                rows = rows.beside(Rows.single(unknown, np.ones(count, np.float32), 1 + len(field.levels)).one_each())
+                rows = rows.beside(one_hot(unknown, 1 + len(field.levels)))
         return rows
 
 
@@ -134,15 +154,23 @@ def _fields(name: str, attribute: Attribute, calendar: bool) -> Iterator[Field]:
             counts.update(dict.fromkeys(cell, count))
         return Field(name, kind, sorted(level for level, count in counts.items() if count >= _FEWEST_USES), joiner)
 
-    is_time = pa.types.is_temporal(attribute.distinct.type) or has_role(name, "time")
+    is_time = pa.types.is_temporal(attribute.distinct.type) or has_role(name, "time") or _spells_dates(attribute)
     if is_time and (seconds := _seconds(name, attribute)) is not None:
         parts = (categories(part) for part in _CALENDAR)
         yield from parts if calendar else [Field(name, "date", _knots(seconds[attribute.codes]))]
     elif not _CODE_NAME.search(name) and (numbers := _numbers(name, attribute)) is not None:
         knots = _knots(numbers[attribute.codes])
         yield Field(name, "flag", [1.0]) if {*knots} <= {0, 1} else Field(name, "number", knots)
-    else:
-        yield categories("category", _joiner(_texts(attribute)))
+    elif (joiner := _joiner(_texts(attribute))) or len(attribute.distinct) < max(_OWN_SHARE * len(attribute.codes), 50):
+        yield categories("category", joiner)
+    else:  # Titles and addresses: the few that repeat do so by chance.
+        yield Field(name, "category", [])
+
+
+def _spells_dates(attribute: Attribute) -> bool:
+    texts = attribute.distinct[:100].to_pylist() if is_text(attribute.distinct) else []
+    filled = [text.strip() for text in texts if text and text.strip().casefold() not in _BLANKS]
+    return bool(filled) and all(map(_is_date, filled))
 
 
 def _texts(attribute: Attribute) -> list[str]:
@@ -217,7 +245,9 @@ def _knots(numbers: Doubles) -> list[float]:
     known = numbers[~np.isnan(numbers)]
     levels = np.unique(known) if len(known) else np.zeros(1)
     if len(levels) > _MOST_LEVELS:
-        levels = np.unique(np.quantile(known, np.linspace(0, 1, _KNOTS), method="nearest"))
+        knots = np.unique(np.quantile(known, np.linspace(0, 1, _KNOTS), method="nearest"))
+        crowded = len(knots) < _KNOTS // 2  # Most rows have one value, such as 0.
+        levels = np.quantile(levels, np.linspace(0, 1, _KNOTS), method="nearest") if crowded else knots
     return [float(level) for level in levels]
 
 

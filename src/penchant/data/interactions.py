@@ -15,11 +15,11 @@ from penchant.data.events import fading
 from penchant.data.frames import FrameKind, make_frame
 from penchant.data.ids import Ids
 from penchant.data.roles import has_role
-from penchant.data.times import Times, as_time
+from penchant.data.times import Times, as_time, in_seconds
 from penchant.data.values import Scale
 from penchant.errors import DataError, SettingError, check_count
 
-_OPTIONAL = ("values", "times", "seen")
+OPTIONAL_COLUMNS = ("values", "times", "seen")
 _SPAN = 1 << 18
 _MOST_GROUPS = 32
 
@@ -100,6 +100,11 @@ class Interactions:
             self.for_groups_of_users(let_latest_win)
         return merged
 
+    def faded_to(self, latest: float, half_life: float) -> Self:
+        """With each count as it stands at the time `latest`. Both are in seconds."""
+        weights = fading(latest - in_seconds(self.required_times()), half_life)
+        return replace(self, values=weights if self.values is None else weights * self.values, half_life=None)
+
     def for_groups_of_users(self, work: Callable[[slice, Longs], None]) -> None:
         """Call `work` with each of a few ranges of users, and its rows. All at once would double the memory."""
 
@@ -148,7 +153,7 @@ class Interactions:
         users, user_index = _compacted(self.users, self.user_index[keep])
         items, item_index = _compacted(self.items, self.item_index[keep])
         optional: dict[str, Any] = {
-            name: cells[keep] for name in _OPTIONAL if (cells := getattr(self, name)) is not None
+            name: cells[keep] for name in OPTIONAL_COLUMNS if (cells := getattr(self, name)) is not None
         }
         return replace(
             self,

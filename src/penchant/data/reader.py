@@ -231,6 +231,8 @@ def read_pairs_in_context(
         source = {"user": [], "item": []}
     timed = any(roles.has_role(name, "time") for name in context)
     table = Source(source, {"user": None, "item": None, "time": None if timed else False}, TextOptions())
+    if timed and not table.named and len(table.names) > 3:  # The third column is then the value.
+        table = Source(source, {"user": 0, "item": 1, "time": 3}, TextOptions())
     table.require("user", "item")
     columns = table.columns()
     present = [name for name in context if table.has(name) and len(columns["user"])]
@@ -244,6 +246,8 @@ def read_pairs_in_context(
 
 def context_of(data: Interactions, names: Collection[str]) -> dict[str, Attribute]:
     """Those of a model's context columns that these rows have."""
+    if lost := [name for name in names if roles.plain_name(name) in map(roles.plain_name, data.origin.unused)]:
+        raise SettingError(f"These rows were read without {lost[0]!r}. Pass context= to read, which keeps it.")
     kept = {roles.plain_name(name): attribute for name, attribute in data.context.items()}
     found = {name: kept[roles.plain_name(name)] for name in names if roles.plain_name(name) in kept}
     timed = (name for name in names if name not in found and data.times is not None and roles.has_role(name, "time"))
@@ -254,6 +258,6 @@ def read_with_context(source: Any, context: Collection[str], **options: Any) -> 
     """`read`, keeping those of a model's context columns that the source has."""
     if context and not isinstance(source, Interactions):
         text = TextOptions(*(options.get(name) for name in ("separator", "header", "encoding", "sheet")))
-        table = Source(source, {role: options.get(role) for role in ("user", "item")}, text)
+        table = Source(source, {role: options.get(role) for role in ("user", "item", "value", "time")}, text)
         options["context"] = list(filter(table.has, context))
     return read(source, **options)

@@ -40,12 +40,17 @@ _NAMES = {
     "event": ("event(?:type|name)?|action|behaviou?r(?:type)?|interaction(?:type)?", "type"),
     "title": (
         "(?:item|movie|product|track|song|book)?title",
-        "(?:item|movie|product|track|song|artist)?name",
+        "(?:item|movie|product|track|song)?name",
+        "artistname",
     ),
     "id": ("id",),
     "similar": ("similar",),
 }
 _ANY_NAME = re.compile("|".join(pattern for patterns in _NAMES.values() for pattern in patterns))
+
+
+class NoSuchColumn(DataError):
+    role: str
 
 
 def plain_name(name: str) -> str:
@@ -81,7 +86,7 @@ def assign(names: Sequence[str], named: bool, choices: Mapping[str, Choice], sou
     for role in (role for role, choice in choices.items() if choice is None):
         free = [at for at in range(len(names)) if at not in found.values()]
         candidates = _best_named(names, free, role) if named else free[:1]
-        if len(candidates) > 1:
+        if len(candidates) > 1 and role != "title":
             listed = " and ".join(repr(names[at]) for at in candidates)
             raise DataError(f"Columns {listed} of {source} could each be the {role}. Choose one with {role}=.")
         if candidates:
@@ -112,7 +117,9 @@ def position(names: Sequence[str], choice: str | int, role: str, source: str) ->
         return alike[0]
     if str(choice).isdecimal() and int(choice) < len(names):
         return int(choice)
-    raise DataError(f"There is no column {choice!r} for the {role} in {source}, which has {_listed(names)}.")
+    missing = NoSuchColumn(f"There is no column {choice!r} for the {role} in {source}, which has {_listed(names)}.")
+    missing.role = role
+    raise missing
 
 
 def _listed(names: Sequence[str]) -> str:

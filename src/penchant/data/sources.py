@@ -15,6 +15,7 @@ from penchant.data.cells import Column
 from penchant.data.files import open_tables
 from penchant.data.forms import forms_for
 from penchant.data.gathering import gather
+from penchant.data.ids import Ids
 from penchant.data.tables import InMemory, reading
 from penchant.data.text_files import TextOptions
 from penchant.errors import DataError
@@ -53,7 +54,8 @@ class Source:
         """Whether `name` stands for the column that has the role of the time."""
         others = (roles.plain_name(other) for other in self.names if other != self.roles.get("time"))
         spellings = ("time", roles.plain_name(self.roles.get("time", "")))
-        return "time" in self.roles and roles.plain_name(name) in set(spellings) - set(others)
+        is_alias = roles.plain_name(name) in spellings or roles.has_role(name, "time")
+        return "time" in self.roles and is_alias and roles.plain_name(name) not in others
 
     def column(self, name: str, purpose: str) -> Column:
         """A column without a role, in the rows that `columns` has kept."""
@@ -155,10 +157,16 @@ def _reads_like_totals(columns: Mapping[str, Column], row: int) -> bool:
     return not any(ids) or any(map(_is_total, ids))
 
 
-def open_keyed(source: Any, side: str, *others: str) -> tuple[Source, str]:
-    """A table about users or items, and the role under which its ids were found. `item_id` beats a bare `id`."""
+def open_keyed(source: Any, side: str, known: Ids | None, *others: str) -> tuple[Source, str]:
+    """A table about users or items, and the role under which its ids were found.
+
+    Between a bare `id` and a column such as `sku` or `artist`, the one with more of the `known` ids wins.
+    """
     table = Source(source, dict.fromkeys(("title", side, "id")), TextOptions())
     key = side if side in table.roles and table.named else "id"
+    if key == side and "id" in table.roles and known is not None:
+        columns = table.columns()
+        key = max((side, "id"), key=lambda role: _matches(columns[role], known))
     table = Source(source, dict.fromkeys((*others, key) if table.named else (key, *others)), TextOptions())
     if key not in table.roles:
         raise DataError(
@@ -166,3 +174,10 @@ def open_keyed(source: Any, side: str, *others: str) -> tuple[Source, str]:
             f"it has {', '.join(map(repr, table.names[:20]))}."
         )
     return table, key
+
+
+def _matches(column: Column, known: Ids) -> int:
+    try:
+        return int(np.count_nonzero(known.find_all(Ids.encode(column)[0]) >= 0))
+    except DataError:
+        return -1

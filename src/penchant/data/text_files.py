@@ -57,7 +57,7 @@ class TextFile:
     def _end_of_rows(self, block: bytes) -> int:
         if not self._has_quotes(block):
             return whole_lines(block)
-        end, _ = scan_quotes(np.frombuffer(block, np.uint8), self._layout.separator.encode()[-1])
+        end, *_ = scan_quotes(np.frombuffer(block, np.uint8), self._layout.separator.encode()[-1])
         return end if end or len(block) < _LONGEST_CELL else whole_lines(block)
 
     def _cells(self, block: bytes, positions: Sequence[int]) -> list[Any]:
@@ -66,8 +66,8 @@ class TextFile:
         parse = partial(parse_block, self._stream, self._layout, block, positions)
         if not self._has_quotes(block):
             return parse(quoted=False)
-        end, unclosed = scan_quotes(np.frombuffer(block, np.uint8), ord(self._delimiter))
-        if unclosed < 0:
+        end, unclosed, goes_on = scan_quotes(np.frombuffer(block, np.uint8), ord(self._delimiter))
+        if unclosed < 0 and (self._starts_quoted or not goes_on):
             return parse(quoted=True)
         # A quote that is only text, as in "Weird Al, would swallow the rows up to the next one without an error.
         whole_rows = False
@@ -76,7 +76,7 @@ class TextFile:
         if whole_rows and not self._starts_quoted:
             self._quoted = False
             raise ReadAgain
-        if whole_rows or end < len(block) or block.count(b'"') % 2:
+        if unclosed >= 0 and (whole_rows or end < len(block) or block.count(b'"') % 2):
             start = block[unclosed + 1 : unclosed + 41].decode(errors="replace")
             raise DataError(
                 f"A quote in {self.label} before {start!r} is never closed on its line. Close or remove it."

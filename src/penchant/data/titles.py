@@ -20,7 +20,7 @@ def read_titles(source: Any, items: Ids) -> NDArray[np.object_]:
         isinstance(title, str) or pd.isna(title) is True for title in source.values()
     ):
         source = {"item": list(source), "title": list(source.values())}
-    table, id_role = open_keyed(source, "item", "title")
+    table, id_role = open_keyed(source, "item", items, "title")
     if "title" not in table.roles:
         raise DataError(
             f"Titles need a column named 'title' or 'name'; {table.label} has {', '.join(map(repr, table.names[:20]))}."

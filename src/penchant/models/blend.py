@@ -82,12 +82,13 @@ class Blend(Model):
     def _learn(self, data: TrainingSet, loop: Loop, validation: Validation | None) -> Named:
         return together([member._learn(data, _own(loop, member), None) for member in self._members])
 
-    def _updated(self, change: Change) -> Named:
-        def updated(number: int, member: Model) -> Named:
-            learned = member._updated(replace(change, before=change.before.member(number)))
-            return member._learn(change.data, Loop(type(member).__name__, None), None) if learned is None else learned
-
-        return together([updated(number, member) for number, member in enumerate(self._members)])
+    def _updated(self, change: Change) -> Named | None:
+        learned = []
+        for number, member in enumerate(self._members):
+            if (own := member._updated(replace(change, before=change.before.member(number)))) is None:
+                return None
+            learned.append(own)
+        return together(learned)
 
     def _scorer(self, state: State) -> Scorer[Any]:
         state.arrays.ensure(self.weights is not None, "description")

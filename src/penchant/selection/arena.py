@@ -1,5 +1,6 @@
 """Trying models out on one validation split, against the clock. `tune` and `auto` share this."""
 
+import inspect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -17,6 +18,7 @@ from penchant.core.training_set import Goal
 from penchant.core.updates import origin_record
 from penchant.core.validation import FEWEST_HELD_OUT, Validation
 from penchant.data.interactions import Interactions
+from penchant.data.reader import read
 from penchant.errors import DataError, SettingError, TrainingError
 from penchant.metrics.ranking import HIT_METRICS
 from penchant.metrics.rating import RATING_METRICS
@@ -60,17 +62,23 @@ class Arena:
     threads: int | None
 
     @classmethod
-    def of(cls, model: Model, data: Interactions, metric: str | None, extras: dict[str, Any]) -> Self | None:
-        """None where the data is too small to hold out enough. `extras` are as `fit` takes them."""
+    def of(
+        cls, model: Model, data: Interactions, metric: str | None, extras: dict[str, Any], given: Any = None
+    ) -> Self | None:
+        """None where the data is too small to hold out enough. `given` are rows to validate on instead."""
         goal = model._goal(data.scale)
         measure = None if metric is None else _measure(metric, goal)
+        if unknown := sorted(set(extras) - set(inspect.signature(model._gather).parameters)):
+            raise SettingError(f"A search has no use for {unknown[0]}=. Leave it out.")
         try:
-            train, held_out = validation_fold(data, model.seed)
+            train, held_out = validation_fold(data, model.seed) if given is None else (data, read(given))
             rows, corpus = model._gather(train, **extras)
             validation = replace(Validation.given(corpus.training, rows, held_out, goal), measure=measure)
         except DataError:  # If the fault is not the split's, the fit on all rows will name it.
+            if given is not None:
+                raise
             return None
-        too_few = validation.held_out.size < FEWEST_HELD_OUT
+        too_few = given is None and validation.held_out.size < FEWEST_HELD_OUT
         return None if too_few else cls(corpus, origin_record(rows), validation, held_out, model.threads)
 
     def attempt(
@@ -79,13 +87,14 @@ class Arena:
         changes: dict[str, Any],
         seconds: float = math.inf,
         watch: Callable[[Epoch], None] | None = None,
+        as_given: bool = False,
     ) -> Attempt:
-        """`base` with its defaults and then `changes`. A failure is an outcome like any other."""
+        """`base` with its defaults and then `changes`, or the reverse `as_given`. A failure is an outcome too."""
         started, model = work_clock(), base
         loop = Loop(type(base).__name__, False, deadline=started + seconds, watch=watch, keeps=True)
         try:
             with using_threads(self.threads), single_threaded_blas(), base._within_memory():
-                model = changed(base._with_defaults(self.corpus.training), changes)
+                model = self.model_with(base, changes, as_given)
                 trial = model._trial(loop, self.validation)
         except TrainingError as error:
             return Attempt(model, changes, work_clock() - started, outcome=f"failed: {error}")
@@ -97,6 +106,19 @@ class Arena:
         fit_seconds = spent - (trial.curve[-1].seconds - trial.curve[epochs - 1].seconds if epochs and ran else 0)
         outcome = "cut short" if late else "finished"
         return Attempt(model, changes, spent, resolved, trial.score, trial.learned, trial.curve, fit_seconds, outcome)
+
+    def model_with(self, base: Model, changes: dict[str, Any], as_given: bool) -> Model:
+        data = self.corpus.training
+        return base._but(**changes)._with_defaults(data) if as_given else changed(base._with_defaults(data), changes)
+
+    def to_repeat(self, base: Model, model: Model, changes: dict[str, Any]) -> dict[str, Any]:
+        """The settings with which `base` is `model`. Giving one can move the defaults of others."""
+        while True:
+            found = base._but(**changes)._with_defaults(self.corpus.training).get_params()
+            moved = {name: value for name, value in model.get_params().items() if value != found[name]}
+            if not moved:
+                return changes
+            changes = changes | dict([min(moved.items(), key=lambda setting: not isinstance(setting[1], str))])
 
     def fitted(self, attempt: Attempt) -> Fitted:
         assert attempt.resolved and attempt.learned is not None
@@ -114,7 +136,8 @@ class Arena:
 
     def describe(self) -> str:
         validation = self.validation
-        return f"Validated by {validation.metric} on {validation.held_out.size:,} pairs: {self.held_out.protocol}."
+        protocol = self.held_out.protocol or "given"
+        return f"Validated by {validation.metric} on {validation.held_out.size:,} pairs: {protocol}."
 
 
 def changed(model: Model, changes: dict[str, Any]) -> Model:

@@ -59,15 +59,16 @@ def auto(
         Blend([base, *candidates])._goal(rows.scale)  # This refuses any that could not be blended.
     sample = _sample(rows, budget, seed)
     if (arena := Arena.of(base, sample, metric, {"titles": titles})) is None:
-        return too_small(candidates[0], rows, {"titles": titles})
+        return too_small(candidates[0], rows, {"titles": titles}, report)
     with using_threads(threads), single_threaded_blas(), progress_bar("Choosing", None, progress) as show:
         contest = _Contest(arena, clock, len(rows) / arena.record["rows"], show)
         contest.race([base, *candidates])
-        contest.improve()
+        if sample is rows:  # What is best for a sample is not best for all.
+            contest.improve()
         members, weights, choice = contest.verdict()
         if sample is not rows:
             choice.reasons.append(
-                f"For want of time, models were tried on the {len(sample):,} rows of some of the users."
+                f"For want of time, models were tried on the {len(sample):,} rows of some users, and not tuned."
             )
         show(len(contest.attempts), "training on all rows")
         fitted = with_choice(_train_all(members, weights, rows, titles, contest, sample is rows), choice)
@@ -147,7 +148,7 @@ class _Contest:
         started, (members, _) = self.clock.left, self._blend()
         self._blending_seconds = started - self.clock.left
         chosen = [self.base_of(member) for member in members]
-        walks = {base: self._steps(base) for base in chosen[:_LEADERS]} if self._growth < 1.4 else {}
+        walks = {base: self._steps(base) for base in chosen[:_LEADERS]}
         while walks:
             for base, walk in list(walks.items()):
                 best = self._best[base]
@@ -213,12 +214,14 @@ class _Contest:
 
     def verdict(self) -> tuple[list[Attempt], Doubles, Choice]:
         members, weights = self._blend()
+        # Labelled so that typing one gives that very model.
+        named = [
+            replace(one, changes=self.arena.to_repeat(self.base_of(one), one.model, one.changes)) for one in members
+        ]
         metric, leader, base = self.arena.validation.metric, self._ranked()[0], self.attempts[0]
-        reason = f"Chose {members[0].label}: {metric} {self._score:.4f}"
+        reason = f"Chose {named[0].label}: {metric} {self._score:.4f}"
         if len(members) > 1:
-            parts = ", ".join(
-                f"{share:.0%} {member.label}" for share, member in zip(self._shares, members, strict=True)
-            )
+            parts = ", ".join(f"{share:.0%} {member.label}" for share, member in zip(self._shares, named, strict=True))
             reason = f"Chose a blend of {parts}: {metric} {self._score:.4f}"
         others = [one for one in (leader, base) if len(members) > 1 or one.label != members[0].label]
         reason += "".join(
@@ -227,7 +230,7 @@ class _Contest:
         reasons = [f"{reason}.", self.arena.describe()]
         if skipped := [one.label for one in self.attempts if one.outcome == "no time"]:
             reasons.append(f"There was no time for {', '.join(skipped)}.")
-        params = {member.model.name: member.changes for member in members}
+        params = {member.model.name: member.changes for member in named}
         return members, weights, Choice(reasons, metric, self._score, params, [one.row() for one in self.attempts])
 
     def field(self, members: list[Attempt], weights: Doubles) -> list[Attempt]:

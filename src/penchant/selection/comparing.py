@@ -111,6 +111,8 @@ def _splits(rows: Interactions, test: Any, by: Any, folds: int | None, seed: int
         return make_folds(rows, folds, by, seed)
     if test is None or isinstance(test, int | float):
         return [split(rows, by, test, seed)]
+    if by is not None:
+        raise SettingError("Give by= or test rows, not both.")
     return [(rows, read_with_context(test, list(rows.context)))]
 
 
@@ -132,7 +134,9 @@ def _run(
 
 def _outcome(label: str, future: Future[tuple[Standing, Model | None]]) -> tuple[Standing, Model | None]:
     error = future.exception()
-    if error and not isinstance(error, PenchantError):  # A worker that died, perhaps for want of memory.
+    if error and (
+        isinstance(error, TrainingError) or not isinstance(error, PenchantError)
+    ):  # A worker that died, perhaps for want of memory.
         return Standing(label, error=str(error).strip().splitlines()[0]), None
     return future.result()
 

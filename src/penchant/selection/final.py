@@ -17,8 +17,9 @@ def with_choice(model: Model, choice: Choice) -> Model:
     return model
 
 
-def too_small(model: Model, data: Interactions, extras: dict[str, Any]) -> Model:
-    reason = f"{len(data):,} rows are too few to hold enough out and choose by, so this is {model!r} with its defaults."
+def too_small(model: Model, data: Interactions, extras: dict[str, Any], report: object) -> Model:
+    reason = f"Of {len(data):,} rows, too few can be held out to choose by, so this is {model!r} with its defaults."
+    reason += "" if report is None else " No report was written."
     return with_choice(model.fit(data, **extras), Choice([reason], None, None, {}, []))
 
 

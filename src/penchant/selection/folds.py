@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from penchant.compute.random import new_stream, scrambled
+from penchant.core.validation import HELD_OUT_SHARE, MOST_HELD_OUT
 from penchant.data.interactions import Interactions
 from penchant.data.splits import split
 from penchant.errors import DataError, SettingError, check_choice, check_count
 
 Fold = tuple[Interactions, Interactions]
 
-_SHARE, _MOST_HELD_OUT = 0.1, 200_000
 _ENOUGH_KNOWN = 5000
 
 
@@ -37,13 +37,14 @@ def make_folds(data: Interactions, count: int, by: Any, seed: int) -> list[Fold]
 
 
 def validation_fold(data: Interactions, seed: int) -> Fold:
-    """A tenth of the rows: the latest, where there are times. Only users who are known by then can tell models apart,
-    so if few of those rows are theirs, each user's own latest rows are held out instead.
+    """A tenth of the rows: the latest, where there are times. Only users and items known by then tell models apart,
+    so if few of those rows have both, each user's own latest rows are held out instead.
     """
-    share = min(_SHARE, _MOST_HELD_OUT / len(data))
+    share = min(HELD_OUT_SHARE, MOST_HELD_OUT / len(data))
     if data.times is None or data.times.min() == data.times.max():
         return split(data, "random", share, seed)
     train, held_out = split(data, "time", share)
-    known = np.count_nonzero(train.users.find_all(held_out.users)[held_out.user_index] >= 0)
+    users, items = train.users.find_all(held_out.users), train.items.find_all(held_out.items)
+    known = np.count_nonzero((users[held_out.user_index] >= 0) & (items[held_out.item_index] >= 0))
     is_fair = known >= min(_ENOUGH_KNOWN, len(held_out) / 2) and len(held_out) < 3 * share * len(data)
     return (train, held_out) if is_fair else split(data, "last", share)

@@ -15,7 +15,7 @@ from penchant.core.training import Epoch
 from penchant.data.reader import read
 from penchant.data.writer import StrPath, check_writable, user_path
 from penchant.errors import SettingError, TrainingError, check_count, extra
-from penchant.selection.arena import Arena, Attempt, changed, check_seconds, search_ranges
+from penchant.selection.arena import Arena, Attempt, check_seconds, search_ranges
 from penchant.selection.executors import Executor, Inline, capacity
 from penchant.selection.final import too_small, train_in_time, with_choice
 from penchant.selection.report import check_report, report_on_attempts
@@ -41,7 +41,7 @@ def tune(
         study: a file in which trials are kept. The same call again goes on from them.
         report: an HTML file to write.
         executor: where to run several trials at once, such as `penchant.cluster.executor()`.
-        extras: what else `fit` takes, such as `titles` or `item_features`.
+        extras: `validation` rows to choose by; and `titles`, `implicit`, attributes and context, as `fit` takes them.
     """
     started, base, optuna = work_clock(), as_model(model), extra("optuna", "tune")
     budget = (
@@ -52,8 +52,8 @@ def tune(
     most_trials = math.inf if trials is None else check_count("trials", trials)
     check_report(report)
     rows = read(data, context=extras.pop("context", None) or ())
-    if (arena := Arena.of(base, rows, metric, extras)) is None:
-        return too_small(base, rows, extras)
+    if (arena := Arena.of(base, rows, metric, extras, extras.pop("validation", None))) is None:
+        return too_small(base, rows, extras, report)
     with _quiet(optuna):
         search = _Search(optuna, base, arena, ranges, study)
         with progress_bar(f"Tuning {type(base).__name__}", trials, progress) as show:
@@ -81,11 +81,12 @@ class _Search:
 
     def __init__(self, optuna: Any, base: Model, arena: Arena, ranges: Any, path: StrPath | None) -> None:
         self._optuna, self._base, self._arena = optuna, base, arena
+        self._as_given = ranges is not None  # The user's own numbers mean what they would as arguments.
         self._usual = base._with_defaults(arena.corpus.training)
         given = {name for name, declared in base.settings.items() if getattr(base, name) != declared.default}
         self._ranges = search_ranges(self._usual, given) if ranges is None else _checked(base, ranges)
         if not self._ranges:
-            raise SettingError(f"{base!r} has no setting left to tune. Leave some out, or name them in ranges=.")
+            raise SettingError(f"{base!r} has no setting left to tune. Leave some out, or choose another model.")
         self.first: Attempt | None = None
         self.best: Attempt | None = None
         self._study = self._open(path)
@@ -140,7 +141,8 @@ class _Search:
                 trial = self._study.ask()
                 changes = {name: self._suggest(trial, name) for name in self._ranges}
                 watch = self._pruner(trial) if isinstance(executor, Inline) else None
-                running[executor.submit(Arena.attempt, self._arena, self._base, changes, seconds, watch)] = trial
+                work = self._arena, self._base, changes, seconds, watch, self._as_given
+                running[executor.submit(Arena.attempt, *work)] = trial
             elif running:
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     self._record(running.pop(future), future)
@@ -189,14 +191,14 @@ class _Search:
             raise TrainingError(f"No trial finished. The first {rows[0]['outcome']}")
         best, first, metric = self._study.best_trial, self._completed()[0], self._arena.validation.metric
         epochs = {"epochs": best.user_attrs["epochs"]} if best.user_attrs["epochs"] else {}
+        model = self._arena.model_with(self._base, best.params | epochs, self._as_given)
+        params = self._arena.to_repeat(self._base, model, best.params | epochs)
         reasons = [
-            f"Chose {best.user_attrs['row']['model']}, the best of {len(rows):,} trials: "
+            f"Chose {Attempt(model, params, 0).label}, the best of {len(rows):,} trials: "
             f"{metric} {best.value:.4f}, where the first had {first.value:.4f}.",
             self._arena.describe(),
         ]
-        return changed(self._usual, best.params | epochs), Choice(
-            reasons, metric, best.value, best.params | epochs, rows
-        )
+        return model, Choice(reasons, metric, best.value, params, rows)
 
 
 def _checked(model: Model, ranges: Any) -> dict[str, tuple[float, float]]:

@@ -15,7 +15,7 @@ from penchant.core.cosine import overlap_cosine
 from penchant.core.lists import Askers, best_items, similarities
 from penchant.core.scorer import NO_SITUATION, Situation
 from penchant.core.state import State
-from penchant.core.visitor import Recommendations, identify, listed, recommend_among
+from penchant.core.visitor import Recommendations, listed, recommend_among
 from penchant.data.attributes import JOINER
 from penchant.data.frames import make_frame
 from penchant.data.ids import Ids
@@ -71,6 +71,12 @@ def _history(edition: Edition, who: Who) -> tuple[Any, list[Any]]:
     return [item for item in who.history if item not in rare], list(rare)
 
 
+def _is_withheld(edition: Edition, item: Any) -> bool:
+    """The reasons for a rare item are its few people's other items."""
+    index, options = edition.model.fitted.state.items.find(item), edition.options
+    return not options.reveals and index >= 0 and edition.people[index] < options.min_users
+
+
 def _indices(known: Ids, names: list[Any]) -> Any:
     return np.fromiter(map(known.find, names), np.int32, len(names))
 
@@ -124,10 +130,9 @@ def recommend(edition: Edition, request: ListRequest) -> Answer:
         recommend_among(fitted, request.user, history, request.n, request.include_seen, candidates, situation)
     )
     if request.reasons:
-        possible = _explainable(edition, request.user, history, situation)
         deadline = time.thread_time() + schemas.REASONS_SECONDS
         for entry in answer["items"]:
-            affordable = possible and time.thread_time() < deadline
+            affordable = time.thread_time() < deadline and not _is_withheld(edition, entry["item"])
             parts = _parts(edition, request, history, entry["item"]) if affordable else None
             entry["reasons"] = parts and _helpful(parts)[: request.reasons]
     return answer
@@ -149,14 +154,6 @@ def _batch(edition: Edition, request: ListRequest, users: list[Any], candidates:
     return {"lists": [{"user": user} | _listing(one) for user, one in zip(names, found, strict=True)]}
 
 
-def _explainable(edition: Edition, user: Any, history: Any, situation: Situation) -> bool:
-    """Leaving each item out in turn takes time in the square of the history's length."""
-    person = identify(edition.model.fitted, user, history, situation)
-    if person.fallback or person.history.size <= schemas.MOST_HISTORY:
-        return True
-    return person.scorer.shares(person.history, person.user, 0) is not None
-
-
 def _parts(edition: Edition, who: Who, history: Any, item: Any) -> Any:
     situation = {"attributes": who.attributes or None, "context": who.context or None}
     return edition.model.explain(who.user, item, history=history, **situation, frame="arrow")
@@ -173,10 +170,9 @@ def _helpful(parts: Any) -> list[Answer]:
 def explain(edition: Edition, request: ExplainRequest) -> Answer:
     if request.user is not None:
         _guard(edition, "user", "an explanation")
-    history, situation = _history(edition, request)[0], _situation(edition, request.attributes, request.context)
-    if not _explainable(edition, request.user, history, situation):
-        raise Refusal("user", f"this model explains histories of at most {schemas.MOST_HISTORY:,} items.")
-    parts = _parts(edition, request, history, request.item)
+    history = _history(edition, request)[0]
+    _situation(edition, request.attributes, request.context)  # This names the field of any mistake.
+    parts = _parts(edition, request, history, "" if _is_withheld(edition, request.item) else request.item)
     return {name: parts[name][0].as_py() for name in ("score", "method", "fallback")} | {"parts": _shown(parts)}
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from penchant.compute.jit import Flags, Longs
 from penchant.core.candidates import Candidates
 from penchant.core.model import Model
+from penchant.core.training_set import TrainingSet
 from penchant.data.ids import Ids
 from penchant.errors import DataError
 from penchant.models import load
@@ -32,7 +33,7 @@ class Edition:
     options: Options
     model: Model
     people: Longs
-    """How many touched each item."""
+    """How many touched each item; for a ranking model, which goes by nothing else, how many liked it."""
     loaded_at: str
     standing: Candidates | None = None
     """What the deny file leaves."""
@@ -44,7 +45,9 @@ class Edition:
         model = load(path)
         state = model.fitted.state
         state.arrays.check_all()
-        return cls(options, model, state.evidence.column_counts(), datetime.now(UTC).isoformat(timespec="seconds"))
+        ranks = state.goal == "ranking"
+        people = TrainingSet(state.histories, state.scale).tally.items if ranks else state.evidence.column_counts()
+        return cls(options, model, people, datetime.now(UTC).isoformat(timespec="seconds"))
 
     def denying(self, path: Path) -> Self:
         allowed = read_deny_file(path, self.model.fitted.state.items)
@@ -64,4 +67,5 @@ class Edition:
 
     @cached_property
     def search(self) -> TitleSearch:
-        return TitleSearch(self.model.fitted.state, self.people)
+        state = self.model.fitted.state
+        return TitleSearch(state, state.evidence.column_counts())

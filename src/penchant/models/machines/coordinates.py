@@ -14,15 +14,18 @@ import numpy as np
 
 from penchant.compute.jit import Floats, IntMatrix, Ints, Longs, Matrix, OutFloats, OutMatrix, Single, helper, kernel
 from penchant.compute.pool import run, spans
+from penchant.compute.rows import one_hot
 from penchant.compute.stack import stack_floats
 from penchant.models.machines.cases import Cases
-from penchant.models.machines.design import Design, one_hot
+from penchant.models.machines.design import Design
 from penchant.models.machines.polynomials import Layout, Tables, power_sums
 from penchant.models.machines.posterior import USUAL_VARIANCE, draw_precisions
 from penchant.models.machines.solver import Solver, Targets
 
 _CASES_PER_TASK, _MOST_TASKS = 30_000, 16
 _START = 30.0
+# A history's mean weight counts √length times. With a vague prior, a few ratings would set it for all rare items.
+_MEAN_PRECISION = 1e4
 
 
 def _first_precision(degree: int, columns: int) -> float:
@@ -122,7 +125,7 @@ class Coordinates(Solver):
     def _draw_priors(self, degree: int, columns: Matrix) -> None:
         members, groups, generator = self._members.to_scipy(), self.design.groups, self._generator
         counts, precisions = self._members.lengths(), self._precisions[degree - 1]
-        posterior = 1 + precisions * counts
+        posterior = _MEAN_PRECISION + precisions * counts
         means = (
             precisions * (members @ columns.T).T + generator.standard_normal(posterior.shape) * posterior**0.5
         ) / posterior

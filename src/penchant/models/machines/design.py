@@ -83,13 +83,6 @@ def placed(parts: dict[str, Rows], features: dict[str, slice], width: int) -> Ro
     return Rows.group(owners, columns, values, (len(next(iter(parts.values()))), width))
 
 
-def one_hot(indices: np.ndarray, width: int) -> Rows:
-    """A row for each index, which is empty for -1."""
-    return (
-        Rows.single(indices.astype(np.int32), np.ones(len(indices), np.float32), width).one_each().where(indices >= 0)
-    )
-
-
 def distinct_rows(rows: Rows) -> tuple[Rows, Ints]:
     """Each different row once, and each row's index among those. Rows are told apart by a random projection."""
     directions = np.random.default_rng(0).random(rows.width)

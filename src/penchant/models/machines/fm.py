@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from penchant.compute.jit import Floats, Ints
-from penchant.compute.rows import Rows
+from penchant.compute.rows import Rows, one_hot
 from penchant.core.arrays import Named
 from penchant.core.features import Features, read_tables
 from penchant.core.iterative import IterativeModel
@@ -21,7 +21,7 @@ from penchant.data.values import Scale
 from penchant.errors import DataError, SettingError
 from penchant.models.factors.bpr import like_weights, usual_draws
 from penchant.models.factors.pooled import pool_weights
-from penchant.models.machines.design import Block, Design, Part, distinct_rows, one_hot, placed
+from penchant.models.machines.design import Block, Design, Part, distinct_rows, placed
 from penchant.models.machines.fm_scorer import FMScorer, Recipe
 from penchant.models.machines.folding import ridges
 from penchant.models.machines.machine import Machine, MachineTrainer

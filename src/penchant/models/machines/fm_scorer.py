@@ -8,7 +8,7 @@ import numpy as np
 
 from penchant.compute.dot_search import Probes
 from penchant.compute.jit import Floats, Ints, Matrix
-from penchant.compute.rows import Rows
+from penchant.compute.rows import Rows, one_hot
 from penchant.core.dot_scorer import DotScorer
 from penchant.core.features import Features
 from penchant.core.scorer import NO_SITUATION, Situation
@@ -17,7 +17,6 @@ from penchant.data.encoding import Encoder
 from penchant.data.values import Strength
 from penchant.models.factors.bpr import Catalogue, like_weights
 from penchant.models.factors.pooled import pool_weights
-from penchant.models.machines.design import one_hot
 from penchant.models.machines.folding import Folding
 from penchant.models.machines.machine import probabilities
 from penchant.models.machines.polynomials import Layout, Tables, as_expansions, as_probes, power_sums
@@ -141,10 +140,7 @@ class FMScorer(DotScorer):
         encoder = lazy.features.user.encoder
         attributes = lazy.features.user.rows.take(users).union(lazy.nobody.take(np.where(users < 0, 0, -1)))
         if given is not None:  # A stored user keeps the columns that are not given.
-            fields = encoder.edges.searchsorted(attributes.columns, "right")
-            given = encoder.known(given)
-            kept = ~np.isin(fields, encoder.edges.searchsorted(given.columns, "right"))
-            attributes = attributes.where(kept).union(given.take(np.zeros_like(users)))
+            attributes = encoder.overlaid(attributes, given.take(np.zeros_like(users)), encoder.stated(given))
         last_items = np.full(len(users), last_item) if last_item >= 0 else lazy.last_items[users]
         parts = self._recipe.user_parts(attributes, histories, last_items, lazy.features.context.encoder)
         return self._recipe.layout.expansion(power_sums(Recipe.joined(parts), lazy.tables))

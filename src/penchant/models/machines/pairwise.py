@@ -6,12 +6,12 @@ from penchant.compute.jit import Bytes, Floats, Ints, Longs, Matrix, OutInts, ke
 from penchant.compute.lanes import padded
 from penchant.compute.pool import run, spans
 from penchant.compute.random import new_stream
-from penchant.compute.rows import Rows
+from penchant.compute.rows import Rows, one_hot
 from penchant.compute.sampling import entry_filter
 from penchant.models.factors.sampled import hardest
 from penchant.models.machines.cases import Cases
 from penchant.models.machines.descent import Descent, doubts
-from penchant.models.machines.design import Design, one_hot
+from penchant.models.machines.design import Design
 from penchant.models.machines.polynomials import Layout, power_sums
 from penchant.models.machines.solver import Targets
 

@@ -22,7 +22,7 @@ from penchant.models.neural.batched import Autoencoder
 from penchant.models.neural.layers import (
     MOST_PAIRS_TO_SEARCH,
     Activation,
-    Encoder,
+    InputLayer,
     activated,
     activation_setting,
     averaging_setting,
@@ -32,12 +32,12 @@ from penchant.models.neural.layers import (
     count_of,
     hidden_setting,
     other,
-    require_room,
+    require_units,
     slope_of,
     usual_batch,
     usual_hidden,
 )
-from penchant.models.neural.network import Design, Network, NetworkScorer, NetworkTrainer
+from penchant.models.neural.network import Network, NetworkScorer, NetworkTrainer, Wiring
 
 
 class AutoRec(Network):
@@ -105,12 +105,12 @@ class AutoRec(Network):
             raise SettingError(
                 'output_activation="sigmoid" is trained by L-BFGS only. Leave solver out, or make it "lbfgs".'
             )
-        require_room(8 * count_of(other(self.by), data) + 2 * count_of(self.by, data), self.hidden)
+        require_units(8 * count_of(other(self.by), data) + 2 * count_of(self.by, data), self.hidden)
         return _BatchTrainer(self, data, generator)
 
     @property
-    def _design(self) -> Design:
-        return Design(
+    def _wiring(self) -> Wiring:
+        return Wiring(
             self.by, self.hidden, self.activation, self.unit, self.baseline, True, self.reg / 2, 0.0, self.bias_reg / 2
         )
 
@@ -130,7 +130,7 @@ class _BatchTrainer(NetworkTrainer):
         decoder[:, hidden] = self._first_bias
         # Each rating of a unit carries an equal share of the penalty on its weights.
         shares, penalties = 1 / np.maximum(ratings.column_counts(), 1), padded_zeros(1, hidden + 1)
-        penalties[0, :hidden], penalties[0, hidden] = self._design.ridge, self._design.bias_ridge
+        penalties[0, :hidden], penalties[0, hidden] = self._wiring.ridge, self._wiring.bias_ridge
         self._network = Autoencoder(
             Adagrad(encoder, model.lr, shares, penalties),
             Adagrad(padded_zeros(1, hidden + 1), model.lr, 0.0),
@@ -148,7 +148,7 @@ class _BatchTrainer(NetworkTrainer):
         network.update_average(epoch, model.averaging)
         return loss / targets.size * model.unit**2
 
-    def _layers(self) -> tuple[Encoder, Matrix]:
+    def _layers(self) -> tuple[InputLayer, Matrix]:
         return self._network.average_encoder, self._network.decoder.average
 
 
@@ -156,12 +156,12 @@ class _ByUser(NetworkScorer):
     """A visitor's ratings go through the network like anyone's."""
 
     def __init__(self, model: AutoRec, state: State) -> None:
-        super().__init__(model._design, state)
+        super().__init__(model._wiring, state)
         self._model, self._state = model, state
 
     @cached_property
-    def _encoder(self) -> Encoder:
-        return Encoder.kept(self._state, self._model.hidden)
+    def _encoder(self) -> InputLayer:
+        return InputLayer.kept(self._state, self._model.hidden)
 
     def visitors(self, histories: Rows, users: Ints) -> Probes:
         model, (deviations, offsets) = self._model, self._expected.centres.deviations(histories)

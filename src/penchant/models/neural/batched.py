@@ -9,8 +9,8 @@ from penchant.compute.adagrad import Adagrad, step_row
 from penchant.compute.jit import Floats, Ints, Longs, Matrix, OutMatrix, Single, helper, kernel
 from penchant.compute.lanes import LANES, Lanes, fma, load, padded_zeros, splat, store
 from penchant.compute.logistic import logistic
-from penchant.compute.rows import Rows
-from penchant.models.neural.layers import Activation, Encoder, activated, before_activation, four_dots, one_hot
+from penchant.compute.rows import Rows, one_hot
+from penchant.models.neural.layers import Activation, InputLayer, activated, before_activation, four_dots
 
 _ZERO = np.float32(0)
 
@@ -27,7 +27,7 @@ class Autoencoder:
 
     def descend(self, inputs: Rows, targets: Rows, extra_sums: Matrix | float = 0.0) -> tuple[float, Matrix]:
         """One step on a batch. Returns its squared error, and the gradient by each case's hidden sums."""
-        sums = Encoder(self.encoder.table, self.biases.table).sums(inputs)
+        sums = InputLayer(self.encoder.table, self.biases.table).sums(inputs)
         sums += extra_sums
         codes = activated(sums, self.activation, self.hidden)
 
@@ -48,8 +48,8 @@ class Autoencoder:
             part.update_average(epoch, kept)
 
     @property
-    def average_encoder(self) -> Encoder:
-        return Encoder(self.encoder.average, self.biases.average)
+    def average_encoder(self) -> InputLayer:
+        return InputLayer(self.encoder.average, self.biases.average)
 
 
 @kernel

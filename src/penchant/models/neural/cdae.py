@@ -11,7 +11,7 @@ from penchant.compute.jit import Bytes, Ints, Longs, OutFloats, OutInts, kernel
 from penchant.compute.lanes import padded_zeros
 from penchant.compute.pool import run, spans
 from penchant.compute.random import below, new_stream
-from penchant.compute.rows import Rows, starts_of
+from penchant.compute.rows import Rows, one_hot, starts_of
 from penchant.compute.sampling import entry_filter, is_entry
 from penchant.core.arrays import Named
 from penchant.core.dot_scorer import DotScorer
@@ -25,15 +25,14 @@ from penchant.models.factors.tables import random_table
 from penchant.models.neural.batched import Autoencoder
 from penchant.models.neural.layers import (
     Activation,
-    Encoder,
+    InputLayer,
     activated,
     activation_setting,
     averaging_setting,
     batch_setting,
     batches,
     hidden_setting,
-    one_hot,
-    require_room,
+    require_units,
     slope_of,
     usual_batch,
     usual_hidden,
@@ -94,7 +93,7 @@ class CDAE(FromLikes, IterativeModel):
         return Stopping(usual=30, fewest=4, most=20 if data.likes.size > 5e5 else 60, patience=3, least_gain=4e-3)
 
     def _trainer(self, data: TrainingSet, generator: np.random.Generator) -> Trainer:
-        require_room(8 * data.n_items + 6 * data.n_users, self.hidden)
+        require_units(8 * data.n_items + 6 * data.n_users, self.hidden)
         return _Trainer(self, data, generator)
 
     def _scorer(self, state: State) -> DotScorer:
@@ -172,8 +171,8 @@ class _Scorer(DotScorer):
         self._model, self._state = model, state
 
     @cached_property
-    def _encoder(self) -> Encoder:
-        return Encoder.kept(self._state, self._model.hidden)
+    def _encoder(self) -> InputLayer:
+        return InputLayer.kept(self._state, self._model.hidden)
 
     def visitors(self, histories: Rows, users: Ints) -> Probes:
         model, state, size = self._model, self._state, self._model.hidden

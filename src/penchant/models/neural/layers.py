@@ -79,7 +79,7 @@ def as_cases(by_user: Rows, by: Side) -> Rows:
     return by_user if by == "user" else by_user.transposed()
 
 
-def require_room(rows: int, hidden: int) -> None:
+def require_units(rows: int, hidden: int) -> None:
     """For all the rows of weights, codes and their copies that a trainer holds."""
     needed = 4 * rows * padded_width(hidden + 1)
     require_memory(needed, f"A network with {hidden} hidden units", "Use a smaller hidden layer.")
@@ -138,7 +138,7 @@ def widened(weights: Matrix) -> OutMatrix:
     return table
 
 
-class Encoder(NamedTuple):
+class InputLayer(NamedTuple):
     """The way from inputs to the hidden units' sums."""
 
     weights: Matrix
@@ -154,11 +154,6 @@ class Encoder(NamedTuple):
         sums = times_dense(inputs, self.weights)
         sums += self.biases
         return sums
-
-
-def one_hot(places: Ints, width: int) -> Rows:
-    """For each case, one input that is on."""
-    return Rows(np.arange(len(places) + 1), places, np.ones(len(places), np.float32), width)
 
 
 class Expected(NamedTuple):

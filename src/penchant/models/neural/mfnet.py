@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from penchant.compute.rows import Rows
+from penchant.compute.rows import Rows, one_hot
 from penchant.core.search import Search
 from penchant.core.settings import setting
 from penchant.core.training_set import TrainingSet
@@ -13,11 +13,10 @@ from penchant.models.neural.layers import (
     MOST_PAIRS_TO_SEARCH,
     Activation,
     activation_setting,
-    one_hot,
     slope_of,
     usual_hidden,
 )
-from penchant.models.neural.network import Design, Network
+from penchant.models.neural.network import Network, Wiring
 
 
 class MFNet(Network):
@@ -57,8 +56,8 @@ class MFNet(Network):
         return Search(("reg", "ridge"), step=1.4, most_pairs=MOST_PAIRS_TO_SEARCH)
 
     @property
-    def _design(self) -> Design:
-        return Design(
+    def _wiring(self) -> Wiring:
+        return Wiring(
             "item", self.factors, self.activation, self.unit, self.biases, self.biases,
             self.ridge, self.reg, self.bias_ridge,
         )  # fmt: skip

@@ -25,8 +25,8 @@ from penchant.data.values import Scale
 from penchant.models.factors.tables import random_table
 from penchant.models.neural.layers import (
     Activation,
-    Encoder,
     Expected,
+    InputLayer,
     activated,
     against_codes,
     as_cases,
@@ -34,13 +34,13 @@ from penchant.models.neural.layers import (
     count_of,
     other,
     outputs,
-    require_room,
+    require_units,
 )
 
 _STIFFNESS = 0.02  # about the square of a hidden unit's output
 
 
-class Design(NamedTuple):
+class Wiring(NamedTuple):
     """A model's settings, as the network takes them."""
 
     by: Side
@@ -65,7 +65,7 @@ class Network(IterativeModel):
 
     @property
     @abstractmethod
-    def _design(self) -> Design: ...
+    def _wiring(self) -> Wiring: ...
 
     @abstractmethod
     def _inputs(self, deviations: Rows) -> Rows:
@@ -82,7 +82,7 @@ class Network(IterativeModel):
         return scorer if self.output_activation == "identity" else _Squashed(scorer, state.scale)
 
     def _linear_scorer(self, state: State) -> DotScorer:
-        return NetworkScorer(self._design, state)
+        return NetworkScorer(self._wiring, state)
 
 
 def squashed(sums: Floats, scale: Scale) -> tuple[Floats, Floats]:
@@ -96,30 +96,30 @@ class NetworkTrainer(Trainer):
     """The data by case, and the way from weights to the arrays that are kept."""
 
     def __init__(self, model: Network, data: TrainingSet) -> None:
-        self._design = design = model._design
-        self._expected, by_user = Expected.of(data, design.baseline), data.histories
-        self._ratings = ratings = as_cases(by_user, design.by)
-        self._starts = as_cases(by_user.with_values(self._expected.at(by_user)), design.by).values
+        self._wiring = wiring = model._wiring
+        self._expected, by_user = Expected.of(data, wiring.baseline), data.histories
+        self._ratings = ratings = as_cases(by_user, wiring.by)
+        self._starts = as_cases(by_user.with_values(self._expected.at(by_user)), wiring.by).values
         self._inputs = model._inputs(ratings.with_values(ratings.values - self._starts))
-        self._first_bias = data.mean / design.unit * (design.biased and not design.baseline)
+        self._first_bias = data.mean / wiring.unit * (wiring.biased and not wiring.baseline)
 
     @abstractmethod
-    def _layers(self) -> tuple[Encoder, Matrix]:
+    def _layers(self) -> tuple[InputLayer, Matrix]:
         """The encoder and the decoder, as of now."""
 
-    def _codes(self, encoder: Encoder) -> Matrix:
-        design = self._design
-        return activated(encoder.sums(self._inputs), design.activation, design.hidden, design.biased)
+    def _codes(self, encoder: InputLayer) -> Matrix:
+        wiring = self._wiring
+        return activated(encoder.sums(self._inputs), wiring.activation, wiring.hidden, wiring.biased)
 
     def arrays(self) -> Named:
-        design, (encoder, decoder) = self._design, self._layers()
-        size, units = design.hidden, other(design.by)
+        wiring, (encoder, decoder) = self._wiring, self._layers()
+        size, units = wiring.hidden, other(wiring.by)
         arrays = self._expected.arrays() | {
-            f"{design.by}_codes": self._codes(encoder)[:, :size],
-            f"{units}_decoder": design.unit * decoder[:, :size],
-            f"{units}_biases": design.unit * decoder[:, size],
+            f"{wiring.by}_codes": self._codes(encoder)[:, :size],
+            f"{units}_decoder": wiring.unit * decoder[:, :size],
+            f"{units}_biases": wiring.unit * decoder[:, size],
         }
-        if design.by == "user":  # Only then does a visitor go through the encoder.
+        if wiring.by == "user":  # Only then does a visitor go through the encoder.
             arrays |= {"item_encoder": encoder.weights[:, :size], "hidden_biases": encoder.biases[0, :size]}
         return arrays
 
@@ -129,11 +129,11 @@ class FullBatchTrainer(NetworkTrainer):
 
     def __init__(self, model: Network, data: TrainingSet, generator: np.random.Generator) -> None:
         super().__init__(model, data)
-        design, ratings = self._design, self._ratings
+        wiring, ratings = self._wiring, self._ratings
         self._scale = data.scale if model.output_activation == "sigmoid" else None
-        self._split, hidden = self._inputs.width, design.hidden
+        self._split, hidden = self._inputs.width, wiring.hidden
         height = self._split + 1 + ratings.width
-        require_room((LBFGS.COPIES + 4) * height + 4 * len(ratings), hidden)
+        require_units((LBFGS.COPIES + 4) * height + 4 * len(ratings), hidden)
 
         self._owners, self._by_input = ratings.owners(), self._inputs.transposed()
         # Entry numbers ride through the transposition in the place of the values, bit for bit.
@@ -143,8 +143,8 @@ class FullBatchTrainer(NetworkTrainer):
         fed = self._by_input.with_values(ratings.lengths()[self._by_input.columns]).row_sums()
         counts = np.concatenate([fed, [ratings.size], self._by_unit.lengths()])
         self._penalties = padded_zeros(height, hidden + 1)
-        self._penalties[:, :hidden] = (design.ridge + design.per_rating * counts)[:, None]
-        self._penalties[self._split], self._penalties[self._split + 1 :, hidden] = 0, design.bias_ridge
+        self._penalties[:, :hidden] = (wiring.ridge + wiring.per_rating * counts)[:, None]
+        self._penalties[self._split], self._penalties[self._split + 1 :, hidden] = 0, wiring.bias_ridge
         start = random_table(height, hidden, model.init_sd, generator, spare=1)
         start[self._split] = 0
         start[self._split + 1 :, hidden] = self._first_bias
@@ -152,7 +152,7 @@ class FullBatchTrainer(NetworkTrainer):
 
     def _scaling(self, counts: Doubles) -> Matrix:
         """One over a rough curvature for each weight, given how many ratings depend on its row."""
-        split, hidden = self._split, self._design.hidden
+        split, hidden = self._split, self._wiring.hidden
         stiffness = _STIFFNESS * np.maximum(counts, 1)
         stiffness[: split + 1] *= len(self._inputs) / self._inputs.size
         curvatures = self._penalties + stiffness[:, None].astype(np.float32)
@@ -165,56 +165,56 @@ class FullBatchTrainer(NetworkTrainer):
 
     def objective(self, weights: Matrix, gradient: OutMatrix) -> float:
         """Half the penalised squared error."""
-        design, ratings, split = self._design, self._ratings, self._split
+        wiring, ratings, split = self._wiring, self._ratings, self._split
         encoder, decoder = self._apart(weights)
         codes = self._codes(encoder)
-        predictions = self._starts + design.unit * outputs(codes, self._owners, decoder, ratings.columns)[0]
+        predictions = self._starts + wiring.unit * outputs(codes, self._owners, decoder, ratings.columns)[0]
         predictions, slopes = squashed(predictions, self._scale) if self._scale else (predictions, 1)
-        errors = (predictions - ratings.values) / design.unit
+        errors = (predictions - ratings.values) / wiring.unit
         loss = float(np.square(errors).sum(dtype=np.float64))
-        self._error = loss / ratings.size * design.unit**2
+        self._error = loss / ratings.size * wiring.unit**2
         errors *= slopes
 
         by_sums = times_dense(ratings.with_values(errors), decoder)
-        before_activation(by_sums, codes, design.activation, design.hidden)
+        before_activation(by_sums, codes, wiring.activation, wiring.hidden)
         penalty = combine(gradient, 1, weights, 0, weights, weights, self._penalties)
         gradient[:split] += times_dense(self._by_input, by_sums)
-        gradient[split] = by_sums.sum(axis=0) * design.biased
+        gradient[split] = by_sums.sum(axis=0) * wiring.biased
         by_unit = self._by_unit.with_values(errors.take(self._by_unit.values.view(np.int32)))
         gradient[split + 1 :] += times_dense(by_unit, codes)
         return (loss + penalty) / 2
 
-    def _apart(self, weights: Matrix) -> tuple[Encoder, Matrix]:
-        return Encoder(weights[: self._split], weights[self._split][None]), weights[self._split + 1 :]
+    def _apart(self, weights: Matrix) -> tuple[InputLayer, Matrix]:
+        return InputLayer(weights[: self._split], weights[self._split][None]), weights[self._split + 1 :]
 
-    def _layers(self) -> tuple[Encoder, Matrix]:
+    def _layers(self) -> tuple[InputLayer, Matrix]:
         return self._apart(self._optimizer.point)
 
 
 class NetworkScorer(DotScorer):
     """Where users are the outputs, a visitor is one more, whose weights are fitted to the items' codes."""
 
-    def __init__(self, design: Design, state: State) -> None:
-        self._design, self._expected = design, Expected.kept(state, design.baseline)
-        units, offsets, centres = other(design.by), self._expected.users, self._expected.centres.items
-        codes = state.learned(f"{design.by}_codes", count_of(design.by, state), design.hidden)
-        decoder = state.learned(f"{units}_decoder", count_of(units, state), design.hidden)
+    def __init__(self, wiring: Wiring, state: State) -> None:
+        self._wiring, self._expected = wiring, Expected.kept(state, wiring.baseline)
+        units, offsets, centres = other(wiring.by), self._expected.users, self._expected.centres.items
+        codes = state.learned(f"{wiring.by}_codes", count_of(wiring.by, state), wiring.hidden)
+        decoder = state.learned(f"{units}_decoder", count_of(units, state), wiring.hidden)
         biases = state.learned(f"{units}_biases", len(decoder))
-        if design.by == "item":
+        if wiring.by == "item":
             super().__init__(decoder, codes, offsets + biases, centres)
         else:
             super().__init__(codes, decoder, offsets, centres + biases)
 
     @cached_property
     def _problem(self) -> LeastSquares:
-        design = self._design
-        ridge = np.append(np.full(design.hidden, design.ridge), design.bias_ridge)
-        per_rating = np.append(np.full(design.hidden, design.per_rating), 0)
-        return against_codes(self.members, ridge, per_rating, design.biased)
+        wiring = self._wiring
+        ridge = np.append(np.full(wiring.hidden, wiring.ridge), wiring.bias_ridge)
+        per_rating = np.append(np.full(wiring.hidden, wiring.per_rating), 0)
+        return against_codes(self.members, ridge, per_rating, wiring.biased)
 
     def visitors(self, histories: Rows, users: Ints) -> Probes:
         deviations, offsets = self._expected.centres.deviations(histories)
-        solutions, size = self._problem.solve(Terms.of(deviations)), self._design.hidden
+        solutions, size = self._problem.solve(Terms.of(deviations)), self._wiring.hidden
         return Probes(solutions[:, :size].copy(), offsets + solutions[:, size])
 
 

@@ -10,7 +10,7 @@ from penchant.compute.jit import Floats, Ints, Longs, Matrix, OutMatrix
 from penchant.compute.lanes import padded, padded_zeros
 from penchant.compute.least_squares import LeastSquares, Terms
 from penchant.compute.pool import spans, using_threads
-from penchant.compute.rows import Rows
+from penchant.compute.rows import Rows, one_hot
 from penchant.core.arrays import Named
 from penchant.core.iterative import IterativeModel
 from penchant.core.lists import Askers
@@ -26,8 +26,8 @@ from penchant.data.reader import read_pairs
 from penchant.models.factors.tables import random_table
 from penchant.models.neural.layers import (
     MOST_PAIRS_TO_SEARCH,
-    Encoder,
     Expected,
+    InputLayer,
     activated,
     against_codes,
     as_cases,
@@ -37,10 +37,9 @@ from penchant.models.neural.layers import (
     by_setting,
     count_of,
     hidden_setting,
-    one_hot,
     other,
     outputs,
-    require_room,
+    require_units,
     usual_batch,
     usual_hidden,
     widened,
@@ -101,7 +100,7 @@ class RBM(IterativeModel):
         return Stopping(usual=25, fewest=2, most=30, patience=2, least_gain=3e-4)
 
     def _trainer(self, data: TrainingSet, generator: np.random.Generator) -> Trainer:
-        require_room(5 * (self.levels + 1) * count_of(other(self.by), data) + 2 * count_of(self.by, data), self.hidden)
+        require_units(5 * (self.levels + 1) * count_of(other(self.by), data) + 2 * count_of(self.by, data), self.hidden)
         return _Trainer(self, data, generator)
 
     def _scorer(self, state: State) -> "_Scorer":
@@ -143,11 +142,11 @@ class _Machine(NamedTuple):
 
     def resting(self, ratings: Rows) -> Matrix:
         """The part of the hidden units' sums that no level changes."""
-        return Encoder(self.presence, self.biases).sums(_ones(ratings)) if len(self.presence) else self.biases
+        return InputLayer(self.presence, self.biases).sums(_ones(ratings)) if len(self.presence) else self.biases
 
     def codes(self, visible: Rows, resting: Matrix, hidden: int) -> OutMatrix:
         """Each hidden unit's chance of being on, less a half."""
-        return activated(Encoder(self.weights, resting).sums(visible), "sigmoid", hidden)
+        return activated(InputLayer(self.weights, resting).sums(visible), "sigmoid", hidden)
 
 
 def _ones(rows: Rows) -> Rows:
