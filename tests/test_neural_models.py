@@ -167,9 +167,9 @@ class TestCDAE:
         network, users = trainer._network, np.flatnonzero(trainer._likes.lengths()).astype(np.int32)
         to_plain_descent(network.encoder, network.biases, network.decoder, trainer._users)
         trainer._users.table[users, :3] = trainer._users.average[users, :3] = 0.3
-        inputs, targets = trainer._corrupted(users), trainer._targets(users)
+        inputs, targets = trainer._corrupted(users), trainer._targets(users, 0)
         trainer._corrupted, trainer._targets = (
-            lambda batch, rows=rows: rows.take(users.searchsorted(batch)) for rows in (inputs, targets)
+            lambda batch, *_, rows=rows: rows.take(users.searchsorted(batch)) for rows in (inputs, targets)
         )
 
         def weights():
@@ -189,7 +189,7 @@ class TestCDAE:
     def test_what_it_is_shown_and_asked(self, ratings):
         trainer = trainer_of(pc.CDAE(epochs=1, dropout=0.6, negatives=4, alpha=0, gain=1), ratings)
         likes, users = dense(ratings) >= 3, np.arange(120, dtype=np.int32)
-        inputs, targets = trainer._corrupted(users), trainer._targets(users)
+        inputs, targets = trainer._corrupted(users), trainer._targets(users, 0)
         assert likes[inputs.owners(), inputs.columns].all()
         assert inputs.size / likes.sum() == pytest.approx(0.4, abs=0.04)
         np.testing.assert_allclose(inputs.values, 2.5)

@@ -29,11 +29,11 @@ class Adagrad:
 
     def descend(self, uses: Rows, signals: Matrix) -> None:
         """Step against the gradient usesᵀ × signals. `uses` has a row for each signal and a column for each row."""
-        self.sweep(uses, lambda *rows: _descend(signals, *rows))
+        self.sweep(uses.transposed(), lambda *rows: _descend(signals, *rows))
 
-    def sweep(self, uses: Rows, work: Callable[..., Result]) -> list[Result]:
+    def sweep(self, by_row: Rows, work: Callable[..., Result]) -> list[Result]:
         """Call `work` on parts of the table, with the arguments that `_descend` has after its first."""
-        by_row, width = uses.transposed(), self.table.shape[1]
+        width = self.table.shape[1]
 
         def on_part(span: slice) -> Result:
             return work(
@@ -41,7 +41,7 @@ class Adagrad:
                 self._squares[span], self._decays[span], self._by_column, self._lr, padded_zeros(1, width),
             )  # fmt: skip
 
-        parts = min(uses.size * width // _CELLS_PER_TASK + 1, _MOST_TASKS)
+        parts = min(by_row.size * width // _CELLS_PER_TASK + 1, _MOST_TASKS)
         return run(on_part, spans_by_cost(by_row.starts, parts) if parts > 1 else [slice(0, len(by_row))])
 
     def update_average(self, epoch: int, kept: float) -> None:

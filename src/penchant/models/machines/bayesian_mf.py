@@ -44,7 +44,7 @@ class BayesianMF(IterativeModel):
 
     An epoch is a Gibbs sweep over the vectors, the y, the priors and each user's noise precision.
     Predictions are averaged over all but the first fifth of the sweeps, and stored as vectors of
-    twice `factors`. Eight whole draws are kept for `predict(pairs, interval=0.9)`.
+    twice `factors` or more. Eight whole draws are kept for `predict(pairs, interval=0.9)`.
 
     Salakhutdinov and Mnih 2008, "Bayesian Probabilistic Matrix Factorization"; Rendle 2013.
     """

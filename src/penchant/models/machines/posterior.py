@@ -20,7 +20,6 @@ DRAWS = 8
 """How many draws are kept whole, for intervals."""
 USUAL_VARIANCE = 0.03
 """Of a factor, for targets of variance 1."""
-_RANK_PER_FACTOR = 2
 _HIGHER_DRAWS = 16
 _BATCH_DRAWS = 4
 _ROWS_PER_TASK = 2048
@@ -38,10 +37,15 @@ def _spaced(first: int, stop: int, count: int) -> NDArray[np.int64]:
     return np.linspace(stop - 1, first, count).round().astype(np.int64)
 
 
+def _kept_rank(factors: int) -> int:
+    """Draws of few factors differ most, so their mean needs more directions for each."""
+    return max(2 * factors, min(5 * factors, 48))
+
+
 def averaged(layout: Layout) -> Layout:
     """The layout of the mean, given that of a draw."""
-    repeats = (1, _RANK_PER_FACTOR, *[_HIGHER_DRAWS] * len(layout.sizes))
-    return Layout(tuple(size * times for size, times in zip(layout.sizes, repeats, strict=False)))
+    linear, *others = layout.sizes
+    return Layout((linear, *map(_kept_rank, others[:1]), *(size * _HIGHER_DRAWS for size in others[1:])))
 
 
 class Posterior:
@@ -54,7 +58,7 @@ class Posterior:
         self._first, self._factors = sweeps // 5, (*layout.sizes, 0)[1]
         self._whole_at, self._higher_at = (_spaced(self._first, sweeps, count) for count in (DRAWS, _HIGHER_DRAWS))
         self._roots = np.sqrt(weights / weights.mean()).astype(np.float32)[:, None]
-        self._rank = self._filled = _RANK_PER_FACTOR * self._factors
+        self._rank = self._filled = _kept_rank(self._factors)
         self._sketch = np.zeros((len(weights), self._rank + _BATCH_DRAWS * self._factors), np.float32)
         self._offsets, self.count = np.zeros(len(weights)), 0
         powers = [order / degree for degree, order in layout.bands for _ in range(layout.sizes[degree - 1])]

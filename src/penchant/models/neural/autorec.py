@@ -142,7 +142,7 @@ class _BatchTrainer(NetworkTrainer):
     def step(self, epoch: int) -> float:
         model, network, targets = self._model, self._network, self._targets
         loss = sum(
-            network.descend(self._inputs.take(cases), targets.take(cases))[0]
+            network.descend(self._inputs.take(cases), targets.take(cases).transposed())[0]
             for cases in batches(targets, model.batch, self._generator)
         )
         network.update_average(epoch, model.averaging)

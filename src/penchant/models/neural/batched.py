@@ -26,7 +26,9 @@ class Autoencoder:
     """Otherwise it is half the squared error."""
 
     def descend(self, inputs: Rows, targets: Rows, extra_sums: Matrix | float = 0.0) -> tuple[float, Matrix]:
-        """One step on a batch. Returns its squared error, and the gradient by each case's hidden sums."""
+        """One step on a batch, with a row of `targets` for each output. Returns its squared error, and the gradient by
+        each case's hidden sums.
+        """
         sums = InputLayer(self.encoder.table, self.biases.table).sums(inputs)
         sums += extra_sums
         codes = activated(sums, self.activation, self.hidden)

@@ -39,7 +39,7 @@ from penchant.models.neural.layers import (
 )
 from penchant.models.shared import FromLikes
 
-_USERS_PER_TASK = 64
+_BATCHES_AHEAD = 8
 _MOST_DRAWN = 5e7  # in an epoch, beyond the paper's five for each like
 _ONE = np.float32(1)
 
@@ -119,11 +119,14 @@ class _Trainer(Trainer):
 
     def step(self, epoch: int) -> float:
         model, total = self._model, 0.0
-        for users in batches(self._likes, model.batch, self._generator):
-            inputs, targets = self._corrupted(users), self._targets(users)
-            loss, by_sums = self._network.descend(inputs, targets, self._users.table[users])
-            self._users.descend(one_hot(users, len(self._likes)), by_sums)
-            total += loss
+        groups = list(batches(self._likes, model.batch, self._generator))
+        for ahead in spans(len(groups), _BATCHES_AHEAD):  # One batch is too little to share between threads.
+            drawn = [(users, self._corrupted(users), new_stream(self._generator)) for users in groups[ahead]]
+            all_targets = run(lambda batch: self._targets(batch[0], batch[2]).transposed(), drawn)
+            for (users, inputs, _), targets in zip(drawn, all_targets, strict=True):
+                loss, by_sums = self._network.descend(inputs, targets, self._users.table[users])
+                self._users.descend(one_hot(users, len(self._likes)), by_sums)
+                total += loss
         self._network.update_average(epoch, model.averaging)
         self._users.update_average(epoch, model.averaging)
         return total / (self._likes.size * (1 + model.negatives))
@@ -133,18 +136,13 @@ class _Trainer(Trainer):
         kept = likes.where(self._generator.random(likes.size, np.float32) >= dropout)
         return kept.with_values(kept.values / (1 - dropout))
 
-    def _targets(self, users: Ints) -> Rows:
+    def _targets(self, users: Ints, stream: int) -> Rows:
         """1 for each like, and 0 for each item drawn."""
-        likes, stream = self._likes, new_stream(self._generator)
+        likes = self._likes
         lengths = likes.starts[users + 1] - likes.starts[users]
         starts = starts_of(lengths * np.where(lengths < likes.width, 1 + self._model.negatives, 1))
         items, targets = np.empty(starts[-1], np.int32), np.zeros(starts[-1], np.float32)
-
-        def work(span: slice) -> None:
-            places = starts[span.start : span.stop + 1]
-            _draw(users[span], likes.starts, likes.columns, likes.width, self._filter, stream, places, items, targets)
-
-        run(work, spans(len(users), _USERS_PER_TASK))
+        _draw(users, likes.starts, likes.columns, likes.width, self._filter, stream, starts, items, targets)
         return Rows(starts, items, targets, likes.width)
 
     def arrays(self) -> Named:
