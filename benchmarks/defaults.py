@@ -11,7 +11,7 @@ from benchmarks.datasets import RANKING_SETS, RATING_SETS, Datasets
 from benchmarks.generated import generate
 from benchmarks.harness import Row, duration, race
 
-_MOST_ITEMS_FOR_EASE = 20_000  # Gowalla would take it 7 GB and several minutes.
+_MOST_ITEMS = 20_000  # Gowalla would take EASE 7 GB, and it and FM several minutes.
 
 
 def _models(goal: str, *variants: pc.Model) -> list[pc.Model]:
@@ -22,7 +22,7 @@ def _models(goal: str, *variants: pc.Model) -> list[pc.Model]:
 
 
 def _cell(model: pc.Model, train: pd.DataFrame, score: Callable[[pc.Model], float]) -> str:
-    if isinstance(model, pc.EASE) and train.item.nunique() > _MOST_ITEMS_FOR_EASE:
+    if isinstance(model, pc.EASE | pc.FM) and train.item.nunique() > _MOST_ITEMS:
         return "not run"
     seconds = race({"fit": partial(model.fit, pc.read(train))}, 1)["fit"].seconds
     return f"{score(model):.4f} ({duration(seconds)})"

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 from scipy.special import expit
 
-from penchant.compute import lanes
+from penchant.compute import inversion, lanes
 from penchant.compute.distinct import Numbering
 from penchant.compute.dot_search import DotSearch, Probes
 from penchant.compute.grid import Grid
@@ -237,3 +237,16 @@ def test_sparse_search_finds_what_a_full_scan_does(seed):
     expected = best_of_matrix(masked(times_sparse(rows, links), barred, allowed), n)
     for found, wanted in zip(SparseSearch(links).best(rows, n, barred, allowed), expected, strict=True):
         np.testing.assert_array_equal(found, wanted)
+
+
+@pytest.mark.parametrize("most_for_lapack", [10, 1000])
+def test_inversion(most_for_lapack, monkeypatch):
+    for name, value in (("_MOST_FOR_LAPACK", most_for_lapack), ("_PIVOTS", 64), ("_BAND", 16)):
+        monkeypatch.setattr(inversion, name, value)
+    likes = (np.random.default_rng(0).random((500, 150)) < 0.2).astype(np.float32)
+    matrix = likes.T @ likes + 10 * np.eye(150, dtype=np.float32)
+    expected = np.linalg.inv(matrix.astype(np.float64))
+    inversion.invert(matrix)
+    np.testing.assert_allclose(matrix, expected, atol=1e-7)
+    with pytest.raises(np.linalg.LinAlgError):
+        inversion.invert(-matrix)

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from penchant.compute.gram import dense_gram
+from penchant.compute.inversion import invert
 from penchant.compute.lanes import padded_width
 from penchant.compute.limits import require_memory
-from penchant.compute.pool import run, spans, threaded_blas
+from penchant.compute.pool import run, spans
 from penchant.core.arrays import Named
 from penchant.core.search import Search
 from penchant.core.settings import setting
@@ -49,25 +50,16 @@ class EASE(FromLikes):
         return Search(("l2",), step=2) if data.n_items <= _MOST_ITEMS_TO_SEARCH else None
 
     def _learn(self, data: TrainingSet, loop: Loop, validation: Validation | None) -> Named:
-        from scipy.linalg.lapack import spotrf, spotri
-
         likes = data.scale.strengths(data.histories, self.strength)
         size = padded_width(data.n_items)  # Items that nobody has make the padded matrix square.
         matrix = dense_gram(type(likes)(likes.starts, likes.columns, likes.values, size))
         matrix.reshape(-1)[:: size + 1] += np.float32(self.l2)
-        with threaded_blas():  # LAPACK sees the transpose, and works in place on one triangle.
-            _, failed = spotrf(matrix.T, lower=True, clean=False, overwrite_a=True)
-            if failed:
-                raise TrainingError(f"l2={self.l2:g} is too small to invert the Gram matrix in float32. Raise it.")
-            spotri(matrix.T, lower=True, overwrite_c=True)
+        try:
+            invert(matrix)
+        except np.linalg.LinAlgError:
+            raise TrainingError(f"l2={self.l2:g} is too small to invert the Gram matrix. Raise it.") from None
         scaling = -1 / matrix.diagonal()
-
-        def mirror(band: slice) -> None:
-            corner = np.triu(matrix[band, band], 1)
-            matrix[band, band] = corner + corner.T
-            matrix[band, : band.start] = matrix[: band.start, band].T
-
-        run(mirror, spans(size, _BAND))
+        np.fill_diagonal(matrix, 0)
         run(lambda band: np.multiply(matrix[band], scaling, out=matrix[band]), spans(size, _BAND))
         return {"weights": matrix[: data.n_items]}
 
