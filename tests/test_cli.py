@@ -80,6 +80,18 @@ def test_visitors_filters_and_reasons(cli, write):
     assert first.because.startswith(model.explain(10, first["item"]).title[0])
 
 
+def test_a_file_of_ids_is_answered_as_those_ids_are(cli, write):
+    for command, ids in (("recommend m -n 1 --user", "13 99 10"), ("similar m -n 1", "1007 5 1000")):
+        write(ids.replace(" ", "\n"), "ids.txt")
+        found = cli(f"{command} ids.txt")
+        assert found.fallback.tolist() == [False, True, False]
+        assert_frame_equal(found, cli(f"{command} {ids}"))
+    assert cli("similar m -n 1 1000").item.tolist() == [1000]
+    assert cli("similar -n 1 m -- -x7").item.tolist() == ["-x7"]
+    write("", "ids.txt")
+    assert cli("recommend m --user ids.txt").empty
+
+
 def test_evaluate_shows_the_baseline_beside(cli, ratings):
     train, test = pc.split(ratings, test=0.1)
     table = cli("evaluate ratings.csv --model mf --epochs 5 --test 0.1 --metrics rmse").set_index("model")["all"]

@@ -16,6 +16,7 @@ from sklearn.base import clone
 
 import penchant as pc
 from penchant.core import checkpoint
+from penchant.core.scorer import Ranker
 
 UNPERSONAL = (pc.Popular, pc.Baseline)
 
@@ -64,6 +65,13 @@ def two_tastes():
         rows += [(user, item, 5.0) for item in generator.choice(own, 6, replace=False)]
         rows += [(user, item, 1.0) for item in generator.choice(other, 4, replace=False)]
     return pd.DataFrame(rows, columns=["user", "item", "rating"])
+
+
+@pytest.mark.parametrize("count", [1, 37])
+def test_a_block_has_the_bits_of_its_pairs(model, count):
+    scorer = model.fitted.scorer
+    queries = scorer.stored(np.arange(count, dtype=np.int32))
+    np.testing.assert_array_equal(scorer.block(queries, count), Ranker.block(scorer, queries, count))
 
 
 class TestTraining:

@@ -16,6 +16,7 @@ from penchant.compute import limits
 from penchant.compute.pool import thread_count
 
 FILMS = ROOT / "examples/ratings.csv"
+SETTLED = {"ease": {"l2": 10}, "slim": {"l2": 10}}  # so that nothing is searched for
 
 
 def refitted(model):
@@ -86,6 +87,47 @@ def test_the_old_file_stays_whole(fault, line, ratings, tmp_path, write):
     else:
         assert (done.returncode, set(tmp_path.iterdir())) == (1, set(before))
         assert done.stderr.splitlines()[-1].startswith("penchant: Cannot write")
+
+
+@pytest.mark.processes
+def test_a_killed_fit_resumes_to_the_same_bits(tmp_path):
+    code = """
+import os, signal, sys
+from penchant.cli import main
+from penchant.core import checkpoint, training
+checkpoint._TIME_PER_SAVE, step = 0, training.Loop._step
+def dying(loop, trainer, number):
+    print(number, flush=True)
+    if number == int(sys.argv[1]):
+        os.kill(os.getpid(), signal.SIGKILL)
+    return step(loop, trainer, number)
+training.Loop._step = dying
+sys.exit(main(sys.argv[2:]))
+"""
+    line = ["train", FILMS, "-o", "m", "--model", "mf", "--epochs", "6", "--checkpoint", "so-far"]
+    killed, resumed = (
+        subprocess.run([sys.executable, "-c", code, last, *line], cwd=tmp_path, capture_output=True, text=True)
+        for last in ("4", "0")
+    )
+    assert (killed.returncode, resumed.stdout.split()) == (-9, ["4", "5", "6"])
+    assert [path.name for path in tmp_path.iterdir()] == ["m"]
+    pd.testing.assert_frame_equal(
+        pc.load(tmp_path / "m").recommend(), pc.MF(epochs=6).fit(FILMS).recommend(), check_exact=True
+    )
+
+
+@pytest.mark.parametrize("name", pc.MODELS)
+def test_lists_for_all_hold_one_block_of_scores(name):
+    size, kind = 3000, pc.MODELS[name]
+    users = np.arange(4 * size) // 4
+    rows = {"user": users, "item": np.random.default_rng(0).permutation(users), "rating": 3 + users % 3}
+    model = kind(threads=1, **({"epochs": 1} if "epochs" in kind.settings else {}), **SETTLED.get(name, {})).fit(rows)
+    model.recommend([0, 1])
+    tracemalloc.start()
+    model.recommend()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4 * size**2 * 0.6
 
 
 @pytest.mark.parametrize(

@@ -122,6 +122,13 @@ def test_netflix_layout(write, tmp_path):
     assert list(pc.read(write("1:\n30,2005-12-19\n")).to_frame()) == ["user", "item", "time"]
 
 
+@pytest.mark.parametrize("quote", ["", '"'])
+def test_netflix_titles(write, quote):
+    lines = f"1,2003,Dinosaur Planet\n2,NULL,Café Zürich\n17,1965,{quote}Faster, Pussycat!{quote}\n18,1984,1984\n"
+    model = pc.Popular().fit([(5, 17), (6, 17), (6, 2), (7, 18)], titles=write(lines.encode("latin-1"), "titles.csv"))
+    assert model.recommend_one("new").titles == ["Faster, Pussycat!", "Café Zürich", "1984"]
+
+
 @pytest.mark.parametrize("last", ["Total,,6", "Grand total:,5,6", ",,6", "2,SUM,6\n,,"])
 def test_totals(write, last):
     path = write(f"user,item,plays\n1,2,2\n1,3,4\n{last}\n")

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 from scipy.special import expit
 
-from penchant.compute import inversion, lanes
+from penchant.compute import inversion, lanes, tall
 from penchant.compute.distinct import Numbering
 from penchant.compute.dot_search import DotSearch, Probes
 from penchant.compute.grid import Grid
@@ -250,3 +250,14 @@ def test_inversion(most_for_lapack, monkeypatch):
     np.testing.assert_allclose(matrix, expected, atol=1e-7)
     with pytest.raises(np.linalg.LinAlgError):
         inversion.invert(-matrix)
+
+
+@pytest.mark.parametrize("height, width", [(1, 16), (67, 48), (300, 128), (20, 400)])
+def test_tall_tables(height, width):
+    generator = np.random.default_rng(height)
+    table, rotation = (generator.standard_normal((rows, width), np.float32) for rows in (height, width))
+    weights = generator.random(height, np.float32)
+    np.testing.assert_allclose(np.tril(tall.gram_of(table, weights)), np.tril((table.T * weights) @ table), atol=1e-3)
+    expected = table @ rotation
+    tall.rotate(table, rotation)
+    np.testing.assert_allclose(table, expected, atol=1e-3)

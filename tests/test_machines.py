@@ -270,3 +270,17 @@ def test_time_is_context_under_any_of_its_names(ratings, tmp_path):
     np.testing.assert_allclose(model.predict(tmp_path / "u.data").score, expected, atol=1e-4)
     with pytest.raises(pc.SettingError, match="read without 'device'"):
         model.predict(pc.read(rows))
+
+
+def test_a_visitor_does_as_well_as_a_stored_user(films):
+    train, test = (part.to_frame() for part in pc.split(films, "random"))
+    late = train.user.drop_duplicates()[::5]
+    model, test = pc.BayesianMF(epochs=60), test[test.user.isin(late)]
+    stored = pc.evaluate(model.fit(train), test)["rmse"]
+    model.fit(train[~train.user.isin(late)])
+    errors = []
+    for user, rows in test.groupby("user"):
+        history = train[train.user == user].set_index("item").value.to_dict()
+        scores = dict(model.recommend_one(history=history, n=99_999))
+        errors += (rows.item.map(scores).clip(0.5, 5) - rows.value).dropna().tolist()
+    assert np.sqrt(np.mean(np.square(errors))) < 1.01 * stored

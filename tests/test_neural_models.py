@@ -177,9 +177,11 @@ class TestCDAE:
 
         def objective(w):
             codes = ACTIVATIONS[activation](inputs.to_scipy() @ w["V"] + w["U"][users] + w["a"])
-            scores, wanted = (codes @ w["W"].T + w["b"])[targets.owners(), targets.columns], targets.values
+            samples = targets.owners(), targets.columns, targets.values > 0
+            cases, items, wanted = (np.repeat(part, abs(targets.values).astype(int)) for part in samples)
+            scores = (codes @ w["W"].T + w["b"])[cases, items]
             losses = np.logaddexp(0, scores) - wanted * scores if loss == "logistic" else (scores - wanted) ** 2 / 2
-            used = w["V"][inputs.columns], w["W"][targets.columns], w["b"][targets.columns], w["U"][users]
+            used = w["V"][inputs.columns], w["W"][items], w["b"][items], w["U"][users]
             return losses.sum() + 0.05 * (sum((part**2).sum() for part in used) + len(users) * (w["a"] ** 2).sum())
 
         before = weights()
@@ -193,9 +195,9 @@ class TestCDAE:
         assert likes[inputs.owners(), inputs.columns].all()
         assert inputs.size / likes.sum() == pytest.approx(0.4, abs=0.04)
         np.testing.assert_allclose(inputs.values, 2.5)
-        np.testing.assert_array_equal(targets.values, likes[targets.owners(), targets.columns])
-        np.testing.assert_array_equal(targets.row_sums(), likes.sum(1))
-        np.testing.assert_array_equal(targets.lengths(), 5 * likes.sum(1))
+        asked = targets.to_scipy().toarray()
+        np.testing.assert_array_equal(asked.clip(0), likes)
+        np.testing.assert_array_equal(-asked.clip(None, 0).sum(1), 4 * likes.sum(1))
 
     def test_scores_follow_the_formula(self, ratings):
         model, likes = pc.CDAE(hidden=5, epochs=5, alpha=0.5).fit(ratings), dense(ratings) >= 3
@@ -300,3 +302,9 @@ class TestEveryNetwork:
         for name, array in trainer_of(type(blank)(**blank.get_params() | {"epochs": 1}), ratings).arrays().items():
             assert sides.get(len(array)) == (name[:4] if name[:4] in sides.values() else None), name
             assert not sides.keys() & array.shape[1:], name
+
+
+@pytest.mark.parametrize("kind", [pc.AutoRec, pc.RBM])
+def test_a_tiny_catalogue_is_learned_by_user(kind):
+    sides = (kind(epochs=1).fit(make_ratings(users, 20)).resolved_params["by"] for users in (100, 1000))
+    assert list(sides) == ["item", "user"]

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import all_scores, assert_descends, copied, dense, make_ratings, trainer_of
+from conftest import all_scores, assert_descends, copied, dense, learned, make_ratings, trainer_of
 
 import penchant as pc
 
@@ -165,6 +165,17 @@ def test_pmf(kind, link, centred):
     np.testing.assert_allclose(all_scores(model), 2 + 3 * predict(before), atol=1e-5)
     trainer.step(1)
     assert_descends(before, parameters(copied(trainer)), 0.1 * SLOWER, objective)
+
+
+def test_constrained_pmf_shrinks_a_short_history():
+    model = pc.ConstrainedPMF(factors=3, link="identity", shrink=4, user_reg=1e6, lr=1e-7, init_sd=0.5, epochs=1)
+    model.fit(RATINGS)
+    first, second, *others = model.fitted.state.items.values.tolist()
+    vector = learned(model, "prior_of_users")[0] + learned(model, "history_factors")[:2].sum(0) / (2 + 4)
+    found = dict(model.recommend_one(history=[first, second], n=99))
+    np.testing.assert_allclose(
+        [found[item] for item in others], 2 + 3 * learned(model, "item_factors")[2:] @ vector, atol=1e-3
+    )
 
 
 @pytest.mark.parametrize("covariance", ["spherical", "diagonal"])

@@ -351,6 +351,7 @@ def test_a_bad_body_is_refused(site, content, status):
 
 
 def test_generated_requests_get_no_500_and_answers_match_the_description(site):
+    pytest.importorskip("schemathesis", "4", "the oldest FastAPI allows only one that cannot read OpenAPI 3.1")
     schema = schemathesis.openapi.from_asgi("/openapi.json", site.app, headers={"Host": "localhost"})
     wanted = [not_a_server_error, checks.response_schema_conformance, checks.status_code_conformance]
     statuses = set()

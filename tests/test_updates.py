@@ -1,8 +1,11 @@
 """What `update` counts, skips and keeps. The conformance suite has what holds for every model."""
 
+from copy import copy
+
 import numpy as np
 import pandas as pd
 import pytest
+from conftest import make_ratings
 
 import penchant as pc
 
@@ -86,3 +89,40 @@ def test_attributes_alone_and_in_part(ratings):
 def test_a_blend_says_when_it_refits(ratings):
     blend = pc.Blend([pc.WMF(epochs=2), pc.EASE()], [0.5, 0.5]).fit(ratings)
     assert blend.update([(10, 5, 5)]).last_update["refitted"]
+
+
+@pytest.fixture(scope="module")
+def arrivals():
+    """Over 100,000 rows; then most of the ratings of 20 known users and of 20 new ones; and the rest of theirs."""
+    rows = make_ratings(1500, 300)
+    late = rows[rows.user < 130]
+    early, test = late[late.user < 70][:40], late[-600:]
+    return pd.concat([rows[rows.user >= 130], early]), late[:-600].drop(early.index), test
+
+
+@pytest.mark.parametrize(
+    "blank",
+    [
+        *(
+            kind(factors=4, epochs=25)
+            for kind in (pc.AsymmetricSVD, pc.PMF, pc.ConstrainedPMF, pc.BayesianMF, pc.MFNet)
+        ),
+        *(kind(by=side, hidden=15, epochs=10) for kind in (pc.AutoRec, pc.RBM) for side in ("item", "user")),
+        pc.Integrated(factors=4, neighbors=20, epochs=25),
+        pc.TruncatedSVD(factors=2),
+        pc.CDAE(hidden=15, epochs=10),
+    ],
+    ids=repr,
+)
+def test_a_large_model_follows_its_users_without_a_refit(blank, arrivals):
+    old, new, test = arrivals
+    stale = copy(blank).fit(old)
+    updated, refitted = copy(stale).update(new), copy(blank).fit(pd.concat([old, new]))
+    assert not updated.last_update["refitted"]
+    for rows in (test[test.user < 70], test[test.user >= 70]):
+        before, after, best = (next(iter(pc.evaluate(model, rows).values())) for model in (stale, updated, refitted))
+        assert (after - before) / (best - before) > 0.75
+    if isinstance(blank, pc.BayesianMF):
+        found, ratings = updated.predict(test, interval=0.9), test.rating.to_numpy()
+        assert ((found.low <= ratings) & (ratings <= found.high)).mean() == pytest.approx(0.92, abs=0.05)
+    assert copy(updated).update([(10, 1, 5)]).last_update["refitted"]

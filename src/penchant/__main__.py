@@ -1,3 +1,3 @@
-from penchant.cli import main
+from penchant.cli import run
 
-raise SystemExit(main())
+raise SystemExit(run())

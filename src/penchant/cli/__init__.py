@@ -1,5 +1,6 @@
 """The `penchant` command. Results go to standard output, and everything else to standard error."""
 
+import gc
 import os
 import re
 import sys
@@ -7,6 +8,17 @@ from collections.abc import Sequence
 
 from penchant.cli.arguments import parse
 from penchant.errors import PenchantError
+
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+
+
+def run() -> int:
+    """`main` in a process of its own, without searching the imported modules for garbage, which is slow."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        return main()
+    finally:
+        gc.freeze()
 
 
 def main(words: Sequence[str] | None = None) -> int:

@@ -31,10 +31,15 @@ def parse(words: list[str]) -> argparse.Namespace:
     if not words:
         parser.print_help()
         parser.exit()
-    if words[0] not in ("train", "evaluate", "tune"):
+    if words[0] not in commands:
         return parser.parse_args(words)
-    model = _add_settings(commands[words[0]], words)
-    arguments, unknown = parser.parse_known_args(words)
+    command, named = commands[words[0]], argparse.Namespace(command=words[0])
+    if words[0] not in ("train", "evaluate", "tune"):
+        return (
+            command.parse_args(words[1:], named) if "--" in words else command.parse_intermixed_args(words[1:], named)
+        )
+    model = _add_settings(command, words)
+    arguments, unknown = command.parse_known_args(words[1:], named)
     if unknown:
         flag = next((word for word in unknown if word.startswith("-")), unknown[0])
         parser.exit(
@@ -96,7 +101,9 @@ def _predict(command: argparse.ArgumentParser) -> None:
 def _similar(command: argparse.ArgumentParser) -> None:
     """list similar items or users"""
     flags.add_model_file(command)
-    command.add_argument("ids", nargs="*", metavar="ITEM", help="the items to start from (default: all)")
+    command.add_argument(
+        "ids", nargs="*", metavar="ITEM", help="the items to start from, or a file of them (default: all)"
+    )
     side = command.add_mutually_exclusive_group()
     side.add_argument("--item", nargs="+", action="extend", help="the same, as a flag")
     side.add_argument("--user", nargs="*", action="extend", help="compare users instead")

@@ -12,6 +12,7 @@ from penchant.core.model_file import is_model_file
 from penchant.data.frames import make_frame
 from penchant.data.splits import split
 from penchant.errors import SettingError
+from penchant.metrics.names import parse_metrics
 from penchant.metrics.rating import RATING_METRICS
 from penchant.models import load
 from penchant.models.baseline import Baseline
@@ -21,7 +22,7 @@ from penchant.selection import automatic, comparing, evaluation, tuning
 
 def evaluate(arguments: Namespace) -> None:
     metrics = arguments.metrics and inputs.listed(arguments.metrics)
-    names = [metric.name for metric in evaluation.parse_metrics(metrics)] if metrics else []
+    names = [metric.name for metric in parse_metrics(metrics)] if metrics else []
     first, *others = arguments.files
     test_size = arguments.test and inputs.number_or_text(arguments.test)
     if isinstance(test_size, str):

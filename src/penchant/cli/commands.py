@@ -4,6 +4,8 @@ import inspect
 import time
 from argparse import Namespace
 from functools import partial
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -18,14 +20,16 @@ from penchant.cli.choosing import tune as tune
 from penchant.cli.libfm import fm as fm
 from penchant.cli.output import note, save, show
 from penchant.cli.serving import serve as serve
+from penchant.core.explanations import leading_items
+from penchant.core.fitted import Fitted
 from penchant.core.model import Model
+from penchant.core.state import Side
 from penchant.core.updates import read_like
+from penchant.core.visitor import identify
 from penchant.data.frames import make_frame
 from penchant.data.writer import changing
 from penchant.errors import SettingError, check_count
 from penchant.models import MODELS, load, model_named
-
-_REASONS = 2
 
 
 def train(arguments: Namespace) -> None:
@@ -79,7 +83,7 @@ def recommend(arguments: Namespace) -> None:
     model = load(arguments.model_file)
     items = model.fitted.state.items
     users, history = (
-        inputs.users(arguments.user, model.fitted.state.users),
+        inputs.askers(arguments.user, model.fitted.state.users, "user"),
         inputs.history(arguments.history, items),
     )
     lists = {name: inputs.id_list(getattr(arguments, name), items) for name in ("allow", "deny")}
@@ -89,7 +93,7 @@ def recommend(arguments: Namespace) -> None:
     if arguments.reasons and users is None and not is_visitor:
         raise SettingError("--reasons needs --user or --history.")
     if arguments.ray:
-        if users or arguments.reasons or any(person.values()) or not arguments.output:
+        if users is not None or arguments.reasons or any(person.values()) or not arguments.output:
             raise SettingError("With --ray, lists are made for all users and go to a folder: give only -o FOLDER.")
         with inputs.cluster(arguments) as cluster:
             count = cluster.recommend(model, arguments.output, workers=arguments.workers, **options)
@@ -101,7 +105,7 @@ def recommend(arguments: Namespace) -> None:
     else:
         raise SettingError("--history and --attributes go with one --user at most.")
     if arguments.reasons:
-        batches = (batch.append_column("because", _reasons(model, batch, person)) for batch in batches)
+        batches = (batch.append_column("because", _reasons(model.fitted, batch, person)) for batch in batches)
     return show(batches, arguments.output)
 
 
@@ -117,14 +121,12 @@ def _visitor_table(model: Model, user: str | None, options: dict[str, Any]) -> A
     return make_frame(columns, "arrow")
 
 
-def _reasons(model: Model, batch: Any, person: dict[str, Any]) -> Any:
-    reasons = []
-    for row in batch.to_pylist():
-        parts = model.explain(row["user"], row["item"], **person, frame="arrow").to_pylist()
-        helpful = [part for part in parts if part["source"] == "history" and part["contribution"] > 0]
-        names = (part.get("title") or str(part["item"]) for part in helpful[:_REASONS])
-        reasons.append(" + ".join(names) or "it does well with everyone")
-    return pa.array(reasons, pa.string())
+def _reasons(fitted: Fitted, batch: Any, asked: dict[str, Any]) -> Any:
+    reasons, situation = [], fitted.situation(asked["attributes"], asked["context"])
+    for user, rows in groupby(batch.select(["user", "item"]).to_pylist(), itemgetter("user")):
+        person = identify(fitted, user, asked["history"], situation)
+        reasons += [" + ".join(fitted.state.item_names(leading_items(fitted, person, row["item"]))) for row in rows]
+    return pa.array([reason or "it does well with everyone" for reason in reasons], pa.string())
 
 
 def predict(arguments: Namespace) -> None:
@@ -136,11 +138,11 @@ def predict(arguments: Namespace) -> None:
 
 def similar(arguments: Namespace) -> None:
     model = load(arguments.model_file)
-    of_users = arguments.user is not None
-    known = model.fitted.state.ids("user" if of_users else "item")
-    names = inputs.ids([*arguments.ids, *(arguments.user or arguments.item or ())], known) or None
+    side: Side = "item" if arguments.user is None else "user"
+    known = model.fitted.state.ids(side)
+    names = inputs.askers([*arguments.ids, *(arguments.user or arguments.item or ())] or None, known, side)
     allow, deny = (inputs.id_list(words, known) for words in (arguments.allow, arguments.deny))
-    find = model.similar_users if of_users else model.similar_items
+    find = model.similar_users if side == "user" else model.similar_items
     show([find(names, arguments.n, allow, deny, frame="arrow")], arguments.output)
 
 

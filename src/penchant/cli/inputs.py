@@ -11,7 +11,7 @@ from penchant.cli.flags import DEFAULT_MODEL
 from penchant.cli.output import note
 from penchant.core.model import Model
 from penchant.data.files import expand
-from penchant.data.id_lists import flagged, names_a_file
+from penchant.data.id_lists import ids_in_file, names_a_file
 from penchant.data.ids import Ids
 from penchant.data.interactions import Interactions
 from penchant.data.reader import read, read_with_context
@@ -160,10 +160,10 @@ def id_list(words: list[str] | None, known: Ids) -> list[str] | Path | None:
     return ids(words, known)
 
 
-def users(words: list[str] | None, known: Ids) -> list[Any] | None:
-    """Those named, or the known ones among those of a file."""
+def askers(words: list[str] | None, known: Ids, side: str) -> list[Any] | None:
+    """The users or items that are named, or that a file lists."""
     named = id_list(words, known)
-    return known.values[flagged(named, known, "user")].tolist() if isinstance(named, Path) else named
+    return ids_in_file(named, known, side).tolist() if isinstance(named, Path) else named
 
 
 def ids(words: list[str], known: Ids) -> list[str]:

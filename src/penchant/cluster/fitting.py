@@ -12,7 +12,6 @@ from penchant.cluster.blocks import Blocks, SpreadLoop
 from penchant.cluster.connection import Ref, Workers, fetched
 from penchant.cluster.regrouping import Regrouped, regrouped
 from penchant.compute.limits import memory_limit
-from penchant.compute.pool import single_threaded_blas, using_threads
 from penchant.compute.rows import Rows, starts_of
 from penchant.core.arrays import Arrays, Named, nested, pack_rows
 from penchant.core.corpus import Corpus
@@ -49,7 +48,7 @@ def fit(
     if beside is not None:
         check_writable(beside)
     pool = Workers(workers)
-    with using_threads(model.threads), single_threaded_blas(), model._within_memory():
+    with model._working():
         found = regrouped(source, options, pool)
         too_large = _BYTES_PER_ROW * found.record["rows"] > memory_limit()
         in_shards = histories == "shards" or (histories is None and too_large)
@@ -62,9 +61,8 @@ def fit(
             None if titles is None else read_titles(titles, found.items),
         )
         loop = SpreadLoop(type(model).__name__, progress, workers=pool)
-        resolved, learned = learner._train(data, loop, None)
         corpus = Corpus(found.users, found.items, labels, data, Ledger(None, nobody, np.empty(0)))
-        state = corpus.state(learner._goal(found.scale), learned)
+        resolved, state = learner._learned_state(corpus, loop)
         state = _with_histories(state, found, pool, shard_folder(beside) if in_shards and beside else None)
         return model._adopt(state, resolved, found.record | {"curve": loop.curve})
 

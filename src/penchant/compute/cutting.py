@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from penchant.compute.jit import Bytes, Ints, Longs, OutBytes, OutInts, OutLongs, helper, kernel
-from penchant.compute.words import put_word, word_at
+from penchant.compute.lanes import lowest_bit
+from penchant.compute.words import STRETCH, places_of, put_word, word_at
 
 _ZERO, _QUOTE, _FEED, _RETURN = b'0"\n\r'
 _EACH_BYTE = 0x0101010101010101
@@ -31,15 +32,15 @@ def plain_columns(block: bytes, delimiter: int, width: int, wanted: Sequence[int
 def _find_ends(characters: Bytes, delimiter: int, width: int, feeds: int, returns: int, ends: OutInts) -> bool:
     """Where each cell ends, after a first entry of -1. Returns whether the lines are even."""
     ends[0], count = -1, np.uint64(1)
-    for at in range(np.uint64(len(characters))):
-        character = characters[at]
-        ends[count] = at  # Written each time and kept only at an end, since a branch here cannot be predicted.
-        count += np.uint64((character == delimiter) | (character == _FEED))
+    for start in range(0, len(characters), STRETCH):
+        bits = places_of(characters, start, delimiter) | places_of(characters, start, _FEED)
+        while bits:
+            ends[count], count, bits = start + lowest_bit(bits), count + np.uint64(1), bits & bits - 1
     if np.int64(count) != feeds * width + 1 or ends[np.int64(count) - 1] != len(characters) - 1:
         return False
     for row in range(1, feeds + 1):
-        end = ends[row * width]
-        if characters[end] != _FEED:
+        end = ends[np.uint64(row * width)]
+        if characters[np.uint64(end)] != _FEED:
             return False
         returns -= int(characters[end - 1] == _RETURN)
     return not returns

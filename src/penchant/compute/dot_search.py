@@ -7,7 +7,7 @@ list never depends on its batch. Rows are visited by falling norm, and a query s
 
 import threading
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -66,6 +66,13 @@ class DotSearch:
 
         run(work, spans(len(rows), _PAIRS_PER_TASK))
         return scores
+
+    def block(self, probes: Probes) -> OutMatrix:
+        """The score of every probe with every row."""
+        panels = self._panels
+        scores = np.empty((len(probes.vectors), panels.biases.size), np.float32)
+        _score_panels(*probes, panels.factors, panels.biases, scores)
+        return scores.take(panels.place_of, axis=1)
 
     def best(self, probes: Probes, n: int, barred: Rows, allowed: Flags | None) -> Best:
         """Each probe's n best rows, among those `allowed` to all and not `barred` to it."""
@@ -176,6 +183,39 @@ def _score_pairs(
         scores[a], scores[b], scores[c], scores[d] = score_a, score_b, score_c, score_d
 
 
+@helper
+def _tile(
+    vectors: Matrix, offsets: Floats, a: int, b: int, c: int, d: int, factors: Matrix, biases: Matrix, panel: int
+) -> Any:
+    """For each of four probes, its scores with the lower and with the upper half of a panel."""
+    width, low, high = vectors.shape[1], load(biases, panel, 0), load(biases, panel, LANES)
+    low_a, high_a = splat(offsets[a]) + low, splat(offsets[a]) + high
+    low_b, high_b = splat(offsets[b]) + low, splat(offsets[b]) + high
+    low_c, high_c = splat(offsets[c]) + low, splat(offsets[c]) + high
+    low_d, high_d = splat(offsets[d]) + low, splat(offsets[d]) + high
+    for f in range(width):
+        low, high = load(factors, panel * width + f, 0), load(factors, panel * width + f, LANES)
+        x_a, x_b, x_c, x_d = splat(vectors[a, f]), splat(vectors[b, f]), splat(vectors[c, f]), splat(vectors[d, f])
+        low_a, high_a = fma(x_a, low, low_a), fma(x_a, high, high_a)
+        low_b, high_b = fma(x_b, low, low_b), fma(x_b, high, high_b)
+        low_c, high_c = fma(x_c, low, low_c), fma(x_c, high, high_c)
+        low_d, high_d = fma(x_d, low, low_d), fma(x_d, high, high_d)
+    return (low_a, high_a), (low_b, high_b), (low_c, high_c), (low_d, high_d)
+
+
+@kernel
+def _score_panels(vectors: Matrix, offsets: Floats, factors: Matrix, biases: Matrix, scores: OutMatrix) -> None:
+    last = len(vectors) - 1
+    for panel in range(len(biases)):
+        for a in range(0, len(vectors), 4):
+            b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+            tile = _tile(vectors, offsets, a, b, c, d, factors, biases, panel)
+            for member in range(d - a + 1):
+                low, high = tile[member]
+                store(scores, a + member, panel * _PANEL, low)
+                store(scores, a + member, panel * _PANEL + LANES, high)
+
+
 _LIMITS, _NORMS, _SCORES = range(3)
 
 
@@ -234,22 +274,10 @@ def _search(
                 last = searching - 1
                 a, b = active[at], active[min(at + 1, last)]
                 c, d = active[min(at + 2, last)], active[min(at + 3, last)]
-                low, high = load(biases, panel, 0), load(biases, panel, LANES)
-                low_a, high_a = splat(offsets[first + a]) + low, splat(offsets[first + a]) + high
-                low_b, high_b = splat(offsets[first + b]) + low, splat(offsets[first + b]) + high
-                low_c, high_c = splat(offsets[first + c]) + low, splat(offsets[first + c]) + high
-                low_d, high_d = splat(offsets[first + d]) + low, splat(offsets[first + d]) + high
-                for f in range(width):
-                    low, high = load(factors, panel * width + f, 0), load(factors, panel * width + f, LANES)
-                    x_a, x_b = splat(vectors[first + a, f]), splat(vectors[first + b, f])
-                    x_c, x_d = splat(vectors[first + c, f]), splat(vectors[first + d, f])
-                    low_a, high_a = fma(x_a, low, low_a), fma(x_a, high, high_a)
-                    low_b, high_b = fma(x_b, low, low_b), fma(x_b, high, high_b)
-                    low_c, high_c = fma(x_c, low, low_c), fma(x_c, high, high_c)
-                    low_d, high_d = fma(x_d, low, low_d), fma(x_d, high, high_d)
-                tile = ((a, low_a, high_a), (b, low_b, high_b), (c, low_c, high_c), (d, low_d, high_d))
+                slots = a, b, c, d
+                tile = _tile(vectors, offsets, first + a, first + b, first + c, first + d, factors, biases, panel)
                 for member in range(min(4, searching - at)):
-                    slot, low, high = tile[member]
+                    slot, (low, high) = slots[member], tile[member]
                     open_bits = open_to_all[panel] & ~closed[slot, panel]
                     _keep(low, high, open_bits, slot, panel * _PANEL, row_at, heaps, scratch)
         for slot in range(block):

@@ -14,6 +14,7 @@ from penchant.compute.lanes import LANES, LINE, fma, load, padded_zeros, prefetc
 from penchant.compute.least_squares import row_spans
 from penchant.compute.pool import run
 from penchant.compute.rows import Rows
+from penchant.compute.tall import add_gram
 
 TARGET, BIAS, FIRST_FACTOR = range(3)
 _BATCH = 96  # entries gathered at a time, so that they stay in the first-level cache
@@ -37,32 +38,6 @@ def draw_rows(
 
     run(work, row_spans(rows))
     return errors
-
-
-@helper
-def _add_gram(batch: OutMatrix, count: int, size: int, gram: OutMatrix) -> None:
-    """The lower triangle, in tiles of eight rows by one register."""
-    for i in range(0, size, 8):
-        for f in range(0, i + 1, LANES):
-            s0, s1, s2, s3 = load(gram, i, f), load(gram, i + 1, f), load(gram, i + 2, f), load(gram, i + 3, f)
-            s4, s5, s6, s7 = load(gram, i + 4, f), load(gram, i + 5, f), load(gram, i + 6, f), load(gram, i + 7, f)
-            for at in range(count):
-                h, x = load(batch, at, f), batch[at, i : i + 8]
-                s0, s1, s2, s3 = (
-                    fma(splat(x[0]), h, s0),
-                    fma(splat(x[1]), h, s1),
-                    fma(splat(x[2]), h, s2),
-                    fma(splat(x[3]), h, s3),
-                )
-                s4, s5, s6, s7 = (
-                    fma(splat(x[4]), h, s4),
-                    fma(splat(x[5]), h, s5),
-                    fma(splat(x[6]), h, s6),
-                    fma(splat(x[7]), h, s7),
-                )
-            sums = (s0, s1, s2, s3, s4, s5, s6, s7)
-            for step in range(8):
-                store(gram, i + step, f, sums[step])
 
 
 @helper
@@ -105,7 +80,7 @@ def _draw(
                 for f in range(0, width, LANES):
                     store(batch, at, f, splat(root) * load(fixed, column, f))
                 batch[at, TARGET], batch[at, BIAS] = root * (values[first + at] - fixed[column, BIAS]), root
-            _add_gram(batch, count, size, gram)
+            add_gram(batch, count, size, gram)
         _factorise(gram, precisions)
         for f in range(0, width, LANES):
             store(drawn, row, f, splat(0))

@@ -13,8 +13,7 @@ _PIVOTS, _BAND = 1024, 256
 def invert(matrix: OutMatrix) -> None:
     """Raises `LinAlgError` where it is not positive definite in float32."""
     if len(matrix) <= _MOST_FOR_LAPACK:
-        with threaded_blas():
-            _by_lapack(matrix)
+        _by_lapack(matrix)
         return
     for pivots in spans(len(matrix), _PIVOTS):
         _sweep(matrix, pivots)
@@ -26,9 +25,10 @@ def _by_lapack(matrix: OutMatrix) -> None:
     from scipy.linalg.lapack import spotrf, spotri
 
     # LAPACK sees the transpose, and works in place on one triangle.
-    if spotrf(matrix.T, lower=True, clean=False, overwrite_a=True)[1]:
-        raise np.linalg.LinAlgError
-    spotri(matrix.T, lower=True, overwrite_c=True)
+    with threaded_blas():
+        if spotrf(matrix.T, lower=True, clean=False, overwrite_a=True)[1]:
+            raise np.linalg.LinAlgError
+        spotri(matrix.T, lower=True, overwrite_c=True)
     _mirror(matrix)
 
 

@@ -106,7 +106,10 @@ class _DigestCache(FunctionCache):  # type: ignore[misc]
         return super()._index_key(signature, codegen), self._digest
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        loaded = super().load_overload(signature, context)
+        # Numba would first load all that it can compile, which kernels that never allocate do not need to run.
+        loaded = None
+        with self._guard_against_spurious_io_errors():
+            loaded = self._load_overload(signature, context)
         if loaded is None:
             _announce_compiling()
         return loaded

@@ -21,15 +21,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from penchant.compute.jit import Floats, Ints, Longs, Matrix, OutFloats, OutMatrix, Single, helper, kernel
-from penchant.compute.lanes import LANES, LINE, fma, load, padded_zeros, prefetch, splat, store, total, totals
+from penchant.compute.lanes import LANES, fma, load, padded_zeros, prefetch, splat, store, total, totals
 from penchant.compute.pool import run, spans_by_cost
-from penchant.compute.rows import NO_VALUES, Rows
+from penchant.compute.rows import NO_VALUES, Rows, four_columns
+from penchant.compute.sharing import shared
 
 _RIDGE, _SCALED_RIDGE, _SPREAD = range(3)
 _SOLUTION, _RESIDUAL, _DIRECTION, _PRODUCT, _DIAGONAL, _SCALING = range(6)
 _ZERO, _ONE, _TINY = np.float32(0), np.float32(1), np.float32(1e-30)
 _ROW_COST = 8  # in entries
-_LOOKAHEAD = 32  # entries between a prefetch and its use
+_LOOKAHEAD = 12  # entries between a prefetch and its use
 _MOST_STEPS = 500
 _CONVERGED = 1e-12  # what is left to gain, as a share of the row's loss at zero
 
@@ -65,6 +66,22 @@ class LeastSquares:
     spread: NDArray[np.floating]
     """A typical entry's fixed[j]², column by column: the preconditioner."""
     offsets: Floats = field(default_factory=lambda: NO_VALUES)
+
+    @classmethod
+    def with_constant(
+        cls, table: Matrix, ridge: NDArray[np.floating], scaled_ridge: NDArray[np.floating],
+        offsets: Floats | None = None, constant: float = 1, uses: Longs | None = None,
+    ) -> Self:  # fmt: skip
+        """A regression on the columns of `table` and then on a constant, with a ridge for each of those.
+
+        `uses` says how often each row of `table` is an entry.
+        """
+        size, uses = len(ridge) - 1, np.ones(len(table), np.int64) if uses is None else uses
+        fixed = padded_zeros(len(table), size + 1)
+        fixed[:, :size], fixed[:, size] = table[:, :size], constant
+        spread = np.einsum("i,ij,ij->j", (uses / max(uses.sum(), 1)).astype(np.float32), fixed, fixed)[: size + 1]
+        offsets = np.zeros(len(table), np.float32) if offsets is None else offsets
+        return cls(shared(fixed), ridge, scaled_ridge, spread, offsets)
 
     def improve(self, terms: Terms, span: slice, solutions: OutMatrix, steps: int | None, stride: float = 1) -> float:
         """Move `solutions`, one for each row in `span`, by `steps` or else to their optima. Returns their loss.
@@ -145,13 +162,14 @@ def _terms(
     """An entry's weight, pull and level. Entries that only fill up a group of four have none."""
     if not real:
         return _ZERO, _ZERO, _ZERO
+    value = values[np.uint64(entry)]
     if len(offsets):
-        target = values[entry] - offsets[column]
+        target = value - offsets[column]
         return _ONE, target, target * target
     if len(pulls):
-        return values[entry], pulls[entry], abs(pulls[entry])
-    pull = (_ONE + values[entry]) * np.float32(values[entry] >= 0)
-    return abs(values[entry]), pull, pull
+        return value, pulls[entry], abs(pulls[entry])
+    pull = (_ONE + value) * np.float32(value >= 0)
+    return abs(value), pull, pull
 
 
 @helper
@@ -168,13 +186,13 @@ def _visit(
     loss = weight = level = _ZERO
     for a in range(first, stop, 4):
         b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
-        column_a, column_b, column_c, column_d = columns[a], columns[b], columns[c], columns[d]
-        if opening:
-            for ahead in range(a + _LOOKAHEAD, min(a + _LOOKAHEAD + 4, len(columns))):
-                for f in range(0, width, LINE):
-                    prefetch(fixed, columns[ahead], f)
+        column_a, column_b, column_c, column_d = four_columns(columns, a, last)
+        ahead = four_columns(columns, a + _LOOKAHEAD, len(columns) - 1)
         sum_a = sum_b = sum_c = sum_d = splat(0)
         for f in range(0, width, LANES):
+            if opening:
+                prefetch(fixed, ahead[0], f), prefetch(fixed, ahead[1], f)
+                prefetch(fixed, ahead[2], f), prefetch(fixed, ahead[3], f)
             x = load(work, source, f)
             sum_a = fma(x, load(fixed, column_a, f), sum_a)
             sum_b = fma(x, load(fixed, column_b, f), sum_b)

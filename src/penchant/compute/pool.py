@@ -7,6 +7,7 @@ the process when two threads enter it.
 
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -89,9 +90,19 @@ def spans(length: int, size: int) -> list[slice]:
 
 def spans_by_cost(running_cost: NDArray[np.integer], parts: int) -> list[slice]:
     """At most `parts` slices of about equal cost, where `running_cost[i]` is the cost of all before i."""
-    inner = np.searchsorted(running_cost, np.linspace(0, running_cost[-1], parts + 1)[1:-1])
+    inner = np.searchsorted(running_cost, np.arange(1, parts) * (running_cost[-1] / parts))
     edges = sorted({0, *inner.tolist(), len(running_cost) - 1})
     return [slice(start, stop) for start, stop in pairwise(edges)]
+
+
+def _loaded_blas() -> Any:
+    """SciPy has a BLAS of its own, which is slow to load and can be found only then."""
+    return _find_blas("scipy.linalg" in sys.modules)
+
+
+@functools.cache
+def _find_blas(with_scipy: bool) -> Any:
+    return ThreadpoolController().select(user_api="blas")
 
 
 class _BlasLimit:
@@ -101,17 +112,11 @@ class _BlasLimit:
         self._lock = threading.Lock()
         self._holders = 0
 
-    @functools.cached_property
-    def _libraries(self) -> Any:
-        import scipy.linalg  # noqa: F401  # SciPy has its own BLAS, which must be loaded to be found.
-
-        return ThreadpoolController().select(user_api="blas")
-
     @contextmanager
     def __call__(self) -> Iterator[None]:
         with self._lock:
             if not self._holders:
-                self._limit = self._libraries.limit(limits=1)
+                self._limit = _loaded_blas().limit(limits=1)
             self._holders += 1
         try:
             yield
@@ -127,4 +132,4 @@ single_threaded_blas = _BlasLimit()
 
 def threaded_blas() -> AbstractContextManager[Any]:
     """Within `single_threaded_blas`, hand the threads to one large LAPACK call."""
-    return single_threaded_blas._libraries.limit(limits=thread_count())
+    return _loaded_blas().limit(limits=thread_count())

@@ -5,7 +5,7 @@ import numpy as np
 from penchant.compute.jit import Floats, Ints, Longs, Matrix, OutFloats, OutMatrix, helper, kernel
 from penchant.compute.lanes import LANES, LINE, fma, load, padded_zeros, splat, store
 from penchant.compute.pool import run, spans, spans_by_cost
-from penchant.compute.rows import Rows
+from penchant.compute.rows import Rows, four_columns
 
 _TILE_CELLS = 1 << 18  # of the dense matrix, so that they stay in the second-level cache
 _ENTRIES_PER_TASK = 1 << 15
@@ -76,7 +76,7 @@ def add_row_product(
         b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
         value_a, value_b = splat(values[a]), splat(values[b] if b > a else 0)
         value_c, value_d = splat(values[c] if c > b else 0), splat(values[d] if d > c else 0)
-        column_a, column_b, column_c, column_d = columns[a], columns[b], columns[c], columns[d]
+        column_a, column_b, column_c, column_d = four_columns(columns, a, last)
         for f in range(left, right, LANES):
             sums = fma(value_a, load(table, column_a, f), load(result, row, f))
             sums = fma(value_b, load(table, column_b, f), sums)

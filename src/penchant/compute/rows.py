@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, Self
 
 import numpy as np
@@ -51,7 +52,7 @@ class Rows:
         counts = np.zeros((len(chunks), height), np.int64)
         run(lambda at: _count(rows[chunks[at]], counts[at]), range(len(chunks)))
         starts = starts_of(counts.sum(axis=0))
-        cursors = starts[:-1] + counts.cumsum(axis=0) - counts
+        cursors = list(accumulate(counts[:-1], initial=starts[:-1].copy()))
         grouped = cls(starts, np.empty(len(rows), np.int32), np.empty(len(rows), np.float32), width)
 
         def scatter(at: int) -> None:
@@ -384,3 +385,11 @@ def position(columns: Ints, first: int, count: int, wanted: int) -> int:
         first += half * (columns[np.uint64(first + half)] <= wanted)
         count -= half
     return first if count and columns[first] == wanted else -1
+
+
+@helper
+def four_columns(columns: Ints, first: int, last: int) -> Any:
+    """From `first` on, with `last` for any beyond it. Unsigned, so that none is checked for being negative."""
+    a, b = columns[np.uint64(min(first, last))], columns[np.uint64(min(first + 1, last))]
+    c, d = columns[np.uint64(min(first + 2, last))], columns[np.uint64(min(first + 3, last))]
+    return np.uint32(a), np.uint32(b), np.uint32(c), np.uint32(d)

@@ -1,4 +1,4 @@
-"""Eight bytes of text at a time, as one integer whose lowest byte is the first."""
+"""Many bytes of text at a time: eight as one integer whose lowest byte is the first, or 64 as a bit each."""
 
 from typing import Any
 
@@ -9,7 +9,8 @@ from numba.extending import intrinsic
 
 from penchant.compute.jit import Bytes, helper
 
-_WORD = ir.IntType(64)
+STRETCH = 64
+_WORD, _STRETCH = ir.IntType(64), ir.VectorType(ir.IntType(8), STRETCH)
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -31,7 +32,29 @@ def _store(_: Any, characters: Any, start: Any, word: Any) -> Any:
     return types.void(characters, types.intp, types.int64), emit
 
 
-_eight_bytes, put_word = intrinsic(_load), intrinsic(_store)
+def _compare(_: Any, characters: Any, start: Any, wanted: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = builder.bitcast(_address(context, builder, signature, arguments), _STRETCH.as_pointer())
+        first = builder.insert_element(_STRETCH(ir.Undefined), arguments[2], ir.IntType(32)(0))
+        everywhere = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), STRETCH)([0] * STRETCH))
+        equal = builder.icmp_unsigned("==", builder.load(address, align=1, typ=_STRETCH), everywhere)
+        return builder.bitcast(equal, _WORD)
+
+    return types.int64(characters, types.intp, types.uint8), emit
+
+
+_eight_bytes, put_word, _equal_bytes = intrinsic(_load), intrinsic(_store), intrinsic(_compare)
+
+
+@helper
+def places_of(characters: Bytes, start: int, wanted: int) -> Any:
+    """A bit for each of the next `STRETCH` bytes that is `wanted`."""
+    if start + STRETCH <= len(characters):
+        return _equal_bytes(characters, start, wanted)
+    bits = np.int64(0)
+    for at in range(len(characters) - start):
+        bits |= np.int64(characters[start + at] == wanted) << at
+    return bits
 
 
 @helper

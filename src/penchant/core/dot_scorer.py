@@ -1,11 +1,14 @@
 """The scorer of most models: user offset + item bias + user vector · item vector."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from penchant.compute.dot_search import DotSearch, Probes
 from penchant.compute.jit import Flags, Floats, Ints, Matrix, OutMatrix
 from penchant.compute.rows import Rows
 from penchant.compute.topk import Best
+from penchant.core.arrays import Named
 from penchant.core.scorer import Ranker, Scorer
 from penchant.core.state import Side
 
@@ -29,11 +32,7 @@ class DotRanker(Ranker[Probes]):
         return self._search.pairs(queries, which, members)
 
     def block(self, queries: Probes, count: int) -> OutMatrix:
-        # BLAS rounds by batch size, which is why `best` does not come this way.
-        scores = queries.vectors @ self.members.T
-        scores += self.biases
-        scores += queries.offsets[:, None]
-        return scores
+        return self._search.block(queries)
 
     def best(self, queries: Probes, n: int, barred: Rows, allowed: Flags | None) -> Best:
         return self._search.best(queries, n, barred, allowed)
@@ -44,6 +43,12 @@ class DotRanker(Ranker[Probes]):
 
 class DotScorer(DotRanker, Scorer[Probes]):
     """A model adds `visitors`, to say how a history becomes a vector and an offset."""
+
+    kept_as: ClassVar[tuple[str, ...]] = ()
+    """The learned arrays that hold users' vectors and then their offsets, where those are all that they have."""
+
+    def user_rows(self, histories: Rows, users: Ints) -> Named | None:
+        return dict(zip(self.kept_as, self.visitors(histories, users), strict=False)) if self.kept_as else None
 
     def vectors(self, side: Side) -> Matrix | None:
         return (self.askers if side == "user" else self.members) if self.members.shape[1] else None

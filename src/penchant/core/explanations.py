@@ -1,6 +1,6 @@
 """Which of a person's items lead to a score, and by how much."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,29 +15,45 @@ from penchant.data.frames import Columns
 
 _ENTRIES_PER_BATCH = 1 << 20
 _ROUNDING = 1e-4
+_LEADING = 2
 _MOST_LEFT_OUT = 500  # Each costs a pass over the whole history.
+
+
+class _Parts(NamedTuple):
+    entries: Longs
+    """Of the person's history, largest share first."""
+    shares: Doubles
+    score: np.float32
+    exact: bool
+    fallback: bool
+
+
+def _parts(fitted: Fitted, person: Person, item: int) -> _Parts:
+    users, items = np.array([person.user], np.int32), np.array([item], np.int32)
+    if person.fallback or item < 0:
+        return _Parts(np.arange(0), np.empty(0), fallback_scores(fitted.state, users, items)[0], True, True)
+    score = person.scorer.pairs(person.query, np.zeros(1, np.int32), items)[0]
+    entries, terms = np.arange(person.history.size), person.scorer.shares(person.history, person.user, item)
+    if terms is None and len(entries) > _MOST_LEFT_OUT:
+        entries = _most_related(fitted, person.history.columns, items)
+    shares = _left_out(person, item, entries) if terms is None else terms
+    order = np.argsort(-shares, kind="stable")
+    return _Parts(entries[order], shares[order], score, terms is not None, False)
+
+
+def leading_items(fitted: Fitted, person: Person, item: object) -> Ints:
+    """The few items of the history that do most for a score, if any help at all."""
+    parts = _parts(fitted, person, fitted.state.items.find(item))
+    return person.history.columns[parts.entries[parts.shares > 0][:_LEADING]]
 
 
 def explanation(fitted: Fitted, user: object, item: object, history: Any, situation: Situation) -> Columns:
     state, person = fitted.state, identify(fitted, user, history, situation)
-    index = state.items.find(item)
-    users, items = np.array([person.user], np.int32), np.array([index], np.int32)
-    fallback = person.fallback or index < 0
-    entries = np.arange(0 if fallback else person.history.size)
-    if fallback:
-        score, shares, exact = fallback_scores(state, users, items)[0], np.empty(0), True
-    else:
-        score = person.scorer.pairs(person.query, np.zeros(1, np.int32), items)[0]
-        terms = person.scorer.shares(person.history, person.user, index)
-        if terms is None and len(entries) > _MOST_LEFT_OUT:
-            entries = _most_related(fitted, person.history.columns, items)
-        shares, exact = (_left_out(person, index, entries), False) if terms is None else (terms, True)
-
-    order = np.argsort(-shares, kind="stable")
+    entries, shares, score, exact, fallback = _parts(fitted, person, state.items.find(item))
     columns = {
-        **state.item_columns(person.history.columns[entries[order]]),
-        "value": person.history.values[entries[order]],
-        "contribution": shares[order],
+        **state.item_columns(person.history.columns[entries]),
+        "value": person.history.values[entries],
+        "contribution": shares,
     }
     base = score - shares.sum()
     if not len(shares) or (exact and abs(base) > _ROUNDING * abs(shares).sum()):

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from penchant.compute.pool import MAX_THREADS
+from penchant.compute.pool import MAX_THREADS, single_threaded_blas, using_threads
 from penchant.compute.rows import Rows
 from penchant.core.arrays import Named
 from penchant.core.corpus import Corpus
@@ -17,7 +17,7 @@ from penchant.core.ledger import Ledger
 from penchant.core.scorer import Scorer
 from penchant.core.search import Search, Trial, line_search
 from penchant.core.settings import Configurable, setting
-from penchant.core.state import State, is_per_user
+from penchant.core.state import State
 from penchant.core.training import Diverged, Loop
 from penchant.core.training_set import Goal, TrainingSet
 from penchant.core.updates import Change
@@ -85,11 +85,12 @@ class Learner(Configurable, ABC):
     def _updated(self, change: Change) -> Named | None:
         """The arrays after an update, or None to learn them again from all the histories.
 
-        A large model with no weights for each user follows their histories as it is, and is retrained only later.
+        A large model follows small changes in its users' histories with its items fixed, and is retrained only later.
         """
-        learned, same_items = change.before.all_learned(), change.data.n_items == change.before.n_items
-        lasts = change.share <= 0.05 and change.data.histories.size > 100_000 and not self.takes_features
-        return learned if lasts and same_items and not any(map(is_per_user, learned)) else None
+        before, data = change.before, change.data
+        same_frame = data.n_items == before.n_items and (before.goal == "ranking" or data.scale == before.scale)
+        lasts = change.share <= 0.05 and data.size > 100_000 and not self.takes_features
+        return change.followed(self._scorer) if lasts and same_frame else None
 
     # What is done with those.
 
@@ -153,6 +154,14 @@ class Learner(Configurable, ABC):
     def _but(self, **changes: Any) -> Self:
         return type(self)(**self.get_params() | changes)
 
+    @property
+    def _goal_is_open(self) -> bool:
+        return "goal" in self.settings and self.get_params()["goal"] is None
+
+    def _aimed_at(self, goal: Goal | None) -> Self:
+        """An unfitted copy, with `goal` if it could have either."""
+        return self._but(goal=goal) if self._goal_is_open else self._but()
+
     def _with_defaults(self, data: TrainingSet, caution: float = 1) -> Self:
         defaults = self._defaults(data).items()
         return type(self)(
@@ -204,9 +213,15 @@ class Learner(Configurable, ABC):
         loop.curve.clear()
         return self._train(data, loop, validation, 4 * caution)
 
+    def _learned_state(self, corpus: Corpus, loop: Loop, validation: Validation | None = None) -> tuple[Self, State]:
+        resolved, learned = self._train(corpus.training, loop, validation)
+        return resolved, corpus.state(self._goal(corpus.training.scale), learned)
+
     @contextmanager
-    def _within_memory(self) -> Iterator[None]:
+    def _working(self) -> Iterator[None]:
+        """All training runs within this."""
         try:
-            yield
+            with using_threads(self.threads), single_threaded_blas():
+                yield
         except MemoryError:
             raise TrainingError(f"{self!r} ran out of memory. Use a smaller model or fewer rows.") from None

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from penchant.compute.jit import Doubles, Flags, Ints
+from penchant.compute.jit import Doubles, Flags, Floats, Ints, Longs
 from penchant.compute.pool import run, spans
 from penchant.compute.rows import Rows
 from penchant.core.arrays import Arrays, Named, nested, pack_rows
@@ -36,33 +36,38 @@ class Ledger:
 
     def is_new(self, rows: Interactions, histories: Rows) -> Flags:
         """Which of `rows`, numbered as `histories` is, have not been counted or overtaken."""
-        places, (values, times) = histories.find(rows.user_index, rows.item_index), _values_and_times(rows)
-        known = places >= 0
-        same = known & (histories.values[places] == values)
-        timed = self.pair_times is not None and rows.times is not None
-        then = np.where(known, self.pair_times[places], _NO_TIME) if self.pair_times is not None and timed else times
+        places = histories.find(rows.user_index, rows.item_index)
         if rows.scale.kind == "ratings":
-            stale = (times < then) | ((times == then) & same)
-            # Within the batch the latest wins too, so an earlier row of a pair is no newer than its last.
-            order = rows.in_order()
-            pairs = rows.user_index[order].astype(np.int64) * rows.n_items + rows.item_index[order]
-            stale[order[pd.Index(pairs).duplicated(keep="last")]] = True
-            return ~stale
-        fresh = ~self._holds(rows)
-        if rows.times is not None and not timed:
-            return fresh & ~(known & (times <= self.fitted_until))
-        # What `fit` counted of each row's pair.
+            return self._is_new_rating(rows, histories, places)
+        unadded = ~self._holds(rows)
+        if rows.times is None:
+            return _unless_adding_up(unadded, places, _values_and_times(rows)[0], self._fitted(rows, histories, places))
+        return unadded & self._is_after_fit(rows, histories, places)
+
+    def _is_new_rating(self, rows: Interactions, histories: Rows, places: Longs) -> Flags:
+        values, times = _values_and_times(rows)
+        then = times if self.pair_times is None or rows.times is None else _at(self.pair_times, places, _NO_TIME)
+        stale = (times < then) | ((times == then) & (values == _at(histories.values, places, np.nan)))
+        # Within the batch the latest wins too, so an earlier row of a pair is no newer than its last.
+        order = rows.in_order()
+        pairs = rows.user_index[order].astype(np.int64) * rows.n_items + rows.item_index[order]
+        stale[order[pd.Index(pairs).duplicated(keep="last")]] = True
+        return ~stale
+
+    def _is_after_fit(self, rows: Interactions, histories: Rows, places: Longs) -> Flags:
+        values, times = _values_and_times(rows)
+        if self.pair_times is None:
+            return (places < 0) | (times > self.fitted_until)
+        then, counted = _at(self.pair_times, places, _NO_TIME), self._fitted(rows, histories, places)
+        # At the same time, as on the same date, a row that outweighs all that was counted was not part of it.
+        outweighs = (values > counted) & (counted > 0) & (not rows.scale.faded)
+        return (times > then) | ((times == then) & outweighs)
+
+    def _fitted(self, rows: Interactions, histories: Rows, places: Longs) -> Doubles:
+        """What `fit` counted of each row's pair; NaN for a new pair."""
         added = Rows.empty(*histories.shape).union(self.added, add=True)
         since = np.append(added.values, 0)[added.find(rows.user_index, rows.item_index)]
-        counted = np.where(known, histories.values[places] - since, np.nan)
-        if timed:  # At the same time, as on the same date, a row that outweighs all of that was not part of it.
-            outweighs = (values > counted) & (counted > 0) & (not rows.scale.faded)
-            return fresh & ((times > then) | ((times == then) & outweighs))
-        # Without times, a pair has been counted if its rows add up to that; or else one row that equals it.
-        rest = pd.DataFrame({"pair": places, "value": values})[fresh & known]
-        again = np.isclose(rest.groupby("pair").value.transform("sum"), counted[rest.index], rtol=1e-6)
-        fresh[rest.index] = ~(again | ((rest.value == counted[rest.index]) & ~rest.duplicated()))
-        return fresh
+        return _at(histories.values, places, np.nan) - since
 
     def _holds(self, rows: Interactions) -> Flags:
         """Equal rows are matched one for one, so that a second click is not taken for the first."""
@@ -115,6 +120,18 @@ class Ledger:
             return cls(pair_times, Rows.empty(*histories.shape), np.empty(0), until)
         added = arrays.rows("ledger/added", *histories.shape)
         return cls(pair_times, added, arrays.get("ledger/added/times", added.size, dtype=np.float64), until)
+
+
+def _at(by_pair: np.ndarray, places: Longs, otherwise: float) -> np.ndarray:
+    return np.where(places < 0, otherwise, by_pair[places])
+
+
+def _unless_adding_up(is_new: Flags, places: Longs, values: Floats, counted: Doubles) -> Flags:
+    """Without times, a pair's rows have been `counted` if they add up to that; or else one that equals it has."""
+    rest = pd.DataFrame({"pair": places, "value": values})[is_new & (places >= 0)]
+    again = np.isclose(rest.groupby("pair").value.transform("sum"), counted[rest.index], rtol=1e-6)
+    is_new[rest.index] = ~(again | ((rest.value == counted[rest.index]) & ~rest.duplicated()))
+    return is_new
 
 
 def _values_and_times(rows: Interactions) -> tuple[np.ndarray, Doubles]:

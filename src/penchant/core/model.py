@@ -9,7 +9,7 @@ from typing import Any, Self, cast
 import numpy as np
 import pandas as pd
 
-from penchant.compute.pool import single_threaded_blas, using_threads
+from penchant.compute.pool import using_threads
 from penchant.core.arrays import Arrays, pack_rows
 from penchant.core.candidates import Candidates
 from penchant.core.checkpoint import Checkpoint
@@ -68,7 +68,7 @@ class Model(Learner):
             checkpoint: a file in which to keep the work so far. The same call again resumes from it.
             progress: whether to show a bar; by default, on a terminal.
         """
-        with using_threads(self.threads), single_threaded_blas(), self._within_memory():
+        with self._working():
             rows, corpus = self._gather(data, implicit, user_features, item_features, context, titles)
             goal, training = self._goal(rows.scale), corpus.training
             judge = None if validation is None else Validation.given(training, rows, read(validation), goal)
@@ -76,8 +76,8 @@ class Model(Learner):
             del rows  # Where they came from a file, nothing else holds them.
             saved = None if checkpoint is None else Checkpoint(checkpoint, self._fingerprint(corpus, judge))
             loop = Loop(type(self).__name__, progress, checkpoint=saved)
-            resolved, learned = self._train(training, loop, judge)
-            self._adopt(corpus.state(goal, learned), resolved, record | {"curve": loop.curve})
+            resolved, state = self._learned_state(corpus, loop, judge)
+            self._adopt(state, resolved, record | {"curve": loop.curve})
         if saved:
             saved.discard()
         return self
@@ -109,7 +109,7 @@ class Model(Learner):
         """
         tables = {"user": user_features, "item": item_features}
         self._check_features(tables, ())
-        with _changing, using_threads(self.threads), single_threaded_blas(), self._within_memory():
+        with _changing, self._working():
             fitted = self.fitted
             state, resolved = fitted.state, type(self)(**fitted.record["resolved"])
             corpus, change, found = merged(fitted, read_like(fitted, rows), titles, tables, resolved._targets)

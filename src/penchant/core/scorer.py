@@ -9,6 +9,7 @@ from penchant.compute.jit import Doubles, Flags, Floats, Ints, Matrix, OutMatrix
 from penchant.compute.pool import run, spans
 from penchant.compute.rows import Rows
 from penchant.compute.topk import Best, best_of_matrix
+from penchant.core.arrays import Named
 from penchant.core.state import Side
 
 Queries = TypeVar("Queries")
@@ -47,7 +48,7 @@ class Ranker(ABC, Generic[Queries]):
         """The score of each member for its query `which`. Equal queries come together."""
 
     def block(self, queries: Queries, count: int) -> OutMatrix:
-        """Every score for `count` queries."""
+        """Every score for `count` queries, with the very bits that `pairs` gives."""
         which, members = np.indices((count, self.width), np.int32).reshape(2, -1)
         return self.pairs(queries, which, members).reshape(count, self.width)
 
@@ -75,6 +76,10 @@ class Scorer(Ranker[Queries]):
 
     def shares(self, history: Rows, user: int, item: int) -> Doubles | None:
         """Where the score is a sum over the history, each entry's term. The rest of it is the base."""
+        return None
+
+    def user_rows(self, histories: Rows, users: Ints) -> Named | None:
+        """What `visitors` finds, as rows of the learned arrays that have one for each user. It spares refits."""
         return None
 
     def vectors(self, side: Side) -> Matrix | None:

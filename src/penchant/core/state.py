@@ -181,6 +181,11 @@ class State:
     def _item_links(self) -> Floats:
         return self.arrays.get("fallback/item_links", self.n_items)
 
+    def item_names(self, indices: NDArray[np.integer], untitled: str = "{}") -> list[str]:
+        """Their titles, or else their ids."""
+        titles = [""] * len(indices) if self.titles is None else self.titles.listed(indices)
+        return [title or untitled.format(item) for item, title in zip(self.items.listed(indices), titles, strict=True)]
+
     def item_columns(self, indices: NDArray[np.integer], name: str = "item") -> dict[str, Any]:
         """These items as a frame's columns: their ids, and their titles if there are any."""
         columns = {name: self.items.take(indices)}

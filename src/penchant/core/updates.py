@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from penchant.compute.jit import Flags, Ints, Longs
+from penchant.compute.jit import Flags, Ints
 from penchant.compute.merging import chosen_columns, merged_rows
 from penchant.compute.rows import Rows
 from penchant.core.arrays import Named
 from penchant.core.corpus import Corpus
 from penchant.core.features import read_tables
 from penchant.core.fitted import Fitted
+from penchant.core.scorer import Scorer
 from penchant.core.state import Side, State, is_per_user
 from penchant.core.training_set import TrainingSet
 from penchant.data.events import fading
@@ -49,6 +50,24 @@ class Change:
         array[self.sources[side] < 0] = 0
         return array
 
+    def followed(self, make_scorer: Callable[[State], Scorer[Any]]) -> Named | None:
+        """The learned arrays, with each user's rows moved as far as the new entries would move a visitor's."""
+        learned, former = self.before.all_learned(), self.sources["user"][self.users]
+        if not (per_user := list(filter(is_per_user, learned))):
+            return learned
+        rows_of = make_scorer(self.before).user_rows
+        now, then = (
+            rows_of(self.data.evidence.take(self.users), former),
+            rows_of(self.before.evidence.take(former), former),
+        )
+        if now is None or then is None:
+            return None
+        learned |= {name: self.carried("user", name, *learned[name].shape[1:]) for name in per_user}
+        for name in now:
+            then[name][former < 0] = 0
+            learned[name][self.users] += now[name] - then[name]
+        return learned
+
     @cached_property
     def users(self) -> Ints:
         """Those with new rows."""
@@ -57,18 +76,14 @@ class Change:
     @cached_property
     def items(self) -> Ints:
         """Those worth learning afresh: new ones, and each other one whenever its audience has grown by a tenth."""
-        now = self.audience_sizes
+        now = self.data.item_counts
         steps = (
             np.log(counts + 0.5) // np.log(_RELEARNING_GROWTH) for counts in (now - self.added.column_counts(), now)
         )
         return np.flatnonzero(np.not_equal(*steps)).astype(np.int32)
 
-    @cached_property
-    def audience_sizes(self) -> Longs:
-        return self.data.histories.column_counts()
-
     def audiences(self, items: Ints) -> Rows:
-        return chosen_columns(self.data.histories, items, self.audience_sizes)
+        return chosen_columns(self.data.histories, items, self.data.item_counts)
 
     @cached_property
     def unsettled(self) -> Ints:
@@ -169,7 +184,7 @@ def merged(
 
 def _check_fit(state: State, rows: Interactions, fades: bool) -> None:
     scale = state.scale
-    if scale.kind == "ratings" and scale.low < scale.high and rows.values is None:
+    if scale.is_predictable and rows.values is None:
         raise DataError("The model holds ratings, and the new rows have none. Name their column with read(value=).")
     if rows.lacks_weights(scale):
         raise DataError("The model was trained on weighted events. Read the new rows with the same weights=.")

@@ -66,7 +66,7 @@ def _encode(cells: Any) -> tuple[Any, Ints]:
     if pa.types.is_string_view(cells.type) or pa.types.is_null(cells.type):
         cells = cells.cast(pa.large_string())
     if not Coder.takes(cells) or not len(cells):
-        whole = pc.dictionary_encode(cells, null_encoding="encode").combine_chunks()
+        whole = pc.dictionary_encode(cells.combine_chunks(), null_encoding="encode")
         return whole.dictionary, whole.indices.to_numpy()
     if not is_text(cells):
         numbers = cells.chunk(0).to_numpy() if cells.num_chunks == 1 else cells.to_numpy()

@@ -9,7 +9,7 @@ from typing import Any
 
 from penchant.data import roles, workbooks
 from penchant.data.json_files import is_json, open_json
-from penchant.data.netflix import NetflixFile, netflix_names
+from penchant.data.netflix import NetflixFile, are_netflix_titles, netflix_names, netflix_titles
 from penchant.data.tables import ParquetFile, RowGroups, Table, in_memory, reading
 from penchant.data.text_files import TextFile, TextOptions
 from penchant.data.text_stream import TextStream
@@ -58,6 +58,8 @@ def _open_file(path: Path, choices: Mapping[str, roles.Choice], options: TextOpt
             return open_json(stream, lines)
         if options.separator is None and (names := netflix_names(lines)):
             return NetflixFile(stream, lines, names)
+        if options.separator is None and "user" not in choices and are_netflix_titles(lines):
+            return netflix_titles(stream)
         return TextFile(stream, lines, options, chosen)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from penchant.compute.jit import Flags, Ints
 from penchant.compute.rows import Rows
@@ -45,12 +46,29 @@ def read_id_list(listed: Any, askers: Ids, catalogue: Ids, what: str, pair: tupl
 
 def flagged(listed: Any, known: Ids, side: str) -> Flags:
     """Which of `known` are among some ids, or in a file or frame of them."""
-    found = read_id_list(
-        listed, Ids(np.empty(0, np.int64)), known, f"{side}s", ("item" if side == "user" else "user", side)
-    )
+    found = read_id_list(listed, Ids(np.empty(0, np.int64)), known, f"{side}s", _pair_of(side))
     if isinstance(found, Rows):
-        raise DataError(f"Give a list of {side}s, or a file with one a row.")
+        raise _not_one_list(side)
     return found
+
+
+def ids_in_file(path: Path, known: Ids, side: str) -> NDArray[Any]:
+    """In the file's order, whether they are `known` or not."""
+    if _is_blank(path):
+        return np.empty(0, np.int64)
+    table = _opened(path, _pair_of(side))
+    if _holds_pairs(table):
+        raise _not_one_list(side)
+    ids, codes = _one_list(path, table, known, _pair_of(side))
+    return ids.values[codes]
+
+
+def _pair_of(side: str) -> tuple[str, str]:
+    return "item" if side == "user" else "user", side
+
+
+def _not_one_list(side: str) -> DataError:
+    return DataError(f"Give a list of {side}s, or a file with one a row.")
 
 
 def names_a_file(word: str, known: Ids) -> bool:
@@ -62,13 +80,27 @@ def _from_table(source: Any, askers: Ids, catalogue: Ids, pair: tuple[str, str])
     if isinstance(source, os.PathLike) and _is_blank(Path(source)):
         return np.zeros(len(catalogue), np.bool_)
     asker, member = pair
-    table = Source(source, {member: None, asker: None}, TextOptions())
-    if table.named and len(table.roles) == 2:
-        found = {}
-        for (role, column), known in zip(table.columns().items(), (catalogue, askers), strict=True):
-            ids, codes = Ids.encode(column)
-            found[role] = known.find_all(ids)[codes]
-        return _rows(found[asker], found[member], askers, catalogue)
+    table = _opened(source, pair)
+    if not _holds_pairs(table):
+        return _flags(catalogue.find_all(_one_list(source, table, catalogue, pair)[0]), catalogue)
+    found = {}
+    for (role, column), known in zip(table.columns().items(), (catalogue, askers), strict=True):
+        ids, codes = Ids.encode(column)
+        found[role] = known.find_all(ids)[codes]
+    return _rows(found[asker], found[member], askers, catalogue)
+
+
+def _opened(source: Any, pair: tuple[str, str]) -> Source:
+    return Source(source, dict.fromkeys(reversed(pair)), TextOptions())
+
+
+def _holds_pairs(table: Source) -> bool:
+    return table.named and len(table.roles) == 2
+
+
+def _one_list(source: Any, table: Source, catalogue: Ids, pair: tuple[str, str]) -> tuple[Ids, Ints]:
+    """The distinct ids of a table that has one a row, and each row's index among them."""
+    asker, member = pair
     if table.separator and not (table.named and any(map(is_known_name, table.names))):
         table = Source(source, {member: 0}, _ONE_CELL_A_LINE)
     elif len(table.names) == 1:
@@ -84,10 +116,10 @@ def _from_table(source: Any, askers: Ids, catalogue: Ids, pair: tuple[str, str])
     ids, codes = Ids.encode(table.columns()[member])
     if len(table.names) > 1 and len(ids) < len(codes):  # Repeats suggest a list for each of someone.
         raise _needs_header(table.label, pair)
-    indices = catalogue.find_all(ids)
-    if ids.is_text and (indices < 0).all() and any(set(name) & set(",;\t| ") for name in ids.values[:100]):
+    has_separators = ids.is_text and any(set(name) & set(",;\t| ") for name in ids.values[:100])
+    if has_separators and (catalogue.find_all(ids) < 0).all():
         raise _needs_header(table.label, pair)
-    return _flags(indices, catalogue)
+    return ids, codes
 
 
 def _is_blank(path: Path) -> bool:

@@ -1,5 +1,6 @@
-"""The Netflix Prize layout: a line such as `17:` names the movie of the rows below it."""
+"""The Netflix Prize's files. In its ratings, a line such as `17:` names the movie of the rows below it."""
 
+import csv
 import re
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -9,12 +10,13 @@ import numpy as np
 import pyarrow.compute as pc
 
 from penchant.data.layout import Layout
-from penchant.data.tables import Block
+from penchant.data.tables import Block, InMemory
 from penchant.data.text_files import parse_block
 from penchant.data.text_stream import TextStream
 
 _MOVIE = re.compile(r"\s*\d+:\s*")
 _MOVIE_ENDS = (b":\n", b":\r")
+_TITLED = re.compile(r"(\d+),(?:(?:18|19|20)\d\d|NULL|),(.+)")
 # By the cells in a row: the probe set, the qualifying set, and the ratings.
 _NAMES = {1: ["movie", "user"], 2: ["movie", "user", "date"], 3: ["movie", "user", "rating", "date"]}
 
@@ -28,6 +30,21 @@ def netflix_names(lines: list[str]) -> list[str] | None:
     if not row[0].strip().isdecimal():
         return None
     return _NAMES[3][:3] if len(row) == 2 and "-" not in row[1] else _NAMES.get(len(row))
+
+
+def are_netflix_titles(lines: list[str]) -> bool:
+    """Whether these are movies, each with its number, its year and a title, in which commas need no quotes."""
+    rows = [_TITLED.fullmatch(line) for line in lines if line.strip()]
+    movies, titles = ({row[at] for row in rows if row} for at in (1, 2))
+    # Ratings or events would repeat their users, and their last cells would be numbers or a few words.
+    return len(movies) == len(rows) < 2 * sum(bool(re.search(r"[^\W\d]{3}", title)) for title in titles)
+
+
+def netflix_titles(stream: TextStream) -> InMemory:
+    lines = filter(bytes.strip, b"".join(stream.blocks()).splitlines())
+    rows = [[*next(csv.reader([line.decode()])), "", ""] for line in lines]
+    columns = [[row[0] for row in rows], [row[1] for row in rows], [",".join(row[2:]).rstrip(",") for row in rows]]
+    return InMemory(str(stream.path), ["movie", "year", "title"], columns, ",")
 
 
 class NetflixFile:

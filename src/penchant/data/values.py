@@ -55,6 +55,11 @@ class Scale:
     def covering(self, values: Floats) -> Self:
         return replace(self, low=min(self.low, float(values.min())), high=max(self.high, float(values.max())))
 
+    @property
+    def is_predictable(self) -> bool:
+        """Whether these are ratings that differ."""
+        return self.kind == "ratings" and self.low < self.high
+
     def _rating_at(self, share: float) -> float:
         # A file of only fours and fives is still on a scale that starts at one.
         bottom = self.low if self.stated else min(self.low, 1.0)

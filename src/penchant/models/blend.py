@@ -6,9 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from penchant.compute.jit import Doubles, Flags, Floats, Ints, Matrix, OutMatrix
+from penchant.compute.jit import Doubles, Floats, Ints, Matrix, OutMatrix
 from penchant.compute.rows import Rows
-from penchant.compute.topk import Best, best_of_rows
 from penchant.core.arrays import Named, nested
 from penchant.core.model import Model
 from penchant.core.scorer import CELLS_PER_BLOCK, Scorer
@@ -20,8 +19,6 @@ from penchant.core.validation import Validation
 from penchant.data.values import Scale
 from penchant.errors import SettingError
 from penchant.models.blend_weights import Blender
-
-_SPARE_FINALISTS = 16
 
 
 class Blend(Model):
@@ -59,14 +56,14 @@ class Blend(Model):
         return super()._portable_params() | {"models": models, "weights": weights}
 
     def _goal(self, scale: Scale) -> Goal:
-        fixed = {member._goal(scale) for member in self._members if not _is_open(member)}
+        fixed = {member._goal(scale) for member in self._members if not member._goal_is_open}
         if len(fixed) > 1:
             raise SettingError("A blend's models must all predict ratings, or all rank. Take out those of one kind.")
         return fixed.pop() if fixed else self._members[0]._goal(scale)
 
     def _resolve(self, data: TrainingSet, loop: Loop, validation: Validation | None, caution: float) -> Self:
         goal, validation = self._goal(data.scale), validation or self._validation(data)
-        members = [member._but(goal=goal) if _is_open(member) else member for member in self._members]
+        members = [member._aimed_at(goal) for member in self._members]
         members = [member._resolve(data, _own(loop, member), validation, caution) for member in members]
         weights = self.weights
         if weights is None and validation is None:
@@ -102,10 +99,6 @@ def together(learned: list[Named]) -> Named:
 
 def _own(loop: Loop, member: Model, stage: str = "fit") -> Loop:
     return replace(loop, label=type(member).__name__, stage=stage, curve=loop.curve if stage == "fit" else [])
-
-
-def _is_open(member: Model) -> bool:
-    return len(member.goals) > 1 and member.get_params().get("goal") is None
 
 
 def _members(models: Any, weights: Any) -> list[Model]:
@@ -156,11 +149,6 @@ class _Sum(Scorer[list[Any]]):
 
     def block(self, queries: list[Any], count: int) -> OutMatrix:
         return self._added(scorer.block(own, count) for scorer, own in zip(self._scorers, queries, strict=True))
-
-    def best(self, queries: list[Any], n: int, barred: Rows, allowed: Flags | None) -> Best:
-        """A block's rounding depends on its size, so the finalists are scored again one by one."""
-        finalists = super().best(queries, min(n + _SPARE_FINALISTS, self.width), barred, allowed).rows(self.width)
-        return best_of_rows(finalists.with_values(self.pairs(queries, finalists.owners(), finalists.columns)), n)
 
     def shares(self, history: Rows, user: int, item: int) -> Doubles | None:
         parts = [scorer.shares(history, user, item) for scorer in self._scorers]

@@ -8,7 +8,7 @@ from numbers import Real
 from typing import Any, Self
 
 from penchant.compute.jit import work_clock
-from penchant.compute.pool import single_threaded_blas, using_threads
+from penchant.compute.pool import using_threads
 from penchant.core.arrays import Named
 from penchant.core.corpus import Corpus
 from penchant.core.fitted import Fitted
@@ -20,9 +20,9 @@ from penchant.core.validation import FEWEST_HELD_OUT, Validation
 from penchant.data.interactions import Interactions
 from penchant.data.reader import read
 from penchant.errors import DataError, SettingError, TrainingError
+from penchant.metrics.names import parse_metrics
 from penchant.metrics.ranking import HIT_METRICS
 from penchant.metrics.rating import RATING_METRICS
-from penchant.selection.evaluation import parse_metrics
 from penchant.selection.folds import validation_fold
 
 
@@ -93,7 +93,7 @@ class Arena:
         started, model = work_clock(), base
         loop = Loop(type(base).__name__, False, deadline=started + seconds, watch=watch, keeps=True)
         try:
-            with using_threads(self.threads), single_threaded_blas(), base._within_memory():
+            with using_threads(self.threads), base._working():
                 model = self.model_with(base, changes, as_given)
                 trial = model._trial(loop, self.validation)
         except TrainingError as error:
@@ -152,11 +152,11 @@ def changed(model: Model, changes: dict[str, Any]) -> Model:
     return model._but(**followers | changes)
 
 
-def search_ranges(model: Model, fixed: Any = ()) -> dict[str, tuple[float, float]]:
-    """For a model with its defaults in. A declared range that misses the default is for another scale of data, or
-    another form of the model, and is moved to have the default in its middle.
+def search_ranges(base: Model, model: Model) -> dict[str, tuple[float, float]]:
+    """Of the settings that `base` leaves open, where `model` is it with its defaults in. A declared range that misses
+    the default is for another scale of data, or another form of the model, and is moved to have it in its middle.
     """
-    ranges = {}
+    ranges, fixed = {}, {name for name, declared in base.settings.items() if getattr(base, name) != declared.default}
     for name, declared in model.settings.items():
         if declared.search and name not in fixed and name not in model._idle() and (value := getattr(model, name)):
             low, high = declared.search

@@ -167,9 +167,7 @@ class _Contest:
     def _steps(self, base: Model) -> Iterator[dict[str, Any]]:
         """Up, or else down, in each setting for as long as that helps; and then once more in smaller steps."""
         usual = base._with_defaults(self.arena.corpus.training)
-        ranges = search_ranges(
-            usual, {name for name, one in base.settings.items() if getattr(base, name) != one.default}
-        )
+        ranges = search_ranges(base, usual)
         first = search.names if (search := usual._search(self.arena.corpus.training)) else ()
         for step in (_STEP, _STEP**0.5):
             for name in sorted(ranges, key=lambda name: name not in first):

@@ -13,9 +13,9 @@ from penchant.data.reader import read, read_with_context
 from penchant.data.splits import split
 from penchant.data.writer import StrPath
 from penchant.errors import PenchantError, SettingError, TrainingError
+from penchant.metrics.names import Metric, parse_metrics
 from penchant.metrics.rating import RATING_METRICS
 from penchant.selection.comparison import Comparison
-from penchant.selection.evaluation import Metric, parse_metrics
 from penchant.selection.executors import Executor, Inline
 from penchant.selection.folds import Fold, make_folds
 from penchant.selection.report import check_report
@@ -83,7 +83,7 @@ def _field(models: Any, rows: Interactions, goal: Any) -> tuple[dict[str, Model]
         list(models.values()) if isinstance(models, dict) else models if isinstance(models, list | tuple) else [models]
     )
     given = [as_model(model) for model in listed if model is not None]
-    aim = goal_for(rows, goal, [model for model in given if "goal" not in model.settings or model.get_params()["goal"]])
+    aim = goal_for(rows, goal, [model for model in given if not model._goal_is_open])
     labels = [str(label) for label in models] if isinstance(models, dict) else [repr(model) for model in given]
     if not given:
         given = suitable(rows, aim, _SECONDS_A_FIT)[: None if len(rows) < _ROWS_FOR_ALL_MODELS else _FEWEST_MODELS]
@@ -99,9 +99,9 @@ def _field(models: Any, rows: Interactions, goal: Any) -> tuple[dict[str, Model]
         raise SettingError(
             "The models differ in what they take as a like, so they have no test in common. Give read liked=."
         )
-    return field if any(type(model) is type(base) for model in given) else field | {
-        f"{type(base).__name__}()": base
-    }, aim
+    if not any(type(model) is type(base) for model in given):
+        field[f"{type(base).__name__}()"] = base
+    return field, aim
 
 
 def _splits(rows: Interactions, test: Any, by: Any, folds: int | None, seed: int) -> list[Fold]:
@@ -134,15 +134,14 @@ def _run(
 
 def _outcome(label: str, future: Future[tuple[Standing, Model | None]]) -> tuple[Standing, Model | None]:
     error = future.exception()
-    if error and (
-        isinstance(error, TrainingError) or not isinstance(error, PenchantError)
-    ):  # A worker that died, perhaps for want of memory.
+    worker_died = error is not None and not isinstance(error, PenchantError)  # perhaps for want of memory
+    if worker_died or isinstance(error, TrainingError):
         return Standing(label, error=str(error).strip().splitlines()[0]), None
     return future.result()
 
 
 def _leader(models: dict[str, Any], standings: list[Standing], metric: Metric) -> dict[str, Any]:
     """Only the best model so far is kept in memory."""
-    sign, sound = 1 if metric.name in RATING_METRICS else -1, [one for one in standings if not one.error]
-    leader = min(sound, key=lambda one: sign * one.scores[metric.label], default=None)
+    sound = [one for one in standings if not one.error]
+    leader = min(sound, key=lambda one: metric.sign * one.scores[metric.label], default=None)
     return {} if leader is None else {leader.label: models[leader.label]}

@@ -11,8 +11,7 @@ from penchant.core.model import Model
 from penchant.data.interactions import Interactions
 from penchant.data.writer import StrPath
 from penchant.errors import TrainingError
-from penchant.metrics.rating import RATING_METRICS
-from penchant.selection.evaluation import Metric
+from penchant.metrics.names import Metric
 from penchant.selection.standing import Standing, half_width, p_values
 
 
@@ -42,8 +41,9 @@ class Comparison(pd.DataFrame):  # type: ignore[misc]
     ) -> "Comparison":
         """`models` gives a fitted model by its label."""
         failed = [standing for standing in standings if standing.error]
-        sign = 1 if metric.name in RATING_METRICS else -1
-        ranked = sorted((one for one in standings if not one.error), key=lambda one: sign * one.scores[metric.label])
+        ranked = sorted(
+            (one for one in standings if not one.error), key=lambda one: metric.sign * one.scores[metric.label]
+        )
         if not ranked:
             raise TrainingError(f"No model could be trained. {failed[0].error}")
         scores = np.array([standing.scores[metric.label] for standing in ranked])

@@ -4,7 +4,6 @@ import math
 from dataclasses import asdict, replace
 from typing import Any
 
-from penchant.compute.pool import single_threaded_blas, using_threads
 from penchant.core.choice import Choice
 from penchant.core.model import Model
 from penchant.core.training import Loop
@@ -25,11 +24,10 @@ def too_small(model: Model, data: Interactions, extras: dict[str, Any], report: 
 
 def train_in_time(model: Model, data: Interactions, extras: dict[str, Any], deadline: float = math.inf) -> Model:
     """`fit` for a model whose settings are all in. At the deadline it stops, and its `epochs` say where."""
-    with using_threads(model.threads), single_threaded_blas(), model._within_memory():
+    with model._working():
         rows, corpus = model._gather(data, **extras)
         loop = Loop(type(model).__name__, False, deadline=deadline if "epochs" in model.settings else math.inf)
-        resolved, learned = model._train(corpus.training, loop, None)
+        resolved, state = model._learned_state(corpus, loop)
         if loop.curve and "epochs" in model.settings:
             resolved = resolved._but(epochs=loop.curve[-1].epoch)
-        state = corpus.state(model._goal(rows.scale), learned)
         return resolved._but()._adopt(state, resolved, origin_record(rows) | {"curve": loop.curve})

@@ -1,7 +1,8 @@
 """One HTML page about a comparison, which needs nothing from outside and shows no real person's history."""
 
 import base64
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from functools import partial
 from html import escape
 from importlib.resources import files
 from string import Template
@@ -9,13 +10,18 @@ from typing import Any
 
 import numpy as np
 
+from penchant.compute.jit import Ints
+from penchant.core.explanations import leading_items
 from penchant.core.model import Model
+from penchant.core.scorer import NO_SITUATION
+from penchant.core.state import State
+from penchant.core.visitor import identify
 from penchant.data.interactions import Interactions
 from penchant.data.writer import StrPath, check_writable, replacing, user_path
 from penchant.errors import SettingError, extra
+from penchant.metrics.names import parse_metrics
 from penchant.selection.arena import Arena, Attempt
 from penchant.selection.comparison import Comparison
-from penchant.selection.evaluation import parse_metrics
 from penchant.selection.standing import Standing
 from penchant.selection.suitable import trivial
 
@@ -92,7 +98,7 @@ def _table(comparison: Comparison) -> str:
 def _visitors(model: Model) -> Iterator[str]:
     """Each likes a popular item, unlike those before it, and a few that are similar."""
     state = model.fitted.state
-    fans = state.likes_of("item")
+    fans, find = state.likes_of("item"), partial(state.items.find_each, what="items")
     common = state.histories.column_counts() >= _FEWEST_FANS
     popular = [at for at in np.argsort(-fans, kind="stable")[:200] if common[at]]
     allowed, remaining = state.items.values[common], state.items.values[popular].tolist()
@@ -102,20 +108,14 @@ def _visitors(model: Model) -> Iterator[str]:
         alike = model.similar_items(remaining[:1], len(remaining), allow=remaining).similar.tolist()
         history = [remaining[0], *alike[: _LIKES - 1]]
         remaining = [item for item in remaining if item in alike[max(len(alike) // 2, _LIKES - 1) :]]
-        lines = []
+        lines, person = [], identify(model.fitted, None, history, NO_SITUATION)
         for item, _ in model.recommend_one(history=history, n=_LISTED, allow=allowed):
-            parts = model.explain(item=item, history=history).query("source == 'history' and contribution > 0")
-            because = (
-                f"of {' and '.join(_names(model, parts.item.tolist()[:2]))}"
-                if len(parts)
-                else "it does well with everyone"
-            )
-            lines.append(f"<li>{_names(model, [item])[0]}<small>because {because}</small></li>")
-        likes = "".join(f"<span>{name}</span>" for name in _names(model, history))
+            leading = " and ".join(_names(state, leading_items(model.fitted, person, item)))
+            because, (name,) = f"of {leading}" if leading else "it does well with everyone", _names(state, find([item]))
+            lines.append(f"<li>{name}<small>because {because}</small></li>")
+        likes = "".join(f"<span>{name}</span>" for name in _names(state, find(history)))
         yield f"<article><h3>Someone who likes</h3>{likes}<h3>would be shown</h3><ol>{''.join(lines)}</ol></article>"
 
 
-def _names(model: Model, items: Sequence[Any]) -> list[str]:
-    state = model.fitted.state
-    titles = [""] * len(items) if state.titles is None else state.titles.values[state.items.find_each(items, "items")]
-    return [escape(title or f"item {item}") for item, title in zip(items, titles, strict=True)]
+def _names(state: State, items: Ints) -> list[str]:
+    return [escape(name) for name in state.item_names(items, "item {}")]

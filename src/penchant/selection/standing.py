@@ -16,8 +16,9 @@ from penchant.core.training import Epoch
 from penchant.data.ids import Ids
 from penchant.data.interactions import Interactions
 from penchant.errors import DataError
+from penchant.metrics.names import Metric
 from penchant.metrics.ranking import CATALOGUE_METRICS
-from penchant.selection.evaluation import Examination, Metric
+from penchant.selection.examination import Examination
 
 ACTIVITY_EDGES = (0, 1, 3, 6, 11, 21, 41, 81, 161, 321, 641)
 """Users are grouped by their number of training rows, from each of these up to the next."""

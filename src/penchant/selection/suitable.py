@@ -7,7 +7,7 @@ from penchant.core.model import Model
 from penchant.core.training_set import Goal
 from penchant.data.interactions import Interactions
 from penchant.errors import SettingError, check_choice
-from penchant.models import MODELS, model_named
+from penchant.models import model_named
 
 _ORDER = {
     "rating": ("bayesianmf", "integrated", "autorec", "mf", "itemknn", "rbm", "svdpp", "constrainedpmf"),
@@ -21,19 +21,17 @@ _MOST_ROWS_FOR_USER_KNN = 3_000_000  # Its work is done when it is asked, and gr
 def goal_for(data: Interactions, goal: Any, models: Any = ()) -> Goal:
     """The one given; else rating, where the data holds ratings and each of `models` can predict them."""
     check_choice("goal", goal, (None, "rating", "ranking"))
-    rates = data.scale.kind == "ratings" and data.scale.low < data.scale.high
     theirs = {model._goal(data.scale) for model in models}
-    return goal or ("rating" if theirs == {"rating"} or (rates and not theirs) else "ranking")
+    return goal or ("rating" if theirs == {"rating"} or (data.scale.is_predictable and not theirs) else "ranking")
 
 
 def as_model(model: Any, goal: Goal | None = None) -> Model:
     """An unfitted model from a name, a class or a model. One that can have either goal gets `goal`."""
     model = model_named(model) if isinstance(model, str) else model
-    model = model() if model in MODELS.values() or (isinstance(model, type) and issubclass(model, Model)) else model
+    model = model() if isinstance(model, type) and issubclass(model, Model) else model
     if not isinstance(model, Model):
         raise SettingError(f"{model!r:.60} is not a model. Give one such as WMF(), WMF or 'wmf'.")
-    is_open = "goal" in model.settings and model.get_params()["goal"] is None
-    return model._but(**({"goal": goal} if is_open and goal else {}))
+    return model._aimed_at(goal)
 
 
 def trivial(goal: Goal) -> Model:
@@ -46,4 +44,4 @@ def suitable(data: Interactions, goal: Goal, seconds: float) -> list[Model]:
         "ease": data.n_items**3 > seconds * _EASE_OPERATIONS_A_SECOND or 16 * data.n_items**2 > memory_limit(),
         "userknn": len(data) > _MOST_ROWS_FOR_USER_KNN,
     }
-    return [as_model(name, goal) for name in _ORDER[goal] if name in MODELS and not ruled_out.get(name)]
+    return [as_model(name, goal) for name in _ORDER[goal] if not ruled_out.get(name)]

@@ -83,8 +83,7 @@ class _Search:
         self._optuna, self._base, self._arena = optuna, base, arena
         self._as_given = ranges is not None  # The user's own numbers mean what they would as arguments.
         self._usual = base._with_defaults(arena.corpus.training)
-        given = {name for name, declared in base.settings.items() if getattr(base, name) != declared.default}
-        self._ranges = search_ranges(self._usual, given) if ranges is None else _checked(base, ranges)
+        self._ranges = search_ranges(base, self._usual) if ranges is None else _checked(base, ranges)
         if not self._ranges:
             raise SettingError(f"{base!r} has no setting left to tune. Leave some out, or choose another model.")
         self.first: Attempt | None = None

@@ -12,7 +12,6 @@ from penchant.compute.jit import Floats, Ints, Longs, Matrix, OutFloats, OutMatr
 from penchant.compute.lanes import LANES, LINE, fma, load, padded, padded_zeros, prefetch, splat, store, total
 from penchant.compute.least_squares import LeastSquares, Terms, dots
 from penchant.compute.rows import NO_VALUES, Rows
-from penchant.compute.sharing import shared
 from penchant.core.arrays import Named
 from penchant.core.dot_scorer import DotScorer
 from penchant.core.iterative import IterativeModel
@@ -76,15 +75,12 @@ class BiasedFactors(IterativeModel):
 
     def _against(self, factors: Matrix, biases: Floats, mean: float, counts: Longs) -> LeastSquares:
         """The problem for one side's factors and, in the column after them, its bias."""
-        size = self.factors
-        fixed = padded_zeros(len(factors), size + 1)
-        fixed[:, :size], fixed[:, size] = factors[:, :size], self._has_biases
-        spread = np.einsum("i,ij,ij->j", (counts / max(counts.sum(), 1)).astype(np.float32), fixed, fixed)[: size + 1]
         ridge, per_rating = (
-            np.append(np.full(size, on_factors), on_bias)
+            np.append(np.full(self.factors, on_factors), on_bias)
             for on_factors, on_bias in ((self.ridge, self.bias_ridge), (self.reg, self.bias_reg))
         )
-        return LeastSquares(shared(fixed), ridge, per_rating, spread, np.float32(mean) + biases)
+        offsets = np.float32(mean) + biases
+        return LeastSquares.with_constant(factors, ridge, per_rating, offsets, self._has_biases, counts)
 
     def _caught_up(self, change: Change, pools: Callable[[Ints], Matrix] | None = None) -> Named:
         """Least squares for the users and items that have changed. `pools` is the part of vectors that is given."""
@@ -97,7 +93,10 @@ class BiasedFactors(IterativeModel):
         )
 
         def improve_users(chosen: Ints, steps: int | None) -> None:
-            problem, ratings = self._against(items, items[:, size], mean, change.audience_sizes), histories.take(chosen)
+            problem, ratings = (
+                self._against(items, items[:, size], mean, change.data.item_counts),
+                histories.take(chosen),
+            )
             given = padded_zeros(len(chosen), size + 1)
             if pools:
                 given[:, :size] = pools(chosen)
@@ -127,6 +126,8 @@ def named(mean: float, user_factors: Matrix, item_factors: Matrix, user_biases: 
 
 class BiasedScorer(DotScorer):
     """A visitor gets the least-squares vector and bias for their ratings."""
+
+    kept_as = ("user_factors", "user_biases")
 
     def __init__(self, model: BiasedFactors, state: State) -> None:
         super().__init__(

@@ -27,7 +27,7 @@ from penchant.errors import SettingError
 from penchant.models.factors.pooled import by_length
 from penchant.models.factors.sampled import Rates, SampledSGD, doubt, hardest
 from penchant.models.factors.tables import factors_setting, random_table, require_room
-from penchant.models.shared import FromLikes
+from penchant.models.from_likes import FromLikes
 
 _VISITOR_EPOCHS = 30
 _HEAVIEST = 3
@@ -170,7 +170,7 @@ class Catalogue(NamedTuple):
         def work(span: slice) -> None:
             _fold_in(
                 span.start, span.stop, likes.starts, likes.columns, likes.values,
-                spared.starts, spared.columns, like_filter, *self,                 draws, rates, reg, centres, vectors,
+                spared.starts, spared.columns, like_filter, *self, draws, rates, reg, centres, vectors,
             )  # fmt: skip
 
         run(work, spans(len(likes), 16))
@@ -182,7 +182,7 @@ def _place_newcomers(change: Change, users: Matrix, items: OutMatrix, biases: Ou
 
     SGD on its likes alone would only ever raise it, since what holds an item down is everyone else's draws.
     """
-    sizes = change.audience_sizes
+    sizes = change.data.item_counts
     is_young = sizes < 2 * change.added.column_counts()
     young, old = np.flatnonzero(is_young).astype(np.int32), np.flatnonzero(~is_young).astype(np.int32)
     classes = np.log2(sizes[young]).astype(int)

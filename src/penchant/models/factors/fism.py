@@ -22,7 +22,7 @@ from penchant.core.training_set import TrainingSet
 from penchant.models.factors.pooled import PooledHistory, by_length, curvature_bound
 from penchant.models.factors.sampled import Rates, SampledSGD
 from penchant.models.factors.tables import factors_setting, random_table, require_room
-from penchant.models.shared import FromLikes
+from penchant.models.from_likes import FromLikes
 
 
 class FISM(FromLikes, IterativeModel):
@@ -161,10 +161,7 @@ class _Scorer(Scorer[_Queries]):
         return np.einsum("ij,ij->i", self._table[:, : self._model.factors], self._items)
 
     def block(self, queries: _Queries, count: int) -> OutMatrix:
-        scores, own = (
-            Scorer.block(self._dot, queries.probes, count),
-            (queries.weights.owners(), queries.weights.columns),
-        )
+        scores, own = self._dot.block(queries.probes, count), (queries.weights.owners(), queries.weights.columns)
         scores[own] = self.pairs(queries, *own)
         return scores
 

@@ -136,12 +136,14 @@ class _Scorer(Scorer[_Queries]):
         return from_factors + self._neighborhood.pairs(queries.residuals, which, members)
 
     def block(self, queries: _Queries, count: int) -> OutMatrix:
-        from_factors = Scorer.block(self._factors, queries.probes, count)  # By pairs, since BLAS rounds by batch.
-        return from_factors + self._neighborhood.block(queries.residuals)
+        return self._factors.block(queries.probes, count) + self._neighborhood.block(queries.residuals)
 
     def shares(self, history: Rows, user: int, item: int) -> Doubles:
         from_neighbors = self._neighborhood.shares(_residuals(history, self._state.biases), item)
         return self._factors.pool_shares(history, item) + from_neighbors
+
+    def user_rows(self, histories: Rows, users: Ints) -> Named:
+        return dict(zip(self._factors.kept_as, self.visitors(histories, users).probes, strict=True))
 
     def vectors(self, side: Side) -> Matrix | None:
         return self._factors.vectors(side)

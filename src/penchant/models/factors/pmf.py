@@ -111,7 +111,9 @@ class PMF(_Probabilistic):
 class ConstrainedPMF(_Probabilistic):
     """PMF in which users who rated the same items have similar priors, which helps those with few ratings.
 
-        U_u = Y_u + the mean of W_j over the items that u rated,  with the penalty ½ λ_W |W|²
+        U_u = Y_u + Σ W_j / (n + shrink)  over the n items that u rated,  with the penalty ½ λ_W |W|²
+
+    The paper has the plain mean. W is then scaled for long histories, and a mean of few is mostly noise.
 
     Salakhutdinov and Mnih 2007, "Probabilistic Matrix Factorization".
     """
@@ -120,20 +122,21 @@ class ConstrainedPMF(_Probabilistic):
 
     history_reg: float = setting(float, "λ_W; reg where that is given", least=0, search=(0.001, 1))
     history_lr: float = setting(float, "The learning rate of W; lr where that is given", above=0)
+    shrink: float = setting(float, "Added to n; 0 where reg is given", least=0)
 
     def _defaults(self, data: TrainingSet) -> dict[str, Any]:
         defaults, per_user = super()._defaults(data), data.histories.size / data.n_users
         # A mean over n items moves n times less than the items do.
         defaults["history_lr"] = self.lr or defaults["lr"] * per_user / 6
+        defaults["shrink"] = max(per_user / 10, 5.0) if self.reg is None else 0.0
         return defaults | {"history_reg": defaults["reg"] * (3 / per_user if self.reg is None else 1)}
 
     def _trainer(self, data: TrainingSet, generator: np.random.Generator) -> Trainer:
         require_room(data, self.factors, tables=3)
         return _ConstrainedSGD(self, data, generator)
 
-
-def _mean_weights(histories: Rows) -> Rows:
-    return by_length(histories.with_values(np.ones(histories.size)), 1)
+    def _pool_weights(self, histories: Rows) -> Rows:
+        return by_length(histories.with_values(np.ones(histories.size)), 1, fewer=-self.shrink)
 
 
 class _SGD(Trainer):
@@ -220,7 +223,7 @@ class _ConstrainedSGD(_SGD):
 
     def __init__(self, model: ConstrainedPMF, data: TrainingSet, generator: np.random.Generator) -> None:
         super().__init__(model, data, generator)
-        weights = _mean_weights(data.histories).renumbered(self._grid.row_places, self._grid.column_places)
+        weights = model._pool_weights(data.histories).renumbered(self._grid.row_places, self._grid.column_places)
         start = random_table(data.n_items, model.factors, model.init_sd, generator)
         self._history = PooledHistory(weights, start, self._users, model.history_lr / model.lr, True, None)
         self._counts = weights.lengths().astype(np.float32)
@@ -289,6 +292,8 @@ def _descend(
 class _Scorer(DotScorer):
     """The link rises, so items are found by their dot products."""
 
+    kept_as = ("user_factors",)
+
     def __init__(self, model: _Probabilistic, state: State) -> None:
         super().__init__(
             state.learned("user_factors", state.n_users, model.factors),
@@ -332,8 +337,8 @@ class _Scorer(DotScorer):
         """Newton's method with the link's steepest slope for the curvature, which cannot overshoot."""
         (problem, mean, table), model = self._problem, self._model
         centre = np.tile(mean, (len(histories), 1))
-        if len(table):
-            centre += times_dense(_mean_weights(histories), table)[:, : model.factors]
+        if isinstance(model, ConstrainedPMF):
+            centre += times_dense(model._pool_weights(histories), table)[:, : model.factors]
         owners, zeros, squashed = histories.owners(), np.zeros(len(centre), np.float32), model.link == "logistic"
         targets, weight = (histories.values - self._low) / self._range, 1 / 16 if squashed else 1.0
         vectors, at_centre = centre, super().pairs(Probes(centre, zeros), owners, histories.columns)

@@ -26,7 +26,7 @@ Numbers = NDArray[np.floating]
 NO_TABLE = np.empty((0, 0), np.float32)
 
 
-def by_length(rows: Rows, exponent: float, fewer: int = 0) -> Rows:
+def by_length(rows: Rows, exponent: float, fewer: float = 0) -> Rows:
     """Each row divided by (its length − `fewer`) to the power `exponent`."""
     spread = _length_scales(rows, exponent, fewer)
     return rows.with_values(np.multiply(spread, rows.values, out=spread))
@@ -37,7 +37,7 @@ def pool_weights(rows: Rows) -> Rows:
     return rows.with_values(_length_scales(rows, 0.5, 0))
 
 
-def _length_scales(rows: Rows, exponent: float, fewer: int) -> Floats:
+def _length_scales(rows: Rows, exponent: float, fewer: float) -> Floats:
     return np.repeat((np.maximum(rows.lengths() - fewer, 1) ** -float(exponent)).astype(np.float32), rows.lengths())
 
 

@@ -19,7 +19,7 @@ from penchant.core.state import State
 from penchant.core.training import Trainer
 from penchant.core.training_set import TrainingSet
 from penchant.models.factors.tables import factors_setting, random_table, require_room
-from penchant.models.shared import EitherGoal
+from penchant.models.from_likes import EitherGoal
 
 _SPARE_DIRECTIONS = 10
 _ROWS_PER_TASK = 4096
@@ -104,6 +104,8 @@ class _SubspaceIteration(Trainer):
 
 
 class _Scorer(DotScorer):
+    kept_as = ("user_factors",)
+
     def __init__(self, model: TruncatedSVD, state: State) -> None:
         super().__init__(
             state.learned("user_factors", state.n_users, model.factors),

@@ -11,8 +11,9 @@ from penchant.compute.equations import Equations
 from penchant.compute.jit import Doubles, Flags, Floats, Ints, Matrix, OutMatrix
 from penchant.compute.lanes import padded, padded_zeros
 from penchant.compute.least_squares import LeastSquares, Terms
-from penchant.compute.pool import run, spans
+from penchant.compute.pool import run
 from penchant.compute.rows import NO_VALUES, Rows
+from penchant.compute.tall import gram_of, rotate, table_spans
 from penchant.core.arrays import Named
 from penchant.core.dot_scorer import DotScorer
 from penchant.core.iterative import IterativeModel
@@ -26,7 +27,6 @@ from penchant.data.values import Scale
 from penchant.models.factors.all_cells_sgd import AllCellsSGD
 from penchant.models.factors.tables import factors_setting, random_table, require_room
 
-_ROTATION_CELLS = 1 << 17
 # Over-relaxation: moving each side past its optimum saves about a third of the epochs.
 _STRIDE = 1.4
 _NUDGE_STEPS = 3
@@ -165,7 +165,7 @@ class WMF(IterativeModel):
     def _updated(self, change: Change) -> Named:
         data, size = change.data, self.factors
         tables = {side: padded(change.carried(side, f"{side}_factors", size)) for side in SIDES}
-        liked = data.tally.items if self.missing == "popularity" else change.audience_sizes
+        liked = data.tally.items if self.missing == "popularity" else data.item_counts
         weights = {"user": np.ones(data.n_users, np.float32), "item": self._missing_weights(liked)}
         diagonal = change.before.learned("item_gram_diagonal", size)
 
@@ -181,7 +181,7 @@ class WMF(IterativeModel):
             eigenvalues, rotation = eigenbasis(gram_of(tables[side], weights[side]), size)
             run(
                 lambda part: rotate(part, rotation),
-                [one[span] for one in tables.values() for span in spans(len(one), 2048)],
+                [one[span] for one in tables.values() for span in table_spans(one)],
             )
             return eigenvalues
 
@@ -200,22 +200,12 @@ def _counts(counts: Floats, confidence: str, epsilon: float) -> Floats:
     return counts if confidence == "linear" else np.log1p(counts / np.float32(epsilon))
 
 
-def gram_of(table: Matrix, weights: Floats) -> Matrix:
-    return table.T @ (table if (weights == 1).all() else table * weights[:, None])
-
-
 def eigenbasis(gram: Matrix, factors: int) -> tuple[Floats, Matrix]:
     """The eigenvalues, and the rotation of padded tables into their basis."""
-    from scipy.linalg import eigh
-
-    rotation = np.eye(len(gram), dtype=np.float32)
-    eigenvalues, rotation[:factors, :factors] = eigh(gram[:factors, :factors], driver="evd")
+    rotation = padded_zeros(*gram.shape)
+    np.fill_diagonal(rotation, 1)
+    eigenvalues, rotation[:factors, :factors] = np.linalg.eigh(gram[:factors, :factors], "L")
     return np.maximum(eigenvalues, 0), rotation
-
-
-def rotate(table: OutMatrix, rotation: Matrix) -> None:
-    for part in spans(len(table), _ROTATION_CELLS // len(rotation)):
-        table[part] = table[part] @ rotation
 
 
 def _moments(table: Matrix, scales: Matrix) -> tuple[Matrix, float]:
@@ -268,7 +258,7 @@ class _ALS(Trainer):
             rotate(vectors, rotation)
             return problem.improve(terms, span, vectors, steps, stride), *_moments(vectors, terms.scales[span])
 
-        run(lambda span: rotate(fixed.table[span], rotation), spans(len(fixed.table), _ROTATION_CELLS // len(rotation)))
+        run(lambda span: rotate(fixed.table[span], rotation), table_spans(fixed.table))
         losses, grams, squares = zip(*solved.equations.sweep(improve, solved.table), strict=True)
         objective = sum(losses) + model.reg * self._squares
         self._gram, self._squares = sum(grams[1:], grams[0]), sum(squares)

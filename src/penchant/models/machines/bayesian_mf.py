@@ -13,7 +13,7 @@ from penchant.compute.pool import run
 from penchant.compute.products import times_dense
 from penchant.compute.rows import Rows
 from penchant.core.arrays import Named
-from penchant.core.dot_scorer import DotScorer
+from penchant.core.dot_scorer import DotRanker, DotScorer
 from penchant.core.iterative import MOST_EPOCHS, IterativeModel
 from penchant.core.settings import setting
 from penchant.core.state import State
@@ -21,8 +21,8 @@ from penchant.core.training import Trainer
 from penchant.core.training_set import TrainingSet
 from penchant.models.factors.pooled import pool_weights
 from penchant.models.factors.tables import random_table, require_room
-from penchant.models.machines.folding import Folding, ridges
-from penchant.models.machines.polynomials import Layout, as_probes
+from penchant.models.machines.folding import Folding, ridges, ridges_of_means
+from penchant.models.machines.polynomials import Layout, as_expansions, as_probes
 from penchant.models.machines.posterior import (
     DRAWS,
     USUAL_VARIANCE,
@@ -174,12 +174,15 @@ class _Gibbs(Trainer):
         own = users - prior[-1]
         if self._model.history:
             own -= times_dense(pool_weights(self._users.ratings), padded(prior[:-1]))[:, : own.shape[1]]
+        ratings = self._users.ratings
+        for_visitors = ridges_of_means(as_probes(own), as_probes(users), float(noise.mean()), items[:, 1:], ratings)
         items[:, 0] += np.float32(self._mean)
         item_draws[:, :, 0] += np.float32(self._mean)
         return {
             "user_factors": users[:, 1:], "user_biases": users[:, 0], "user_draws": user_draws, "user_noise": noise,
             "item_factors": items[:, 1:], "item_biases": items[:, 0], "item_draws": item_draws,
-            "prior_mean": prior[-1], "ridges": ridges(as_probes(own), float(noise.mean())),
+            "prior_mean": prior[-1],
+            "ridges": for_visitors,
         } | ({"history_factors": prior[:-1]} if self._model.history else {})  # fmt: skip
 
 
@@ -206,6 +209,22 @@ class _Scorer(DotScorer):
         if self._model.history:
             prior += times_dense(pool_weights(histories), self._history_factors)[:, : self._rank + 1]
         return self._folding.completed(as_probes(prior), histories)
+
+    def user_rows(self, histories: Rows, users: Ints) -> Named:
+        (vectors, biases), noise = self.visitors(histories, users), self._state.learned("user_noise", len(self.askers))
+        draws = np.stack([self._drawn(histories, draw, float(noise.mean())) for draw in range(DRAWS)], axis=1)
+        noises = np.full(len(users), noise.mean())
+        return {"user_factors": vectors, "user_biases": biases, "user_draws": draws, "user_noise": noises}
+
+    def _drawn(self, histories: Rows, draw: int, noise: float) -> Matrix:
+        """Stored users stand for the prior: a draw is one of theirs, moved towards the ratings."""
+        state, width = self._state, 1 + self._model.factors
+        theirs = state.learned("user_draws", state.n_users, DRAWS, width)[:, draw]
+        items = as_probes(state.learned("item_draws", state.n_items, DRAWS, width)[:, draw])
+        ranker = DotRanker(items.vectors[:0], items.vectors, biases=items.offsets)
+        starts = as_probes(theirs[np.random.default_rng(draw).integers(len(theirs), size=len(histories))])
+        folding = Folding(ranker, ridges(as_probes(theirs - theirs.mean(axis=0)), noise))
+        return as_expansions(folding.completed(starts, histories))
 
     def variances(self, users: Ints, items: Ints) -> Floats:
         return predictive_variances(self._state, self, 1 + self._model.factors, users, items)

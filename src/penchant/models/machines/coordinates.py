@@ -22,7 +22,7 @@ from penchant.models.machines.polynomials import Layout, Tables, power_sums
 from penchant.models.machines.posterior import USUAL_VARIANCE, draw_precisions
 from penchant.models.machines.solver import Solver, Targets
 
-_CASES_PER_TASK, _MOST_TASKS = 30_000, 16
+_CASES_PER_TASK, _MOST_TASKS = 100_000, 16
 _START = 30.0
 # A history's mean weight counts √length times. With a vague prior, a few ratings would set it for all rare items.
 _MEAN_PRECISION = 1e4
@@ -242,7 +242,7 @@ def _settle_of(holders: Any, priors: Any, degree: int, records: OutMatrix, weigh
             _slopes(records, row, values[entry], weight, degree, h, bent)
             for a in range(degree):
                 records[row, a] -= step * bent[a]
-                records[row, count + degree - 1 + a] += step * h[degree - 1 - a]
+            records[row, count + 2 * degree - 2] += step * h[0]
             for a in range(degree - 1):
                 records[row, count + a] += step * h[degree - 1 - a]
 
@@ -261,8 +261,8 @@ def _settle(
                 running += sums[part, at]
                 sums[part, at] = 0
             records[row, at] = running
-        for at in range(degree):
-            records[row, count + degree - 1 + at] = 0
+        for at in range(degree):  # The lower polynomials' moves are their ends less their starts.
+            records[row, count + degree - 1 + at] = -records[row, count + at] if at < degree - 1 else 0
     holders, priors = (starts, rows, values), (groups, means, precisions, sharpness, noise)
     if degree == 2:
         _settle_of(holders, priors, 2, records, weights)
@@ -272,3 +272,6 @@ def _settle(
         _settle_of(holders, priors, 3, records, weights)
     else:
         _settle_of(holders, priors, degree, records, weights)
+    for row in range(np.uint64(first_row), np.uint64(stop_row)):
+        for at in range(degree - 1):
+            records[row, count + degree - 1 + at] += records[row, count + at]

@@ -83,7 +83,7 @@ def doubts(margins: Floats) -> Floats:
 @kernel
 def _step(
     starts: Longs, rows: Ints, values: Floats, uses: Floats, gradients: Matrix, top: Floats, real: Matrix,
-    size: Single,    lr: Single, reg: Single, gradient: OutMatrix, squares: OutFloats, table: OutMatrix,
+    size: Single, lr: Single, reg: Single, gradient: OutMatrix, squares: OutFloats, table: OutMatrix,
 ) -> None:  # fmt: skip
     width = table.shape[1]
     for feature in range(len(table)):

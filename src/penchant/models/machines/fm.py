@@ -21,14 +21,14 @@ from penchant.data.values import Scale
 from penchant.errors import DataError, SettingError
 from penchant.models.factors.bpr import like_weights, usual_draws
 from penchant.models.factors.pooled import pool_weights
+from penchant.models.from_likes import FromLikes
 from penchant.models.machines.design import Block, Design, Part, distinct_rows, placed
 from penchant.models.machines.fm_scorer import FMScorer, Recipe
-from penchant.models.machines.folding import ridges
+from penchant.models.machines.folding import ridges_of_means
 from penchant.models.machines.machine import Machine, MachineTrainer
 from penchant.models.machines.pairwise import Pairwise
 from penchant.models.machines.polynomials import as_probes, power_sums
 from penchant.models.machines.solver import Solver, Targets
-from penchant.models.shared import FromLikes
 
 
 class FM(Machine, FromLikes, IterativeModel):
@@ -59,7 +59,7 @@ class FM(Machine, FromLikes, IterativeModel):
     def _goal(self, scale: Scale) -> Goal:
         if self.goal == "ranking" and self.solver in ("gibbs", "als"):
             raise SettingError("FM learns to rank by SGD alone. Leave the solver out, or use goal='rating'.")
-        rates = self.solver in ("gibbs", "als") or (scale.kind == "ratings" and scale.low < scale.high)
+        rates = self.solver in ("gibbs", "als") or scale.is_predictable
         return "ranking" if self.goal == "ranking" or not (self.goal or rates) else "rating"
 
     def _with_features(self, rows: Interactions, sources: dict[str, Any]) -> tuple[Interactions, Features]:
@@ -236,7 +236,8 @@ class _Trainer(Trainer):
             tables = layout.tables(arrays["shared_features"])
             own = users - layout.expansion(power_sums(Recipe.joined(self._shared), tables))
             noise = 1 if model.goal == "binary" else max(inner.noise, 1e-4 * data.spread**2)
-            arrays["ridges"] = ridges(as_probes(own[data.histories.lengths() > 0]), noise)
+            raters = [as_probes(part[data.histories.lengths() > 0]) for part in (own, users)]
+            arrays["ridges"] = ridges_of_means(raters[0], raters[1], noise, arrays["item_factors"], data.histories)
         if inner.posterior:
             intercepts, user_draws, item_draws = np.split(inner.posterior.draws, [1, 1 + data.n_users])
             item_draws = model._drawn_layout.facing(item_draws)

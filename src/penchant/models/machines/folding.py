@@ -3,26 +3,42 @@
 import numpy as np
 
 from penchant.compute.dot_search import Probes
-from penchant.compute.jit import Floats, Matrix
-from penchant.compute.lanes import padded_zeros
+from penchant.compute.jit import Doubles, Floats, Matrix
 from penchant.compute.least_squares import LeastSquares, Terms
 from penchant.compute.rows import Rows
 from penchant.core.dot_scorer import DotRanker
 
+_ROUNDS = 20
+_DOUBT = 0.02  # However well shared features place the stored users, a visitor's ratings must be able to overrule them.
+
 
 def ridges(own: Probes, noise: float) -> Floats:
-    """Noise variance over prior variance, for each factor and then the bias, from what users have of their own."""
-    variances = np.square(np.column_stack(own), dtype=np.float64).mean(axis=0)
+    """Noise variance over prior variance, for each factor and then the bias, from draws of the users' own parts."""
+    return _ridges(_mean_squares(own), noise)
+
+
+def ridges_of_means(own: Probes, whole: Probes, noise: float, item_vectors: Matrix, ratings: Rows) -> Floats:
+    """The same from posterior means, which are shrunken: each one's posterior variance is added back, as in EM."""
+    lengths, users = np.unique(ratings.lengths()[ratings.lengths() > 0], return_counts=True)
+    per_rating = np.append(ratings.column_counts() @ np.square(item_vectors) / ratings.size, 1)
+    variances = of_means = _mean_squares(own) + _DOUBT * np.column_stack(whole).var(axis=0)
+    for _ in range(_ROUNDS):
+        posterior = noise / (np.outer(lengths, per_rating) + _ridges(variances, noise))
+        variances = of_means + np.average(posterior, axis=0, weights=users)
+    return _ridges(variances, noise)
+
+
+def _mean_squares(own: Probes) -> Doubles:
+    return np.square(np.column_stack(own), dtype=np.float64).mean(axis=0)
+
+
+def _ridges(variances: Doubles, noise: float) -> Floats:
     return (noise / np.maximum(variances, 1e-6 * variances.max() + 1e-12 * noise)).clip(1e-12, 1e12).astype(np.float32)
 
 
 class Folding:
     def __init__(self, ranker: DotRanker, ridge: Floats) -> None:
-        members: Matrix = ranker.members
-        fixed = padded_zeros(len(members), len(ridge))
-        fixed[:, : len(ridge) - 1], fixed[:, len(ridge) - 1] = members, 1
-        spread = np.square(fixed[:, : len(ridge)]).mean(axis=0)
-        self._ranker, self._problem = ranker, LeastSquares(fixed, ridge, 0 * ridge, spread, 0 * ranker.biases)
+        self._ranker, self._problem = ranker, LeastSquares.with_constant(ranker.members, ridge, 0 * ridge)
 
     def completed(self, expected: Probes, ratings: Rows) -> Probes:
         """`expected` plus the least-squares fit to what it leaves of the ratings."""

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from penchant.compute.jit import Doubles, Floats, Ints, Longs, OutFloats, OutMatrix, Single, kernel
+from penchant.compute.jit import Doubles, Floats, Ints, Longs, Matrix, OutFloats, OutMatrix, Single, kernel
+from penchant.compute.lanes import LANES, at_least, load, ones_at, padded_zeros, splat, store
 from penchant.compute.pool import run, spans
 from penchant.compute.rows import Rows
 from penchant.core.scorer import Scorer
@@ -14,11 +15,14 @@ from penchant.core.state import State
 from penchant.core.training_set import Centres
 
 _PAIRS_PER_TASK = 4096
+_FEWEST_SIDE_BY_SIDE = 2
+_USERS_AT_ONCE = 2048
 
 
 class _Queries(NamedTuple):
     rows: Rows
     offsets: Floats
+    users: Ints
 
 
 class _Averages(Scorer[_Queries]):
@@ -30,7 +34,7 @@ class _Averages(Scorer[_Queries]):
         return self.visitors(self._state.histories.take(indices), indices)
 
     def part(self, queries: _Queries, span: slice) -> _Queries:
-        return _Queries(queries.rows.part(span), queries.offsets[span])
+        return _Queries(queries.rows.part(span), queries.offsets[span], queries.users[span])
 
     def _averages(self, links: Rows, linked: Ints, deviations: Rows, deviating: Ints) -> Floats:
         """For each pair of a row of `links` and one of `deviations`; equal `deviating` should come together."""
@@ -52,14 +56,31 @@ class ItemAverages(_Averages):
 
     def __init__(self, state: State, centres: Centres, neighbors: int, damping: float, links: Rows) -> None:
         super().__init__(state, centres, neighbors, damping)
-        self._links = links
+        self._links, self.cells_per_block = links, LANES * self.width
 
     def visitors(self, histories: Rows, users: Ints) -> _Queries:
-        return _Queries(*self._centres.deviations(histories))
+        return _Queries(*self._centres.deviations(histories), users)
 
     def pairs(self, queries: _Queries, which: Ints, members: Ints) -> Floats:
         centres = queries.offsets[which] + self._centres.items[members]
         return centres + self._averages(self._links, members, queries.rows, which)
+
+    def block(self, queries: _Queries, count: int) -> OutMatrix:
+        if count < _FEWEST_SIDE_BY_SIDE:
+            return super().block(queries, count)
+        averages = (self._side_by_side(queries.rows.part(span)) for span in spans(count, LANES))
+        return queries.offsets[:, None] + self._centres.items + np.concatenate(list(averages))
+
+    def _side_by_side(self, deviations: Rows) -> Matrix:
+        """Reading the links takes most of the time, so each user has a lane and they share one pass."""
+        links, lanes, raters = self._links, deviations.owners(), np.zeros(self.width, np.int32)
+        by_item, averages = padded_zeros(self.width, LANES), padded_zeros(self.width, LANES)
+        by_item[deviations.columns, lanes] = deviations.values
+        np.bitwise_or.at(raters, deviations.columns, 1 << lanes)
+        _average_lanes(
+            links.starts, links.columns, links.values, raters, by_item, self._neighbors, self._damping, averages
+        )
+        return np.ascontiguousarray(averages.T[: len(deviations)])
 
     def shares(self, history: Rows, user: int, item: int) -> Doubles:
         links, shares = self._links.row(item), np.zeros(history.size)
@@ -71,12 +92,13 @@ class ItemAverages(_Averages):
 
 
 class UserAverages(_Averages):
-    """The query is the user's neighbours."""
+    """The query is the user's ratings. Neighbours run to thousands, so they are found for a few users at a time."""
 
     def __init__(
         self, state: State, centres: Centres, neighbors: int, damping: float, find: Callable[[Rows, Ints], Rows]
     ) -> None:
         super().__init__(state, centres, neighbors, damping)
+        self.cells_per_block = min(self.cells_per_block, _USERS_AT_ONCE // 8 * self.width)
         self._find, self._deviations = find, centres.deviations(state.histories)[0]
 
     @cached_property
@@ -84,15 +106,20 @@ class UserAverages(_Averages):
         return self._deviations.transposed()
 
     def visitors(self, histories: Rows, users: Ints) -> _Queries:
-        return _Queries(self._find(histories, users), self._centres.offsets(histories))
+        return _Queries(histories, self._centres.offsets(histories), users)
 
     def pairs(self, queries: _Queries, which: Ints, members: Ints) -> Floats:
-        order, averages = np.argsort(members, kind="stable"), np.empty(len(which), np.float32)
-        averages[order] = self._averages(queries.rows, which[order], self._by_item, members[order])
+        averages = np.empty(len(which), np.float32)
+        for span in spans(len(queries.users), _USERS_AT_ONCE):
+            theirs = np.flatnonzero((which >= span.start) & (which < span.stop))
+            theirs = theirs[np.argsort(members[theirs], kind="stable")]
+            links = self._find(queries.rows.part(span), queries.users[span])
+            averages[theirs] = self._averages(links, which[theirs] - span.start, self._by_item, members[theirs])
         return queries.offsets[which] + self._centres.items[members] + averages
 
     def block(self, queries: _Queries, count: int) -> OutMatrix:
-        links, deviations, averages = queries.rows, self._deviations, np.empty((count, self.width), np.float32)
+        links, deviations = self._find(queries.rows, queries.users), self._deviations
+        averages = np.empty((count, self.width), np.float32)
         _average_all(
             links.starts, links.columns, links.values, deviations.starts, deviations.columns, deviations.values,
             self._neighbors, self._damping, np.empty((self.width, 4), np.float32), averages,
@@ -124,6 +151,25 @@ def _average_pairs(
             if found >= neighbors:
                 break
         result[pair] = deviation / (weight + damping) if weight else 0
+
+
+@kernel
+def _average_lanes(
+    link_starts: Longs, links: Ints, similarities: Floats, holders: Ints, deviations: Matrix,
+    neighbors: int, damping: Single, result: OutMatrix,
+) -> None:  # fmt: skip
+    """The same sums in the same order. `holders` has a bit for each lane that has a deviation."""
+    for row in range(len(result)):
+        weight = deviation = found = splat(0)
+        for link in range(np.uint64(link_starts[row]), np.uint64(link_starts[row + 1])):
+            column, wanting = np.uint32(links[link]), ~at_least(found, splat(neighbors))
+            similarity = splat(similarities[link]) * ones_at(holders[column] & wanting)
+            weight, deviation = weight + similarity, deviation + similarity * load(deviations, column, 0)
+            found = found + ones_at(holders[column])
+            if not wanting & (1 << LANES) - 1:
+                break
+        alone = ones_at(at_least(splat(0), weight))  # Without neighbours, this makes 0 / 1.
+        store(result, row, 0, deviation / (weight + splat(damping) + alone))
 
 
 @kernel

@@ -18,8 +18,8 @@ from penchant.core.training_set import TrainingSet
 from penchant.core.validation import Validation
 from penchant.core.weight_scorer import WeightScorer
 from penchant.errors import TrainingError
+from penchant.models.from_likes import FromLikes
 from penchant.models.neighbors.slim import usual_l2
-from penchant.models.shared import FromLikes
 
 _MOST_ITEMS_TO_SEARCH = 6000
 _BAND = 256

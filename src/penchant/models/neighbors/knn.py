@@ -19,8 +19,8 @@ from penchant.core.training_set import Centres, Finder, Revalue, TrainingSet, sh
 from penchant.core.validation import Validation
 from penchant.core.weight_scorer import WeightScorer
 from penchant.errors import SettingError
+from penchant.models.from_likes import EitherGoal
 from penchant.models.neighbors.averages import ItemAverages, UserAverages
-from penchant.models.shared import EitherGoal
 
 _LINK_BUDGET, _FEWEST_CANDIDATES = 30_000_000, 200
 _BM25_K1, _BM25_B = 1.2, 0.75

@@ -15,7 +15,7 @@ from penchant.core.training_set import TrainingSet
 from penchant.core.validation import Validation
 from penchant.core.weight_scorer import WeightScorer
 from penchant.data.values import Strength
-from penchant.models.shared import FromLikes
+from penchant.models.from_likes import FromLikes
 
 _MOST_ITEMS_TO_SEARCH = 20_000
 

@@ -36,6 +36,7 @@ from penchant.models.neural.layers import (
     slope_of,
     usual_batch,
     usual_hidden,
+    usual_side,
 )
 from penchant.models.neural.network import Network, NetworkScorer, NetworkTrainer, Wiring
 
@@ -73,16 +74,18 @@ class AutoRec(Network):
     averaging: float = averaging_setting(0.7)
 
     def _defaults(self, data: TrainingSet) -> dict[str, Any]:
-        pairs, cases, slope = data.histories.size, count_of(self.by, data), slope_of(self.activation)
+        by = self.by or usual_side(data)
+        pairs, cases, slope = data.histories.size, count_of(by, data), slope_of(self.activation)
         # Where most cells are filled, being rated says nothing, and would only saturate the hidden units.
         telling = max(0.0, 1 - 1.5 * pairs / (data.n_users * data.n_items))
         return {
-            "hidden": usual_hidden(data.histories, 207 if self.by == "item" else 127),
-            "reg": slope * max(17 * pairs**0.25, 0.8 * pairs / count_of(other(self.by), data)),
+            "by": by,
+            "hidden": usual_hidden(data.histories, 207 if by == "item" else 127),
+            "reg": slope * max(17 * pairs**0.25, 0.8 * pairs / count_of(other(by), data)),
             "bias_reg": 20.0 * self.baseline,
-            "presence": (2.3 if self.by == "item" else 0.5) * telling * self.baseline,
+            "presence": (2.3 if by == "item" else 0.5) * telling * self.baseline,
             "unit": data.spread if self.reg is None else 1.0,
-            "init_sd": 0.003 if self.by == "item" else 0.01,
+            "init_sd": 0.003 if by == "item" else 0.01,
             "solver": "adagrad" if self.baseline and self.output_activation == "identity" else "lbfgs",
             # Short cases are soon learned by heart, and the best point should not fall between two epochs.
             "lr": 0.0055 / slope * min(1, (pairs / cases / 50) ** 0.5),

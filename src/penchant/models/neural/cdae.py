@@ -7,11 +7,11 @@ import numpy as np
 
 from penchant.compute.adagrad import Adagrad
 from penchant.compute.dot_search import Probes
-from penchant.compute.jit import Bytes, Ints, Longs, OutFloats, OutInts, kernel
+from penchant.compute.jit import Bytes, Ints, Longs, OutFloats, OutInts, OutLongs, kernel
 from penchant.compute.lanes import padded_zeros
 from penchant.compute.pool import run, spans
 from penchant.compute.random import below, new_stream
-from penchant.compute.rows import Rows, one_hot, starts_of
+from penchant.compute.rows import Rows, one_hot
 from penchant.compute.sampling import entry_filter, is_entry
 from penchant.core.arrays import Named
 from penchant.core.dot_scorer import DotScorer
@@ -22,6 +22,7 @@ from penchant.core.training import Stopping, Trainer
 from penchant.core.training_set import TrainingSet
 from penchant.models.factors.pooled import by_length
 from penchant.models.factors.tables import random_table
+from penchant.models.from_likes import FromLikes
 from penchant.models.neural.batched import Autoencoder
 from penchant.models.neural.layers import (
     Activation,
@@ -37,7 +38,6 @@ from penchant.models.neural.layers import (
     usual_batch,
     usual_hidden,
 )
-from penchant.models.shared import FromLikes
 
 _BATCHES_AHEAD = 8
 _MOST_DRAWN = 5e7  # in an epoch, beyond the paper's five for each like
@@ -113,8 +113,9 @@ class _Trainer(Trainer):
         decoder[:, hidden] = np.log(odds) if model.loss == "logistic" else odds / (1 + odds)
         learner, biases = partial(Adagrad, lr=model.lr, decays=model.reg), padded_zeros(1, hidden + 1)
         self._network = Autoencoder(
-            learner(encoder), learner(biases), learner(decoder), model.activation, hidden, model.loss == "logistic"
-        )
+            learner(encoder), learner(biases), learner(decoder), model.activation, hidden, model.loss == "logistic",
+            sampled=True,
+        )  # fmt: skip
         self._users = learner(padded_zeros(data.n_users, hidden + 1))
 
     def step(self, epoch: int) -> float:
@@ -137,13 +138,17 @@ class _Trainer(Trainer):
         return kept.with_values(kept.values / (1 - dropout))
 
     def _targets(self, users: Ints, stream: int) -> Rows:
-        """1 for each like, and 0 for each item drawn."""
-        likes = self._likes
-        lengths = likes.starts[users + 1] - likes.starts[users]
-        starts = starts_of(lengths * np.where(lengths < likes.width, 1 + self._model.negatives, 1))
-        items, targets = np.empty(starts[-1], np.int32), np.zeros(starts[-1], np.float32)
-        _draw(users, likes.starts, likes.columns, likes.width, self._filter, stream, starts, items, targets)
-        return Rows(starts, items, targets, likes.width)
+        """1 for each like, and −n for each item that is drawn n times."""
+        likes, negatives = self._likes, self._model.negatives
+        room = np.minimum((likes.starts[users + 1] - likes.starts[users]) * (1 + negatives), likes.width).sum() + 1
+        starts, items, targets = (
+            np.zeros(len(users) + 1, np.int64),
+            np.empty(room, np.int32),
+            np.empty(room, np.float32),
+        )
+        times = np.zeros(likes.width, np.float32)
+        _draw(users, likes.starts, likes.columns, self._filter, negatives, stream, times, starts, items, targets)
+        return Rows(starts, items[: starts[-1]], targets[: starts[-1]], likes.width)
 
     def arrays(self) -> Named:
         size, encoder, decoder = self._model.hidden, self._network.average_encoder, self._network.decoder.average
@@ -160,6 +165,8 @@ class _Trainer(Trainer):
 
 
 class _Scorer(DotScorer):
+    kept_as = ("user_codes",)
+
     def __init__(self, model: CDAE, state: State) -> None:
         super().__init__(
             state.learned("user_codes", state.n_users, model.hidden),
@@ -182,15 +189,25 @@ class _Scorer(DotScorer):
 
 @kernel
 def _draw(
-    users: Ints, starts: Longs, likes: Ints, width: int, bits: Bytes, stream: int,
-    places: Longs, items: OutInts, targets: OutFloats,
+    users: Ints, starts: Longs, likes: Ints, bits: Bytes, negatives: int, stream: int,
+    times: OutFloats, places: OutLongs, items: OutInts, targets: OutFloats,
 ) -> None:  # fmt: skip
+    width, place = len(times), np.uint64(0)
     for at in range(len(users)):
-        user, place, counter = users[at], places[at], stream + (np.int64(users[at]) << 30)
+        user, counter = users[at], stream + (np.int64(users[at]) << 30)
         for entry in range(starts[user], starts[user + 1]):
             items[place], targets[place] = likes[entry], _ONE
-            place += 1
-        while place < places[at + 1]:
+            place += np.uint64(1)
+        length, first_drawn = starts[user + 1] - starts[user], place
+        wanted = negatives * length if length < width else 0
+        while wanted:
             counter += 1
-            items[place] = item = below(width, counter)
-            place += not is_entry(user, item, width, starts, likes, bits)
+            items[place] = item = np.uint32(below(width, counter))
+            counts = not is_entry(user, item, width, starts, likes, bits)
+            place += np.uint64(counts & (times[item] == 0))
+            times[item] += np.float32(counts)
+            wanted -= counts
+        for entry in range(first_drawn, place):
+            item = np.uint32(items[entry])
+            targets[entry], times[item] = -times[item], 0
+        places[at + 1] = place

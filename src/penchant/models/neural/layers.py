@@ -10,9 +10,8 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-from penchant.compute.jit import Doubles, Floats, Ints, Matrix, OutMatrix, helper, kernel
+from penchant.compute.jit import Floats, Ints, Matrix, OutMatrix, helper, kernel
 from penchant.compute.lanes import LANES, LINE, fma, load, padded_width, padded_zeros, splat, totals
-from penchant.compute.least_squares import LeastSquares
 from penchant.compute.limits import require_memory
 from penchant.compute.pool import run, spans
 from penchant.compute.products import times_dense
@@ -55,7 +54,13 @@ def averaging_setting(default: float) -> Any:
 
 
 def by_setting() -> Any:
-    return setting(str, "Whose ratings the network is shown at once", default="item", choices=("item", "user"))
+    meaning = "Whose ratings the network is shown at once; an item's, unless the catalogue is tiny"
+    return setting(str, meaning, choices=("item", "user"))
+
+
+def usual_side(data: TrainingSet) -> Side:
+    """A hundred items are too few cases to learn from, where their audiences are many thousands."""
+    return "user" if data.n_items < 300 and data.n_users > 20 * data.n_items else "item"
 
 
 def activation_setting(default: Activation) -> Any:
@@ -121,14 +126,6 @@ def outputs(codes: Matrix, cases: Ints, weights: Matrix, units: Ints, depth: int
     tasks = spans(len(units), max(1, _CELLS_PER_TASK // (depth * codes.shape[1])))
     run(lambda span: _outputs(codes, cases, weights, units, span.start, span.stop, result), tasks)
     return result
-
-
-def against_codes(codes: Matrix, ridge: Doubles, per_rating: Doubles, biased: bool = True) -> LeastSquares:
-    """The regression of a new unit's values on the cases' codes, and on a constant after them."""
-    fixed, (count, hidden) = widened(codes), codes.shape
-    fixed[:, hidden] = biased
-    spread = np.square(fixed[:, : hidden + 1]).mean(axis=0)
-    return LeastSquares(fixed, ridge, per_rating, spread, np.zeros(count, np.float32))
 
 
 def widened(weights: Matrix) -> OutMatrix:

@@ -28,7 +28,6 @@ from penchant.models.neural.layers import (
     Expected,
     InputLayer,
     activated,
-    against_codes,
     as_cases,
     before_activation,
     count_of,
@@ -210,12 +209,18 @@ class NetworkScorer(DotScorer):
         wiring = self._wiring
         ridge = np.append(np.full(wiring.hidden, wiring.ridge), wiring.bias_ridge)
         per_rating = np.append(np.full(wiring.hidden, wiring.per_rating), 0)
-        return against_codes(self.members, ridge, per_rating, wiring.biased)
+        return LeastSquares.with_constant(self.members, ridge, per_rating, constant=wiring.biased)
 
     def visitors(self, histories: Rows, users: Ints) -> Probes:
         deviations, offsets = self._expected.centres.deviations(histories)
         solutions, size = self._problem.solve(Terms.of(deviations)), self._wiring.hidden
         return Probes(solutions[:, :size].copy(), offsets + solutions[:, size])
+
+    def user_rows(self, histories: Rows, users: Ints) -> Named:
+        (vectors, offsets), expected = self.visitors(histories, users), self._expected.centres.offsets(histories)
+        if self._wiring.by == "user":
+            return {"user_codes": vectors, "user_offsets": expected}
+        return {"user_decoder": vectors, "user_offsets": expected, "user_biases": offsets - expected}
 
 
 class _Squashed(DotScorer):
@@ -231,4 +236,10 @@ class _Squashed(DotScorer):
     def pairs(self, queries: Probes, which: Ints, members: Ints) -> Floats:
         return squashed(super().pairs(queries, which, members), self._scale)[0]
 
-    block, best, best_for = Ranker.block, Ranker.best, Ranker.best_for
+    def block(self, queries: Probes, count: int) -> OutMatrix:
+        return squashed(super().block(queries, count), self._scale)[0]
+
+    def user_rows(self, histories: Rows, users: Ints) -> Named | None:
+        return self._linear.user_rows(histories, users)
+
+    best, best_for = Ranker.best, Ranker.best_for

@@ -29,7 +29,6 @@ from penchant.models.neural.layers import (
     Expected,
     InputLayer,
     activated,
-    against_codes,
     as_cases,
     averaging_setting,
     batch_setting,
@@ -42,6 +41,7 @@ from penchant.models.neural.layers import (
     require_units,
     usual_batch,
     usual_hidden,
+    usual_side,
     widened,
 )
 from penchant.models.neural.levels import Levels, usual_levels
@@ -82,10 +82,12 @@ class RBM(IterativeModel):
     init_sd: float = setting(float, "The standard deviation of the weights at the start", default=0.02, above=0)
 
     def _defaults(self, data: TrainingSet) -> dict[str, Any]:
-        pairs, cases = data.histories.size, count_of(self.by, data)
-        per_unit = pairs // count_of(other(self.by), data)
+        by = self.by or usual_side(data)
+        pairs, cases = data.histories.size, count_of(by, data)
+        per_unit = pairs // count_of(other(by), data)
         return {
-            "hidden": usual_hidden(data.histories, 191 if self.by == "item" else 111),
+            "by": by,
+            "hidden": usual_hidden(data.histories, 191 if by == "item" else 111),
             "levels": usual_levels(data.histories.values),
             "lr": 0.07 * min(1, (1000 * cases / pairs) ** 0.5),  # A hidden unit sums over a whole case, however long.
             "reg": 0.003,
@@ -270,6 +272,12 @@ class _Scorer(Scorer[_Queries]):
             scores[span] = self.levels.mean(self.chances(queries, which[span], members[span]))
         return scores
 
+    def user_rows(self, histories: Rows, users: Ints) -> Named:
+        (table, _, offsets), size = self.visitors(histories, users), self._model.hidden
+        if self._model.by == "user":
+            return {"user_codes": table[:, :size], "user_offsets": offsets}
+        return {"user_weights": table[:, : size + 1].reshape(len(users), self._depth, -1), "user_offsets": offsets}
+
     def vectors(self, side: Side) -> Matrix:
         """A case's code; for a unit, how its weights rise with the level."""
         if side == self._model.by:
@@ -299,7 +307,7 @@ class _ByItem(_Scorer):
     def _problem(self) -> LeastSquares:
         # Codes are near ±½ in every unit, so a ridge of one for each unit keeps the prior on a score the same.
         ridge = np.full(self._model.hidden + 1, float(self._model.hidden))
-        return against_codes(self._plain_codes, ridge, np.zeros_like(ridge))
+        return LeastSquares.with_constant(self._plain_codes, ridge, np.zeros_like(ridge))
 
     def visitors(self, histories: Rows, users: Ints) -> _Queries:
         deviations, offsets = self._expected.centres.deviations(histories)

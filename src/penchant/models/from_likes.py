@@ -1,4 +1,4 @@
-"""Settings that several families of models have in common."""
+"""The bases of models that rank by a number for each like, and of those that can also predict ratings."""
 
 from typing import Any
 
@@ -27,7 +27,7 @@ class EitherGoal(FromLikes):
     goal: Goal = setting(str, "By default rating, where the data holds ratings", choices=("rating", "ranking"))
 
     def _goal(self, scale: Scale) -> Goal:
-        return self.goal or ("rating" if scale.kind == "ratings" and scale.low < scale.high else "ranking")
+        return self.goal or ("rating" if scale.is_predictable else "ranking")
 
     def _defaults(self, data: TrainingSet) -> dict[str, Any]:
         return super()._defaults(data) | {"goal": self._goal(data.scale)}
