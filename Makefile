@@ -4,7 +4,7 @@ INSTALL := -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
 BOUNDS_CHECKED := tests/test_kernels.py tests/test_formats.py tests/test_*_models.py tests/test_large_tables.py
 
-.PHONY: demo test docs bench
+.PHONY: demo test test-oldest test-newest docs bench
 
 demo: .venv/installed
 	@mkdir -p build
@@ -24,6 +24,13 @@ test: .venv/installed-dev
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n 2 --dist loadfile
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -n 2 --dist loadfile -m "not processes" $(BOUNDS_CHECKED)
+
+# With the lowest or the highest versions that pyproject.toml allows, and any Python: make test-oldest PYTHON=python3.12
+test-oldest test-newest: test-%:
+	$(PYTHON) -m venv --clear build/$*
+	grep -oE '"[a-z-]+>=[0-9.]+' pyproject.toml | sed 's/"//; s/>=/$(if $(filter oldest,$*),==,>=)/' > build/$*/pins.txt
+	build/$*/bin/python -m pip install --quiet --disable-pip-version-check -c build/$*/pins.txt ".[dev]"
+	build/$*/bin/pytest -n 2 --dist loadfile
 
 docs: .venv/installed
 	$(BIN)/python docs/make_reference.py
