@@ -41,8 +41,10 @@ COMPARISONS: dict[str, Comparison] = {
         papers.koren, papers.pmf_curves, papers.pmf_users,
         updates.updating, updates.folding_in,
         serving.visitors, serving.serving, serving.serving_swaps, serving.serving_memory,
-        scale.netflix_size, scale.growth, scale.twenty_million, scale.wmf_large, scale.mf_large, scale.wide,
-        cluster.spark, cluster.traffic, verbs.verbs_small, verbs.verbs_large, verbs.verbs_commands,
+        scale.netflix_size, scale.growth, scale.no_settings,
+        scale.twenty_million, scale.wmf_large, scale.mf_large, scale.wide,
+        cluster.spark, cluster.traffic, verbs.verbs_small, verbs.verbs_small_text, verbs.verbs_large,
+        verbs.verbs_large_text, verbs.verbs_commands, verbs.doubling,
     )
 }  # fmt: skip
 

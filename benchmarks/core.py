@@ -1,8 +1,5 @@
 """Reading, MF, WMF, top-n lists and start-up."""
 
-import os
-import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from functools import partial
@@ -16,7 +13,7 @@ import penchant as pc
 from benchmarks import peers
 from benchmarks.datasets import Datasets
 from benchmarks.generated import generate
-from benchmarks.harness import ROUNDS, THREADS, Row, duration, race, ratio
+from benchmarks.harness import ROUNDS, THREADS, Row, command, duration, race, ratio
 
 _WMF_REG = 30
 _WMF_WORK = (("ML-1M", 1, 15), ("Gowalla", 29, 15))  # data, alpha, sweeps
@@ -167,7 +164,6 @@ def command_line(data: Datasets) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         pd.concat(data.ratings("ML-1M")).to_csv(Path(folder, "ml-1m.csv"), index=False)
         generate(1000, 50, 100).to_csv(Path(folder, "tiny.csv"), index=False)
-        environment = os.environ | {"NUMBA_CACHE_DIR": str(Path(folder, "cache"))}
         for words in (
             "--help",
             "train tiny.csv -o tiny.penchant",
@@ -175,8 +171,7 @@ def command_line(data: Datasets) -> Iterator[Row]:
             "recommend m.penchant --user 1",
             "recommend m.penchant -o all.csv",
         ):
-            command = [sys.executable, "-m", "penchant", *words.split()]
-            call = partial(subprocess.run, command, cwd=folder, env=environment, capture_output=True, check=True)
+            call = command(words, folder, NUMBA_CACHE_DIR=str(Path(folder, "cache")))
             first, later = (race({"run": call}, rounds)["run"].seconds for rounds in (1, 3))
             yield {
                 "Command": f"`penchant {words}`",

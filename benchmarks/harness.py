@@ -1,14 +1,20 @@
 """Timing side by side, and the rows that comparisons report."""
 
+import compileall
 import gc
+import os
 import re
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import penchant
 from benchmarks.datasets import Datasets
 from penchant.compute.pool import using_threads
 
@@ -55,6 +61,13 @@ def _weighed(work: Callable[..., Any], *arguments: Any) -> tuple[Any, int]:
     # getrusage would not do: its peak starts at that of the process which started this one.
     (kilobytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
     return result, 1024 * int(kilobytes)
+
+
+def command(line: str, folder: str, **environment: str) -> Callable[[], Any]:
+    """A call that runs `penchant` in a process of its own, with its bytecode compiled as pip leaves it."""
+    compileall.compile_dir(Path(penchant.__file__).parent, quiet=1)
+    words = [sys.executable, "-m", "penchant", *line.split()]
+    return partial(subprocess.run, words, cwd=folder, env=os.environ | environment, capture_output=True, check=True)
 
 
 def duration(seconds: float) -> str:

@@ -1,10 +1,7 @@
 """SLIM, EASE and BPR beside their peers, and the published protocols."""
 
-import resource
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from multiprocessing import get_context
 from typing import Any
 
 import numpy as np
@@ -13,7 +10,7 @@ import pandas as pd
 import penchant as pc
 from benchmarks import peers
 from benchmarks.datasets import Datasets
-from benchmarks.harness import THREADS, Row, duration, race, versus
+from benchmarks.harness import THREADS, Row, apart, duration, race, timed, versus
 
 # Chosen on validation rows.
 _BPR_TO_WARP = pc.BPR(factors=64, epochs=12, lr=0.15, lr_decay=0.85)
@@ -83,9 +80,8 @@ def ranking_peers(data: Datasets) -> Iterator[Row]:
     yield versus(work, "LightFM", ours, peer, ndcg(ours.result.recommend()), ndcg(theirs))
 
 
-def _fit_alone(model: pc.Model, train: pd.DataFrame, asked: dict[str, Any]) -> tuple[pd.DataFrame, float, float]:
-    seconds = race({"fit": partial(model.fit, train)}, 1)["fit"].seconds
-    return model.recommend(**asked), seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+def _fit_and_list(model: pc.Model, train: pd.DataFrame, asked: dict[str, Any]) -> tuple[float, pd.DataFrame]:
+    return timed(partial(model.fit, train)).seconds, model.recommend(**asked)
 
 
 def published(data: Datasets) -> Iterator[Row]:
@@ -95,13 +91,12 @@ def published(data: Datasets) -> Iterator[Row]:
         ("NCF candidates, HR@10", split, "recall@10", {"allow": candidates}, _CANDIDATES),
     ):
         for model, figure in entrants:
-            with ProcessPoolExecutor(1, get_context("forkserver")) as alone:  # so that the peak memory is its own
-                lists, seconds, gigabytes = alone.submit(_fit_alone, model, train, asked).result()
+            (seconds, lists), peak = apart(_fit_and_list, model, train, asked)
             yield {
                 "Protocol": protocol,
                 "Model": f"`{model!r}`",
                 "Penchant": f"{peers.list_quality(lists, test, metric):.4f}",
                 "Published": f"{figure:.4f}" if figure else "",
                 "Time to fit": duration(seconds),
-                "Peak memory": f"{gigabytes:.1f} GB",
+                "Peak memory": f"{peak / 1e9:.1f} GB",
             }

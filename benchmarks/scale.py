@@ -70,6 +70,16 @@ def growth(data: Datasets) -> Iterator[Row]:
         }
 
 
+def no_settings(data: Datasets) -> Iterator[Row]:
+    for kind in (pc.MF, pc.WMF):
+        seconds, peak = apart(_fit_seconds, kind(), data.generated("100M"))
+        yield {
+            "Reading and fitting 100M rows": f"`{kind()!r}`",
+            "Time": duration(seconds),
+            "Peak bytes a row": f"{peak / 1e8:.1f}",
+        }
+
+
 def _fit_and_sample(model: pc.Model, path: Path) -> Row:
     train, test = pc.split(pc.read(path), test=0.01)
     seconds, model = timed(partial(warmed(model).fit, train))

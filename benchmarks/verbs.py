@@ -1,7 +1,5 @@
 """Every verb on every model, from Python and from the command line, on little and on much data."""
 
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from copy import copy
@@ -10,11 +8,12 @@ from pathlib import Path
 from timeit import timeit
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 import penchant as pc
 from benchmarks.datasets import Datasets
-from benchmarks.harness import Row, timed
+from benchmarks.harness import Row, apart, command, duration, race
 
 _ASKED = 200
 _SLOW = 1.0  # A call that takes longer is not repeated: loading code is then no part of its time to speak of.
@@ -61,12 +60,43 @@ def _in_python(data: Datasets, name: str) -> Iterator[Row]:
             yield {"ms": kind.name} | _python(kind, rows, sample, Path(folder, "model"))
 
 
+def _in_a_new_process(folder: Path, name: str) -> list[Row]:
+    return list(_in_python(Datasets(folder), name))
+
+
 def verbs_small(data: Datasets) -> Iterator[Row]:
-    return _in_python(data, "1,000")
+    """The first run compiles whatever is not on disk yet."""
+    for _ in range(2):
+        rows, _ = apart(_in_a_new_process, data.folder, "1,000")
+    yield from rows
+
+
+def verbs_small_text(data: Datasets) -> Iterator[Row]:
+    yield from apart(_in_a_new_process, data.folder, "1,000 text")[0]
 
 
 def verbs_large(data: Datasets) -> Iterator[Row]:
-    return _in_python(data, "10M text")
+    yield from apart(_in_a_new_process, data.folder, "10M")[0]
+
+
+def verbs_large_text(data: Datasets) -> Iterator[Row]:
+    yield from apart(_in_a_new_process, data.folder, "10M text")[0]
+
+
+def doubling(data: Datasets) -> Iterator[Row]:
+    """The same users and items, with histories twice as long."""
+    users, items = 2000, 4000
+    ranks = np.random.default_rng(0).random((users, items)).argsort()
+    sets = [
+        pc.read({"user": np.arange(users).repeat(length), "item": chosen, "rating": 3 + chosen % 3})
+        for length in (200, 400)
+        for chosen in [ranks[:, :length].ravel()]
+    ]
+    for model in (*(kind() for kind in pc.MODELS.values() if "epochs" in kind.settings), pc.FM(other_items=True)):
+        settings = model._but(epochs=4).fit(sets[0]).resolved_params
+        short, long = (np.diff(type(model)(**settings).fit(rows).learning_curve.seconds).min() for rows in sets)
+        cells = {"200 a user": duration(short), "400 a user": duration(long), "Ratio": f"{long / short:.1f}"}
+        yield {"An epoch of": f"`{model!r}`"} | cells
 
 
 def verbs_commands(data: Datasets) -> Iterator[Row]:
@@ -81,7 +111,5 @@ def verbs_commands(data: Datasets) -> Iterator[Row]:
                 f"train {path} -o m --epochs 1", f"recommend m --user {user}", "predict m few.csv", f"similar m {item}",
                 f"explain m --user {user} --item {item}", "evaluate m few.csv", "update m few.csv", f"forget m {user}",
             ):  # fmt: skip
-                command = [sys.executable, "-m", "penchant", *words.split()]
-                run = partial(subprocess.run, command, cwd=folder, capture_output=True, check=True)
-                row[words.split()[0]] = _short(timed(run).seconds)
+                row[words.split()[0]] = _short(race({"": command(words, folder)}, 2)[""].seconds)
         yield row
