@@ -88,6 +88,8 @@ def test_a_file_of_ids_is_answered_as_those_ids_are(cli, write):
         assert_frame_equal(found, cli(f"{command} {ids}"))
     assert cli("similar m -n 1 1000").item.tolist() == [1000]
     assert cli("similar -n 1 m -- -x7").item.tolist() == ["-x7"]
+    write("subscriber\n13\n99\n", "ids.txt")
+    assert cli("recommend m -n 1 --user ids.txt").user.tolist() == [13, 99]
     write("", "ids.txt")
     assert cli("recommend m --user ids.txt").empty
 
@@ -223,6 +225,12 @@ def test_libfm_files(cli, ratings, write, binary):
     assert np.corrcoef(cli("fm train.libfm test.libfm --factors 4").score, targets[:300])[0, 1] > (
         0.4 if binary else 0.6
     )
-    cli("fm ratings.csv test.libfm", 1)
+    write("# a comment\n\n+1 qid:3 10:1\t1000001000:1e0 # another\n-1\n", "odd.libfm")
+    assert len(cli("fm train.libfm odd.libfm --epochs 2")) == 2
+    for mistake in ("ratings.csv test.libfm", "train.libfm test.libfm --seed -1"):
+        cli(f"fm {mistake}", 1)
+    for line in ("", "1 5", "1 -5:1", "1 5:nan"):
+        write(line, "odd.libfm")
+        cli("fm train.libfm odd.libfm", 1)
     cli("train train.libfm -o x", 1)
     assert "penchant fm" in cli.error

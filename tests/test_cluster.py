@@ -18,6 +18,8 @@ import penchant as pc
 from penchant.cli import main
 from penchant.cluster import blocks, connection
 from penchant.core import shards
+from penchant.serve.options import Options
+from penchant.serve.switching import Follower, Keeper
 
 pytestmark = pytest.mark.processes
 NODE = {"num_cpus": 1, "object_store_memory": 100_000_000}
@@ -118,6 +120,14 @@ def test_histories_stay_in_shards_beside_the_model(files, tmp_path, monkeypatch)
     with serving(tmp_path, path) as server:
         served = httpx.get(f"{server.url}/recommend?user=u13").json()["items"]
     assert [one["item"] for one in served] == [item for item, _ in whole.recommend_one("u13")]
+
+    link, private = tmp_path / "current", tmp_path / "private"
+    link.symlink_to(path), private.mkdir()
+    keeper = Keeper(options := Options(str(link)), private)
+    pc.cluster.fit(pc.WMF(factors=3, epochs=1), files, beside=tmp_path / "next").save(tmp_path / "next")
+    link.unlink(), link.symlink_to(tmp_path / "next")
+    keeper.check(), keeper.check()
+    assert Follower(options, private).edition.model.resolved_params["factors"] == 3
 
     model.forget(["u13"]).save(tmp_path / "copy")
     assert not shards.shard_folder(tmp_path / "copy").exists()

@@ -9,7 +9,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from conftest import all_scores, make_ratings
+from conftest import all_scores, learned, make_ratings
 from pandas.testing import assert_frame_equal
 from scipy import sparse
 from sklearn.base import clone
@@ -119,6 +119,14 @@ class TestTraining:
         stretched = ratings.assign(rating=low + (ratings.rating - 1) * (high - low) / 4)
         scores = all_scores(clone(blank).fit(stretched))
         assert np.corrcoef(scores.ravel(), all_scores(model).ravel())[0, 1] > 0.95
+
+    def test_a_wild_learning_rate_is_an_error_or_harmless(self, blank, ratings):
+        if "lr" not in blank.settings:
+            pytest.skip("it has none")
+        try:
+            assert np.isfinite(all_scores(clone(blank).set_params(lr=1e6, epochs=5).fit(ratings))).all()
+        except pc.TrainingError as error:
+            assert "diverged" in str(error)
 
     def test_a_few_wild_values(self, blank, ratings):
         wild = ratings.assign(rating=ratings.rating.mask(ratings.index % 700 == 0, 99))
@@ -357,6 +365,27 @@ class TestExplanations:
             assert set(parts.method) in ({"exact"}, {"leave-one-out"})
             if parts.method[0] == "exact":
                 assert parts.contribution.sum() == pytest.approx(score, abs=2e-4)
+
+    def test_the_base_holds_only_what_no_item_brings(self, model, seen, ratings):
+        """The base is what is left of the score, so only this shows that the contributions are whole."""
+        parts, state = model.explain(10, 1413), model.fitted.state
+        if parts.method[0] != "exact":
+            pytest.skip("contributions by leaving one out need not add up")
+
+        def own(name, at=-1):
+            return learned(model, name)[at] if state.has_learned(name) else 0
+
+        base = own("mean") + own("item_biases") + own("item_means") * isinstance(model, pc.Baseline)
+        if isinstance(model, pc.Popular):
+            base = (ratings.query("item == 1413").rating >= 3).sum() / 120
+        elif rates(model) and isinstance(model, pc.ItemKNN | pc.TruncatedSVD):
+            base = pc.Baseline().fit(ratings).predict([(10, 1413)], clip=False).score[0]
+        elif isinstance(model, pc.AsymmetricSVD | pc.Integrated):
+            base += own("user_biases", 0)
+        if isinstance(model, pc.Integrated):
+            pool = own("history_factors", (seen.index - 1000) // 7).sum(axis=0) / len(seen) ** 0.5
+            base += own("item_factors") @ (own("user_factors", 0) - pool)
+        assert parts.query("source == 'base'").contribution.sum() == pytest.approx(base, abs=2e-3)
 
     def test_name_the_history(self, model, seen):
         parts = model.explain(10, model.recommend_one(10)[0][0]).query("source == 'history'")

@@ -97,6 +97,15 @@ def test_a_forged_file_never_reaches_a_kernel(path, change):
         use(path)
 
 
+def test_an_array_that_declares_a_huge_shape_is_refused(path):
+    content = path.read_bytes()
+    end = 8 + int.from_bytes(content[:8], "little")
+    header = content[8:end].replace(b'"shape":[120,4]', b'"shape":[1200000000000,4]')
+    path.write_bytes(len(header).to_bytes(8, "little") + header + content[end:])
+    with pytest.raises(pc.ModelFileError, match="damaged"):
+        pc.load(path)
+
+
 def test_a_newer_format_asks_for_an_upgrade(path):
     rewrite(path, lambda _, __, metadata: metadata.update(penchant="99"))
     with pytest.raises(pc.ModelFileError, match="Upgrade"):

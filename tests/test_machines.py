@@ -9,6 +9,7 @@ import pytest
 from conftest import all_scores, dense, learned, make_ratings
 from pandas.testing import assert_frame_equal
 from scipy import sparse
+from sklearn.exceptions import NotFittedError
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import penchant as pc
@@ -284,3 +285,12 @@ def test_a_visitor_does_as_well_as_a_stored_user(films):
         scores = dict(model.recommend_one(history=history, n=99_999))
         errors += (rows.item.map(scores).clip(0.5, 5) - rows.value).dropna().tolist()
     assert np.sqrt(np.mean(np.square(errors))) < 1.01 * stored
+
+
+def test_an_estimator_whose_fit_failed_is_not_fitted():
+    features = np.eye(6)
+    estimator = pc.FMClassifier(epochs=2).fit(features, [0, 1, 2] * 2)
+    with pytest.raises(pc.DataError, match="one class"):
+        estimator.fit(features, [7] * 6)
+    with pytest.raises(NotFittedError):
+        estimator.predict(features)

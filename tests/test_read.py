@@ -55,6 +55,41 @@ def test_files_as_people_save_them(write, content):
     assert rows_of(write(content)) == ROWS
 
 
+def test_windows_1252_is_not_latin_1(write):
+    assert rows_of(write("user,item\nann,Ocean’s €11\n".encode("cp1252"))) == [["ann", "Ocean’s €11"]]
+
+
+def test_epoch_milliseconds_in_a_file(write):
+    rows = pc.read(write("user,item,timestamp\n1,2,1704067200000\n1,3,1706745600000\n"))
+    assert rows.filter(since="2024-01-15").to_frame().item.tolist() == [3]
+
+
+def test_huge_ids_take_a_row_each():
+    model = pc.WMF(factors=2, epochs=1).fit([(10, 1), (20, 1), (10**12, 2), (10**12, 1)])
+    assert model.embeddings("user").index.tolist() == [10, 20, 10**12]
+    assert model.recommend_one(-1).fallback
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "1|Café Noir (1995)|01-Jan-1995||a.html|0|1\n2|Heat, The (1996)|01-Jan-1996||b.html|1|0\n3|Up||||0|0\n",
+        "1::Café Noir (1995)::Comedy|Drama\n2::Heat, The (1996)::Drama\n",
+        "id\tname\turl\r\n1\tCafé Noir (1995)\thttp://example.org/a\r\n2\tHeat, The (1996)\thttp://example.org/b\r\n",
+    ],
+    ids=["u.item", "movies.dat", "artists.dat"],
+)  # fmt: skip
+def test_titles_laid_out_as_research_data_has_them(write, content):
+    model = pc.Popular().fit([(5, 1), (6, 1), (6, 2)], titles=write(content.encode("latin-1"), "items"))
+    assert model.recommend_one("new").titles == ["Café Noir (1995)", "Heat, The (1996)"]
+
+
+@pytest.mark.parametrize("line", ["{}|24|M|writer", "{}::F::25::10", "{},1985,London,x"])
+def test_attributes_without_a_header(write, line, ratings):
+    people = write("".join(f"{line.format(user)}\n" for user in (10, 13, 16)), "users")
+    assert pc.FM(epochs=1).fit(ratings, user_features=people).info()["user_columns"] == "1, 2, 3"
+
+
 def test_gzip_globs_and_awkward_names(write, tmp_path):
     assert rows_of(write(gzip.compress(CLEAN.encode()), "it's [new].csv.gz")) == ROWS
     write("user,item,rating\n1,x,5\n", "part1.csv")

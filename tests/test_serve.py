@@ -462,6 +462,19 @@ def test_the_deny_file_holds_everywhere_and_is_reread(model, other, tmp_path, wr
     assert (missing(), site.get("/health")["problems"]) == (set(), {})
 
 
+def test_a_worker_that_could_not_switch_says_so_and_tries_again(model, other, tmp_path, monkeypatch):
+    site = Site(tmp_path, model)
+    other.save(site.model_file)
+    site.keeper.check(), site.keeper.check()
+    monkeypatch.setattr("penchant.serve.switching._RETRY_SECONDS", 0)
+    with monkeypatch.context() as short_of_memory:
+        short_of_memory.setattr("penchant.serve.switching.warmed", lambda _: bytearray(1 << 60))
+        site.follower.check()
+    assert "MemoryError" in site.get("/health")["problems"]["worker"]
+    site.follower.check()
+    assert (pairs(site.get("/recommend", user=10)), site.get("/health")["problems"]) == (other.recommend_one(10), {})
+
+
 def test_a_bad_model_file_changes_nothing_even_if_written_in_place(model, other, tmp_path):
     site = Site(tmp_path, model)
     other.save(tmp_path / "next")

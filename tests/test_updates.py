@@ -126,3 +126,26 @@ def test_a_large_model_follows_its_users_without_a_refit(blank, arrivals):
         found, ratings = updated.predict(test, interval=0.9), test.rating.to_numpy()
         assert ((found.low <= ratings) & (ratings <= found.high)).mean() == pytest.approx(0.92, abs=0.05)
     assert copy(updated).update([(10, 1, 5)]).last_update["refitted"]
+
+
+def test_a_followed_user_is_scored_as_a_visitor_with_their_history(arrivals):
+    old, *_ = arrivals
+    fans = np.setdiff1d(old.user, old.user[old.item == 1000])[:500]
+    model = (
+        pc.AsymmetricSVD(factors=4, epochs=5).fit(old).update(pd.DataFrame({"user": fans, "item": 1000, "rating": 5}))
+    )
+    history = old[old.user == fans[0]].set_index("item").rating.to_dict() | {1000: 5}
+    stored, visitor = (
+        model.explain(item=1007, **asked).query("source == 'base'").contribution.item()
+        for asked in ({"user": fans[0]}, {"history": history})
+    )
+    assert not model.last_update["refitted"]
+    assert stored == pytest.approx(visitor, abs=0.05)
+    np.testing.assert_array_equal(model.fitted.state.biases.items, pc.Baseline().fit(old).fitted.state.biases.items)
+
+
+def test_faded_counts_change_every_history_and_so_bring_a_refit(arrivals):
+    rows = pc.read(arrivals[0].drop(columns="rating").assign(time=1), half_life=5)
+    assert (
+        pc.TruncatedSVD(factors=2).fit(rows).update({"user": [10], "item": [1000], "time": [6]}).last_update["refitted"]
+    )

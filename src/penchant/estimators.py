@@ -49,6 +49,14 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.sparse = True
         return tags
 
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_machines")
+
+    def _start(self, features: Any, targets: Any, **checks: Any) -> tuple[Any, Any]:
+        """From here until a fit succeeds, the estimator is not fitted."""
+        self.__dict__.pop("_machines", None)
+        return validate_data(self, features, targets, **checks, **_INPUT)
+
     def _train(self, features: Any, all_targets: list[Targets]) -> Self:
         given = {
             name: value for name, value in self.get_params().items() if name in Machine.settings and value is not None
@@ -63,14 +71,15 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         cases = np.arange(len(rows), dtype=np.int32)
         design = Design.of([Block({"features": Part(rows, self._groups(rows.width))}, cases)])
         outputs, weights = one_hot(np.arange(rows.width), rows.width), design.feature_totals(2) + 1e-9
-        self._layout, self._solver, self._machines = machine._layout, machine.solver, []
-        with using_threads(self.threads), single_threaded_blas():
+        self._layout, self._solver, machines = machine._layout, machine.solver, []
+        with using_threads(self.threads and check_count("threads", self.threads)), single_threaded_blas():
             for targets in all_targets:
                 solver, loop = machine._solver(design, targets, np.random.default_rng(seed)), Loop("FM", None)
                 trainer = MachineTrainer(solver, epochs if machine.solver == "gibbs" else None, outputs, weights)
                 loop.run(trainer, epochs)
                 expansions = loop.sound(trainer.finish())["expansions"]
-                self._machines.append((expansions[0, 0], self._layout.tables(expansions[1:])))
+                machines.append((expansions[0, 0], self._layout.tables(expansions[1:])))
+        self._machines = machines
         return self
 
     def _groups(self, count: int) -> Any:
@@ -84,7 +93,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _scores(self, features: Any) -> Floats:
         """A column for each machine."""
-        check_is_fitted(self, "_machines")
+        check_is_fitted(self)
         rows = self._rows(_canonical(validate_data(self, features, reset=False, **_INPUT)))
         scores = np.empty((len(rows), len(self._machines)), np.float32)
         with using_threads(self.threads):
@@ -102,7 +111,7 @@ class FMRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     """
 
     def fit(self, X: Any, y: Any) -> Self:
-        X, y = validate_data(self, X, y, y_numeric=True, **_INPUT)
+        X, y = self._start(X, y, y_numeric=True)
         return self._train(X, [Targets.of(y.astype(np.float64), binary=False)])
 
     def predict(self, X: Any) -> Any:
@@ -113,7 +122,7 @@ class FMClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     """`FMRegressor` for labels. With more than two classes, each has a machine against the rest."""
 
     def fit(self, X: Any, y: Any) -> Self:
-        X, y = validate_data(self, X, y, **_INPUT)
+        X, y = self._start(X, y)
         check_classification_targets(y)
         self.classes_, labels = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:

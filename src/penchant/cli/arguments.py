@@ -70,8 +70,7 @@ def _add_settings(command: argparse.ArgumentParser, words: list[str]) -> str:
 
 def _train(command: argparse.ArgumentParser) -> None:
     """train a model on a file of ratings or clicks"""
-    flags.add_data(command)
-    command.add_argument("-o", "--output", required=True, metavar="MODEL", help="the model file to write")
+    flags.add_new_model(command)
     command.add_argument("--checkpoint", metavar="FILE", help="keep the work so far here, and resume from it")
     flags.add_ray(command)
     command.add_argument("--validation", metavar="FILE", help="rows to stop by, instead of a random part")
@@ -81,7 +80,7 @@ def _train(command: argparse.ArgumentParser) -> None:
 def _recommend(command: argparse.ArgumentParser) -> None:
     """list the best items for users, or for a visitor"""
     flags.add_model_file(command)
-    flags.add_ids(command, "--user", "USER", "whom for: ids, or a file of them (default: everyone)")
+    flags.add_words(command, "--user", "USER", "whom for: ids, or a file of them (default: everyone)")
     flags.add_history(command)
     flags.add_situation(command)
     flags.add_lists(command)
@@ -156,14 +155,9 @@ def _auto(command: argparse.ArgumentParser) -> None:
     flags.add_filters(command)
 
 
-def _add_change(command: argparse.ArgumentParser) -> None:
-    command.add_argument("model_file", metavar="MODEL", help="a file from `penchant train`")
-    command.add_argument("-o", "--output", metavar="MODEL", help="the model file to write (default: the same one)")
-
-
 def _update(command: argparse.ArgumentParser) -> None:
     """add new rows to a saved model"""
-    _add_change(command)
+    flags.add_model_file(command, changed=True)
     flags.add_data(command)
     flags.add_features(command)
     flags.add_reading(command)
@@ -171,9 +165,9 @@ def _update(command: argparse.ArgumentParser) -> None:
 
 def _forget(command: argparse.ArgumentParser) -> None:
     """remove users from a saved model"""
-    _add_change(command)
+    flags.add_model_file(command, changed=True)
     command.add_argument("ids", nargs="*", metavar="USER", help="their ids, or a file of them")
-    flags.add_ids(command, "--user", "USER", "the same, as a flag")
+    flags.add_words(command, "--user", "USER", "the same, as a flag")
 
 
 def _fm(command: argparse.ArgumentParser) -> None:

@@ -36,7 +36,7 @@ def add_reading(command: argparse.ArgumentParser, values: bool = True) -> None:
         group.add_argument("--scale", type=float, nargs=2, metavar=("LOW", "HIGH"))
         group.add_argument("--invalid", choices=("error", "drop"), help="what to do with a bad value or time")
         group.add_argument("--decimal", choices=(".", ","), metavar=".|,")
-        group.add_argument("--dayfirst", type=_yes_or_no, metavar="yes|no")
+    group.add_argument("--dayfirst", type=_yes_or_no, metavar="yes|no")
 
 
 def add_data(command: argparse.ArgumentParser) -> None:
@@ -53,7 +53,7 @@ def add_extras(command: argparse.ArgumentParser) -> None:
     """What only some models have a use for."""
     command.add_argument("--implicit", metavar="FILE", help="for the SVD++ family, a log of what else users touched")
     add_features(command)
-    add_ids(command, "--context", "COLUMN", "for FM, columns such as time or device that describe each row")
+    add_words(command, "--context", "COLUMN", "for FM, columns such as time or device that describe each row")
 
 
 def add_training(command: argparse.ArgumentParser) -> None:
@@ -80,33 +80,42 @@ def add_output(command: argparse.ArgumentParser) -> None:
     )
 
 
-def add_model_file(command: argparse.ArgumentParser) -> None:
+def add_model_file(command: argparse.ArgumentParser, changed: bool = False) -> None:
     command.add_argument("model_file", metavar="MODEL", help="a file from `penchant train`")
-    add_output(command)
+    if changed:
+        command.add_argument("-o", "--output", metavar="MODEL", help="the model file to write (default: the same one)")
+    else:
+        add_output(command)
 
 
-def add_ids(command: argparse.ArgumentParser, flag: str, metavar: str, help: str) -> None:
+def add_new_model(command: argparse.ArgumentParser) -> None:
+    add_data(command)
+    command.add_argument("-o", "--output", required=True, metavar="MODEL", help="the model file to write")
+
+
+def add_words(command: argparse.ArgumentParser, flag: str, metavar: str, help: str) -> None:
     command.add_argument(flag, nargs="+", action="extend", metavar=metavar, help=help)
 
 
 def add_lists(command: argparse.ArgumentParser) -> None:
     command.add_argument("-n", type=int, default=10, help="the length of each list (default: 10)")
-    add_ids(command, "--allow", "ID", "list only these: ids, or a file of ids or of user,item pairs")
-    add_ids(command, "--deny", "ID", "never list these; given in the same ways")
+    add_words(command, "--allow", "ID", "list only these: ids, or a file of ids or of user,item pairs")
+    add_words(command, "--deny", "ID", "never list these; given in the same ways")
 
 
-add_history = partial(add_ids, flag="--history", metavar="ITEM", help="a visitor's items, each alone or as ITEM=VALUE")
+add_history = partial(
+    add_words, flag="--history", metavar="ITEM", help="a visitor's items, each alone or as ITEM=VALUE"
+)
 
 
 def add_situation(command: argparse.ArgumentParser) -> None:
-    add_ids(command, "--attributes", "NAME=VALUE", "for FM, what is known of the person, such as city=Oslo")
-    add_ids(command, "--context", "NAME=VALUE", "for FM, the circumstances, such as device=phone")
+    add_words(command, "--attributes", "NAME=VALUE", "for FM, what is known of the person, such as city=Oslo")
+    add_words(command, "--context", "NAME=VALUE", "for FM, the circumstances, such as device=phone")
 
 
 def add_search(command: argparse.ArgumentParser) -> None:
     """For the commands that choose a model and save it."""
-    add_data(command)
-    command.add_argument("-o", "--output", required=True, metavar="MODEL", help="the model file to write")
+    add_new_model(command)
     command.add_argument("--seconds", type=float, metavar="S", help="the time to take (default: 60)")
     command.add_argument("--metric", help="what to choose by (default: rmse or ndcg@50)")
     add_report(command)
@@ -117,13 +126,13 @@ def add_report(command: argparse.ArgumentParser) -> None:
 
 
 def add_goal(command: argparse.ArgumentParser) -> None:
-    add_ids(command, "--models", "NAME", "the ones to try (default: those that suit the data)")
+    add_words(command, "--models", "NAME", "the ones to try (default: those that suit the data)")
     command.add_argument("--goal", choices=("rating", "ranking"), help="by default rating, where there are ratings")
     command.add_argument("--seed", type=int, default=0)
 
 
 def add_split(command: argparse.ArgumentParser) -> None:
-    add_ids(command, "--metrics", "METRIC", "such as rmse, ndcg@10, recall@20 or auc")
+    add_words(command, "--metrics", "METRIC", "such as rmse, ndcg@10, recall@20 or auc")
     command.add_argument("--by", choices=("random", "time", "last"), help="how to split (default: time, given times)")
     command.add_argument("--test", metavar="SIZE|FILE", help="the share or rows to hold out (default: 0.2), or a file")
 

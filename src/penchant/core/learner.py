@@ -87,10 +87,7 @@ class Learner(Configurable, ABC):
 
         A large model follows small changes in its users' histories with its items fixed, and is retrained only later.
         """
-        before, data = change.before, change.data
-        same_frame = data.n_items == before.n_items and (before.goal == "ranking" or data.scale == before.scale)
-        lasts = change.share <= 0.05 and data.size > 100_000 and not self.takes_features
-        return change.followed(self._scorer) if lasts and same_frame else None
+        return change.followed(self._scorer) if change.is_slight and not self.takes_features else None
 
     # What is done with those.
 

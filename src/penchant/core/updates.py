@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from penchant.compute.jit import Flags, Ints
+from penchant.compute.jit import Flags, Floats, Ints
 from penchant.compute.merging import chosen_columns, merged_rows
 from penchant.compute.rows import Rows
 from penchant.core.arrays import Named
@@ -29,6 +29,7 @@ from penchant.data.titles import read_titles
 from penchant.errors import DataError
 
 _RELEARNING_GROWTH = 1.1
+_SLIGHT_SHARE, _LARGE = 0.05, 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,11 +51,27 @@ class Change:
         array[self.sources[side] < 0] = 0
         return array
 
+    @property
+    def is_slight(self) -> bool:
+        """Whether it is small beside a large model, and leaves the items and the scale of ratings as they were."""
+        before, data = self.before, self.data
+        same_frame = data.n_items == before.n_items and (before.goal == "ranking" or data.scale == before.scale)
+        return same_frame and self.share <= _SLIGHT_SHARE and data.size > _LARGE
+
+    def kept_baseline(self) -> Named:
+        """Users' vectors that were only followed stand on the items' biases as they were."""
+        before = self.before
+        if not (self.is_slight and before.goal == "rating" and any(map(is_per_user, before.all_learned()))):
+            return {}
+        return _baseline(before, self.data.per_user(before.biases.centres.offsets))
+
     def followed(self, make_scorer: Callable[[State], Scorer[Any]]) -> Named | None:
         """The learned arrays, with each user's rows moved as far as the new entries would move a visitor's."""
         learned, former = self.before.all_learned(), self.sources["user"][self.users]
         if not (per_user := list(filter(is_per_user, learned))):
             return learned
+        if self.data.scale.faded:  # Then everyone's history has changed.
+            return None
         rows_of = make_scorer(self.before).user_rows
         now, then = (
             rows_of(self.data.evidence.take(self.users), former),
@@ -213,12 +230,11 @@ def without_users(state: State, names: Any) -> tuple[State, int]:
         if is_per_user(name):
             state.arrays.ensure(array.shape[:1] == (state.n_users,), name)
             learned[name] = array[stays]
-    return corpus.state(state.goal, learned, _biases(state, stays)), int((~stays).sum())
+    kept = _baseline(state, state.biases.users[stays]) if state.goal == "rating" else {}
+    return corpus.state(state.goal, learned, kept), int((~stays).sum())
 
 
-def _biases(state: State, stays: NDArray[np.bool_]) -> Named:
+def _baseline(state: State, user_biases: Floats) -> Named:
     """Some models have learned their weights on top of the baseline, which must then stay as it is."""
-    if state.goal != "rating":
-        return {}
     kept = {name: state.arrays[name] for name in ("fallback/mean", "fallback/item_biases")}
-    return kept | {"fallback/user_biases": state.biases.users[stays]}
+    return kept | {"fallback/user_biases": user_biases}

@@ -85,9 +85,9 @@ def one_row(values: Any, what: str) -> dict[str, Attribute]:
     """A caller's {column: value}, where a value may be a list."""
     if not isinstance(values, Mapping):
         raise SettingError(f"{what} is a dict from column to value, not {values!r:.60}.")
+    return {str(name): Attribute.of_cells([as_cell(value)]) for name, value in values.items()}
 
-    def cell(value: Any) -> Any:
-        several = isinstance(value, list | tuple | set | np.ndarray)
-        return JOINER.join(str(canonical(one)) for one in value) if several else value
 
-    return {str(name): Attribute.of_cells([cell(value)]) for name, value in values.items()}
+def as_cell(value: Any) -> Any:
+    several = isinstance(value, list | tuple | set | np.ndarray)
+    return JOINER.join(str(canonical(one)) for one in value) if several else value

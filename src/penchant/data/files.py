@@ -58,7 +58,7 @@ def _open_file(path: Path, choices: Mapping[str, roles.Choice], options: TextOpt
             return open_json(stream, lines)
         if options.separator is None and (names := netflix_names(lines)):
             return NetflixFile(stream, lines, names)
-        if options.separator is None and "user" not in choices and are_netflix_titles(lines):
+        if options.of_titles and are_netflix_titles(lines):
             return netflix_titles(stream)
         return TextFile(stream, lines, options, chosen)
 

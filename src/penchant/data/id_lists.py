@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from penchant.compute.jit import Flags, Ints
 from penchant.compute.rows import Rows
-from penchant.data.ids import Ids
+from penchant.data.ids import Ids, canonical
 from penchant.data.interactions import Interactions
 from penchant.data.reader import read_pairs
 from penchant.data.roles import has_role, is_known_name
@@ -60,7 +60,9 @@ def ids_in_file(path: Path, known: Ids, side: str) -> NDArray[Any]:
     if _holds_pairs(table):
         raise _not_one_list(side)
     ids, codes = _one_list(path, table, known, _pair_of(side))
-    return ids.values[codes]
+    names = ids.values[codes]
+    has_header = ids.is_text and not known.is_text and len(names) > 1 and isinstance(canonical(names[0]), str)
+    return names[int(has_header and isinstance(canonical(names[1]), int)) :]
 
 
 def _pair_of(side: str) -> tuple[str, str]:

@@ -16,7 +16,7 @@ from penchant.data.text_stream import TextStream
 
 _MOVIE = re.compile(r"\s*\d+:\s*")
 _MOVIE_ENDS = (b":\n", b":\r")
-_TITLED = re.compile(r"(\d+),(?:(?:18|19|20)\d\d|NULL|),(.+)")
+_TITLED = re.compile(r"\d+,(?:(?:18|19|20)\d\d|NULL),(.+)")
 # By the cells in a row: the probe set, the qualifying set, and the ratings.
 _NAMES = {1: ["movie", "user"], 2: ["movie", "user", "date"], 3: ["movie", "user", "rating", "date"]}
 
@@ -35,9 +35,7 @@ def netflix_names(lines: list[str]) -> list[str] | None:
 def are_netflix_titles(lines: list[str]) -> bool:
     """Whether these are movies, each with its number, its year and a title, in which commas need no quotes."""
     rows = [_TITLED.fullmatch(line) for line in lines if line.strip()]
-    movies, titles = ({row[at] for row in rows if row} for at in (1, 2))
-    # Ratings or events would repeat their users, and their last cells would be numbers or a few words.
-    return len(movies) == len(rows) < 2 * sum(bool(re.search(r"[^\W\d]{3}", title)) for title in titles)
+    return all(rows) and len(rows) < 2 * sum(bool(re.search(r"[^\W\d]", row[1])) for row in rows if row)
 
 
 def netflix_titles(stream: TextStream) -> InMemory:

@@ -257,7 +257,9 @@ def context_of(data: Interactions, names: Collection[str]) -> dict[str, Attribut
 def read_with_context(source: Any, context: Collection[str], **options: Any) -> Interactions:
     """`read`, keeping those of a model's context columns that the source has."""
     if context and not isinstance(source, Interactions):
-        text = TextOptions(*(options.get(name) for name in ("separator", "header", "encoding", "sheet")))
+        text = TextOptions(
+            **{name: options[name] for name in ("separator", "header", "encoding", "sheet") if name in options}
+        )
         table = Source(source, {role: options.get(role) for role in ("user", "item", "value", "time")}, text)
         options["context"] = list(filter(table.has, context))
     return read(source, **options)

@@ -162,12 +162,13 @@ def open_keyed(source: Any, side: str, known: Ids | None, *others: str) -> tuple
 
     Between a bare `id` and a column such as `sku` or `artist`, the one with more of the `known` ids wins.
     """
-    table = Source(source, dict.fromkeys(("title", side, "id")), TextOptions())
+    options = TextOptions(of_titles="title" in others)
+    table = Source(source, dict.fromkeys(("title", side, "id")), options)
     key = side if side in table.roles and table.named else "id"
     if key == side and "id" in table.roles and known is not None:
         columns = table.columns()
         key = max((side, "id"), key=lambda role: _matches(columns[role], known))
-    table = Source(source, dict.fromkeys((*others, key) if table.named else (key, *others)), TextOptions())
+    table = Source(source, dict.fromkeys((*others, key) if table.named else (key, *others)), options)
     if key not in table.roles:
         raise DataError(
             f"{table.label} needs a column of ids, such as '{side}' or 'id'; "

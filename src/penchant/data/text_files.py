@@ -26,6 +26,7 @@ class TextOptions:
     header: bool | None = None
     encoding: str | None = None
     sheet: str | int | None = None
+    of_titles: bool = False
 
     def __post_init__(self) -> None:
         for name, kind in (("separator", str), ("header", bool), ("encoding", str)):

@@ -16,8 +16,9 @@ from penchant.core.lists import Askers, best_items, similarities
 from penchant.core.scorer import NO_SITUATION, Situation
 from penchant.core.state import State
 from penchant.core.visitor import Recommendations, listed, recommend_among
-from penchant.data.attributes import JOINER
+from penchant.data.attributes import as_cell
 from penchant.data.frames import make_frame
+from penchant.data.id_lists import flagged
 from penchant.data.ids import Ids
 from penchant.errors import DataError, SettingError
 from penchant.serve import schemas
@@ -77,19 +78,9 @@ def _is_withheld(edition: Edition, item: Any) -> bool:
     return not options.reveals and index >= 0 and edition.people[index] < options.min_users
 
 
-def _indices(known: Ids, names: list[Any]) -> Any:
-    return np.fromiter(map(known.find, names), np.int32, len(names))
-
-
 def _spelled(known: Ids, name: Any) -> Any:
     """An id in the type that it was trained with; an unknown one as it was given."""
     return name if (index := known.find(name)) < 0 else known.values.item(index)
-
-
-def _marked(items: Ids, names: list[Any]) -> Any:
-    flags = np.zeros(len(items) + 1, np.bool_)  # The spare one is found by -1.
-    flags[_indices(items, names)] = True
-    return flags[:-1]
 
 
 def _listing(found: Recommendations) -> Answer:
@@ -121,8 +112,8 @@ def recommend(edition: Edition, request: ListRequest) -> Answer:
     history, aside = (None, []) if request.users is not None else _history(edition, request)
     denied = (request.deny or []) + ([] if request.include_seen else aside)
     candidates = edition.candidates(
-        None if request.allow is None else _marked(fitted.state.items, request.allow),
-        ~_marked(fitted.state.items, denied) if denied else None,
+        None if request.allow is None else flagged(request.allow, fitted.state.items, "item"),
+        ~flagged(denied, fitted.state.items, "item") if denied else None,
     )
     if request.users is not None:
         return _batch(edition, request, request.users, candidates or Candidates())
@@ -144,7 +135,7 @@ def _batch(edition: Edition, request: ListRequest, users: list[Any], candidates:
     if len(users) * request.n > schemas.MOST_PLACES:
         raise Refusal("users", f"the number of users times n is at most {schemas.MOST_PLACES:,}.")
     fitted = edition.model.fitted.in_context(request.context or None)
-    state, indices = fitted.state, _indices(fitted.state.users, users)
+    state, indices = fitted.state, fitted.state.users.find_each(users, "users")
     items, scores = best_items(fitted, indices, request.n, request.include_seen, candidates)
     found = (
         listed(state, Best(items[at : at + 1], scores[at : at + 1]), not state.informative[index])
@@ -181,10 +172,7 @@ def predict(edition: Edition, request: PredictRequest) -> Answer:
     _situation(edition, None, request.context)  # A table's unknown columns would be passed over in silence.
     if not (pairs := request.pairs):
         return {"predictions": []}
-    columns = {
-        name: [JOINER.join(map(str, cell)) if isinstance(cell, list) else cell] * len(pairs)
-        for name, cell in (request.context or {}).items()
-    }
+    columns = {name: [as_cell(cell)] * len(pairs) for name, cell in (request.context or {}).items()}
     columns |= {"user": [str(pair.user) for pair in pairs], "item": [str(pair.item) for pair in pairs]}
     with _blaming("pairs" if request.interval is None else "interval"):
         found = edition.model.predict(columns, interval=request.interval)

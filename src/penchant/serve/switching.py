@@ -11,8 +11,9 @@ import logging
 import os
 import shutil
 import threading
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow as pa
@@ -25,7 +26,7 @@ from penchant.serve.answers import warmed
 from penchant.serve.edition import Edition, read_deny_file
 from penchant.serve.options import Options
 
-_POLL_SECONDS = 0.1
+_POLL_SECONDS, _RETRY_SECONDS = 0.1, 5.0
 _PROBLEMS = "problems.json"
 _log = logging.getLogger("penchant")
 
@@ -48,6 +49,18 @@ def _sources(options: Options) -> dict[str, Path]:
 def _copies(options: Options, folder: Path) -> dict[str, Path]:
     """A copy keeps its ending, which tells its format."""
     return {kind: folder / (kind + "".join(path.suffixes)) for kind, path in _sources(options).items()}
+
+
+def _link_shards(source: Path, copy: Path) -> None:
+    """Shards are never rewritten, so they need no copy."""
+    if shard_folder(source).exists():
+        link = copy.with_name("new-link")
+        link.symlink_to(shard_folder(source))
+        link.replace(shard_folder(copy))
+
+
+def _described(error: Exception) -> str:
+    return str(error) if isinstance(error, PenchantError) else repr(error)
 
 
 def _give_back_memory() -> None:
@@ -99,7 +112,7 @@ class Keeper:
             try:
                 self._admit(kind)
             except Exception as error:
-                self._problems[kind] = str(error) if isinstance(error, PenchantError) else repr(error)
+                self._problems[kind] = _described(error)
                 _log.warning("Keeping the old %s file: %s", kind, self._problems[kind])
             else:
                 self._problems.pop(kind, None)
@@ -116,14 +129,12 @@ class Keeper:
             if _stamp(source) != self._tried[kind]:
                 raise DataError(f"{source} changed while it was read.")
             if kind == "model":
-                if shard_folder(source).exists():  # Shards are never rewritten, so they need no copy.
-                    for name in (trial, copy):
-                        with suppress(FileExistsError):
-                            shard_folder(name).symlink_to(shard_folder(source))
+                _link_shards(source, trial)
                 items = warmed(Edition.opened(trial, self._options)).model.fitted.state.items
                 if "deny" in self._copies and self._copies["deny"].exists():
                     read_deny_file(self._copies["deny"], items)
                 self._items = Ids(items.values.copy())  # A view would keep the file mapped.
+                _link_shards(source, copy)
             else:
                 read_deny_file(trial, self._items)
             trial.replace(copy)
@@ -150,15 +161,27 @@ class Follower:
     def __init__(self, options: Options, folder: Path) -> None:
         self.options, self._files = options, _copies(options, folder) | {"problems": folder / _PROBLEMS}
         self._stamps: dict[str, Stamp] = {}
-        self.check()
+        self._retry_at = 0.0
+        self._follow()
 
     def check(self) -> None:
-        before, self._stamps = self._stamps, {kind: _stamp(path) for kind, path in self._files.items()}
-        changed = {kind for kind, stamp in self._stamps.items() if stamp and stamp != before.get(kind)}
+        """A file that the keeper has tried can still fail here, as for want of memory. It is tried again."""
+        if time.monotonic() >= self._retry_at:
+            try:
+                self._follow()
+            except Exception as error:
+                self.problems = self.problems | {"worker": _described(error)}
+                self._stamps["problems"], self._retry_at = None, time.monotonic() + _RETRY_SECONDS
+                _log.warning("Keeping the old files for now: %s", self.problems["worker"])
+
+    def _follow(self) -> None:
+        before, stamps = self._stamps, {kind: _stamp(path) for kind, path in self._files.items()}
+        changed = {kind for kind, stamp in stamps.items() if stamp and stamp != before.get(kind)}
         if changed & {"model", "deny"}:
             edition = warmed(Edition.opened(self._files["model"], self.options)) if "model" in changed else self.edition
             self.edition = edition.denying(self._files["deny"]) if "deny" in self._files else edition
         if "problems" in changed:
             self.problems = json.loads(self._files["problems"].read_text())
+        self._stamps = stamps
         if "model" in changed and before:
             _give_back_memory()

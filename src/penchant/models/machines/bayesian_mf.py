@@ -212,17 +212,18 @@ class _Scorer(DotScorer):
 
     def user_rows(self, histories: Rows, users: Ints) -> Named:
         (vectors, biases), noise = self.visitors(histories, users), self._state.learned("user_noise", len(self.askers))
-        draws = np.stack([self._drawn(histories, draw, float(noise.mean())) for draw in range(DRAWS)], axis=1)
+        draws = np.stack([self._drawn(histories, users, draw, float(noise.mean())) for draw in range(DRAWS)], axis=1)
         noises = np.full(len(users), noise.mean())
         return {"user_factors": vectors, "user_biases": biases, "user_draws": draws, "user_noise": noises}
 
-    def _drawn(self, histories: Rows, draw: int, noise: float) -> Matrix:
-        """Stored users stand for the prior: a draw is one of theirs, moved towards the ratings."""
+    def _drawn(self, histories: Rows, users: Ints, draw: int, noise: float) -> Matrix:
+        """A user's own draw, moved towards the ratings. For a new user, a stored one's stands for the prior."""
         state, width = self._state, 1 + self._model.factors
         theirs = state.learned("user_draws", state.n_users, DRAWS, width)[:, draw]
         items = as_probes(state.learned("item_draws", state.n_items, DRAWS, width)[:, draw])
         ranker = DotRanker(items.vectors[:0], items.vectors, biases=items.offsets)
-        starts = as_probes(theirs[np.random.default_rng(draw).integers(len(theirs), size=len(histories))])
+        anyone = np.random.default_rng(draw).integers(len(theirs), size=len(users))
+        starts = as_probes(theirs[np.where(users < 0, anyone, users)])
         folding = Folding(ranker, ridges(as_probes(theirs - theirs.mean(axis=0)), noise))
         return as_expansions(folding.completed(starts, histories))
 
