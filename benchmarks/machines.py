@@ -17,7 +17,7 @@ from penchant.models.factors.pooled import pool_weights
 _IDS_ALONE = pc.BayesianMF(factors=32, epochs=50, history=False)
 # Chosen on validation rows.
 _TO_MYFM = pc.BayesianMF(factors=30, epochs=100)
-_WITH_ATTRIBUTES = pc.FM(factors=10, epochs=200, other_items=True, other_users=True)
+_WITH_ATTRIBUTES = pc.FM(factors=10, epochs=500, init_sd=0.1, other_items=True, other_users=True)
 _TO_LIGHTFM = pc.FM(factors=64, epochs=8)
 
 
@@ -81,7 +81,7 @@ def gibbs(data: Datasets) -> Iterator[Row]:
     for work, model, (train, test), options, history, sweeps in (
         ("ML-1M, ids alone, rank 32, 50 sweeps", _IDS_ALONE, ml_1m, {}, False, 50),
         ("ML-1M, who rated what; 100 sweeps against 200", _TO_MYFM, ml_1m, {}, True, 200),
-        ("ML-100K, those, attributes and time; rank 10, 200 sweeps", _WITH_ATTRIBUTES, ml_100k, tables, True, 200),
+        ("ML-100K, those, attributes and time; rank 10, 500 sweeps", _WITH_ATTRIBUTES, ml_100k, tables, True, 500),
     ):  # fmt: skip
         ours = race({"ours": partial(model.fit, train, **options)}, 2)["ours"]
         peer, theirs = _myfm(model, train, test, history, sweeps)
