@@ -39,7 +39,7 @@ def _read(path: str) -> tuple[Any, Any]:
     from scipy.sparse import csr_array
 
     with reading(path):
-        text = pa.array([user_path(path).read_text("utf-8-sig")], pa.large_string())
+        text = pa.array([user_path(path).read_text("utf-8-sig", "replace")], pa.large_string())
     lines = pc.replace_substring_regex(pc.split_pattern(text, "\n").flatten(), r"#.*|qid:\S*|^\s*\+", "")
     lines = pc.ascii_trim_whitespace(lines)
     words = pc.ascii_split_whitespace(lines.filter(pc.not_equal(lines, "")))

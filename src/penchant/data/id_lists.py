@@ -41,7 +41,7 @@ def read_id_list(listed: Any, askers: Ids, catalogue: Ids, what: str, pair: tupl
     if isinstance(listed, Interactions):
         (owners_ids, owners), (ids, codes) = read_pairs(listed)
         return _rows(askers.find_all(owners_ids)[owners], catalogue.find_all(ids)[codes], askers, catalogue)
-    return _flags(catalogue.find_each(listed, what), catalogue)
+    return flags_at(catalogue.find_each(listed, what), catalogue)
 
 
 def flagged(listed: Any, known: Ids, side: str) -> Flags:
@@ -84,7 +84,7 @@ def _from_table(source: Any, askers: Ids, catalogue: Ids, pair: tuple[str, str])
     asker, member = pair
     table = _opened(source, pair)
     if not _holds_pairs(table):
-        return _flags(catalogue.find_all(_one_list(source, table, catalogue, pair)[0]), catalogue)
+        return flags_at(catalogue.find_all(_one_list(source, table, catalogue, pair)[0]), catalogue)
     found = {}
     for (role, column), known in zip(table.columns().items(), (catalogue, askers), strict=True):
         ids, codes = Ids.encode(column)
@@ -132,7 +132,7 @@ def _needs_header(label: str, pair: tuple[str, str]) -> DataError:
     return DataError(f"{label} should hold one id a row, or the header {','.join(pair)} and then pairs.")
 
 
-def _flags(indices: Ints, catalogue: Ids) -> Flags:
+def flags_at(indices: Ints, catalogue: Ids) -> Flags:
     flags = np.zeros(len(catalogue), np.bool_)
     flags[indices[indices >= 0]] = True
     return flags

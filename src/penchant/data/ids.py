@@ -5,7 +5,7 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property
@@ -109,10 +109,14 @@ class Ids:
             return self._indices.get(name, -1)
         return max(self._lexicon.find(name.encode("utf-8", "surrogatepass")), -1)
 
+    def find_singly(self, names: Collection[object]) -> Ints:
+        """`find` for each. It needs no kernel that `find` does not, so a warm server never waits for one."""
+        return np.fromiter(map(self.find, names), np.int32, len(names))
+
     def find_each(self, names: Any, what: str) -> Ints:
         """The index of each id that a caller lists, or -1."""
         if isinstance(names, list | tuple | set | frozenset) and len(names) < _FEW:
-            return np.fromiter(map(self.find, names), np.int32, len(names))
+            return self.find_singly(names)
         distinct, codes = self.of(names, what)
         return self.find_all(distinct)[codes]
 
@@ -123,7 +127,7 @@ class Ids:
         if self._has_type_of(others) and not self.is_text:
             return self._find_numbers(others.values)
         if len(others) < _FEW:
-            return np.fromiter(map(self.find, others.values.tolist()), np.int32, len(others))
+            return self.find_singly(others.values.tolist())
         if not self.is_text:
             numbers, fits = _spelled_numbers(others.text, self.values.dtype)
             return np.where(fits, self._find_numbers(numbers), np.int32(-1))

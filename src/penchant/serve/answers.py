@@ -18,7 +18,7 @@ from penchant.core.state import State
 from penchant.core.visitor import Recommendations, listed, recommend_among
 from penchant.data.attributes import as_cell
 from penchant.data.frames import make_frame
-from penchant.data.id_lists import flagged
+from penchant.data.id_lists import flags_at
 from penchant.data.ids import Ids
 from penchant.errors import DataError, SettingError
 from penchant.serve import schemas
@@ -110,10 +110,10 @@ def recommend(edition: Edition, request: ListRequest) -> Answer:
         raise Refusal("n", f"at most {schemas.MOST_WITH_REASONS} with reasons.")
     situation = _situation(edition, request.attributes, request.context)
     history, aside = (None, []) if request.users is not None else _history(edition, request)
-    denied = (request.deny or []) + ([] if request.include_seen else aside)
+    items, denied = fitted.state.items, (request.deny or []) + ([] if request.include_seen else aside)
     candidates = edition.candidates(
-        None if request.allow is None else flagged(request.allow, fitted.state.items, "item"),
-        ~flagged(denied, fitted.state.items, "item") if denied else None,
+        None if request.allow is None else flags_at(items.find_singly(request.allow), items),
+        ~flags_at(items.find_singly(denied), items) if denied else None,
     )
     if request.users is not None:
         return _batch(edition, request, request.users, candidates or Candidates())
@@ -135,7 +135,7 @@ def _batch(edition: Edition, request: ListRequest, users: list[Any], candidates:
     if len(users) * request.n > schemas.MOST_PLACES:
         raise Refusal("users", f"the number of users times n is at most {schemas.MOST_PLACES:,}.")
     fitted = edition.model.fitted.in_context(request.context or None)
-    state, indices = fitted.state, fitted.state.users.find_each(users, "users")
+    state, indices = fitted.state, fitted.state.users.find_singly(users)
     items, scores = best_items(fitted, indices, request.n, request.include_seen, candidates)
     found = (
         listed(state, Best(items[at : at + 1], scores[at : at + 1]), not state.informative[index])
@@ -244,6 +244,7 @@ def warmed(edition: Edition) -> Edition:
         asked = ListRequest(user=who, history=added, attributes=attributes, context=context, deny=liked, reasons=1, n=1)
         recommend(trial, asked)
     recommend(trial, ListRequest(users=[user, user]))
+    recommend(trial, ListRequest(user=user, include_seen=True))
     pairs = [Pair(user=user, item=liked[0])]
     predict(trial, PredictRequest(pairs=pairs, context=context))
     with suppress(Refusal):  # Few models have intervals.
