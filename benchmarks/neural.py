@@ -7,13 +7,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 import penchant as pc
 from benchmarks import peers
-from benchmarks.datasets import Datasets, Split
+from benchmarks.datasets import Datasets
 from benchmarks.generated import generate
-from benchmarks.harness import ROUNDS, THREADS, Row, apart, duration, race, ratio, timed
+from benchmarks.harness import ROUNDS, THREADS, Row, apart, duration, race, ratio
+from benchmarks.ranking import fit_and_list
 
 _PEER_SECONDS = 45  # for each network, over all rounds
 _TARGETS = (
@@ -116,14 +116,9 @@ def neural_peers(data: Datasets) -> Iterator[Row]:
         yield _time_to_target(blank, _Goal(peers.Indexed(split), target))
 
 
-def _fit_and_list(split: Split) -> tuple[float, pd.DataFrame]:
-    seconds, model = timed(partial(pc.CDAE().fit, split.train))
-    return seconds, model.recommend(n=20)
-
-
 def neural_memory(data: Datasets) -> Iterator[Row]:
     split = data.clicks("Gowalla")
-    (seconds, lists), peak = apart(_fit_and_list, split)
+    (seconds, lists), peak = apart(fit_and_list, pc.CDAE(), split.train, {"n": 20})
     yield {
         "Work": "`CDAE()` on Gowalla, and 20 items for every user",
         "Time to fit": duration(seconds),

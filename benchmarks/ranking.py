@@ -80,7 +80,7 @@ def ranking_peers(data: Datasets) -> Iterator[Row]:
     yield versus(work, "LightFM", ours, peer, ndcg(ours.result.recommend()), ndcg(theirs))
 
 
-def _fit_and_list(model: pc.Model, train: pd.DataFrame, asked: dict[str, Any]) -> tuple[float, pd.DataFrame]:
+def fit_and_list(model: pc.Model, train: pd.DataFrame, asked: dict[str, Any]) -> tuple[float, pd.DataFrame]:
     return timed(partial(model.fit, train)).seconds, model.recommend(**asked)
 
 
@@ -91,7 +91,7 @@ def published(data: Datasets) -> Iterator[Row]:
         ("NCF candidates, HR@10", split, "recall@10", {"allow": candidates}, _CANDIDATES),
     ):
         for model, figure in entrants:
-            (seconds, lists), peak = apart(_fit_and_list, model, train, asked)
+            (seconds, lists), peak = apart(fit_and_list, model, train, asked)
             yield {
                 "Protocol": protocol,
                 "Model": f"`{model!r}`",

@@ -10,7 +10,7 @@ from penchant.compute.pool import spans
 
 _TILE = 8  # rows, each with a sum in a register
 _BATCH = 64  # rows that stay in the first-level cache
-_WIDEST = 384  # Beyond this a square matrix leaves the second-level cache, and BLAS is faster.
+_WIDEST = 384  # The kernels need a square matrix to stay in the second-level cache; wider ones go to BLAS.
 _CELLS_PER_TASK = 1 << 17
 
 

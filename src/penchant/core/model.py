@@ -118,7 +118,9 @@ class Model(Learner):
                 learned = resolved._updated(change)
             refitted = learned is None
             learned = loop.sound(resolved._learn(corpus.training, loop, None) if learned is None else learned)
-            kept = {} if refitted else change.kept_baseline() if change else state.fallback_arrays()
+            kept = {}
+            if not refitted:
+                kept = change.kept_baseline() if change else state.fallback_arrays()
             changed = corpus.state(state.goal, learned, kept)
             report = {
                 "at": _now(),

@@ -73,11 +73,8 @@ class Change:
         if self.data.scale.faded:  # Then everyone's history has changed.
             return None
         rows_of = make_scorer(self.before).user_rows
-        now, then = (
-            rows_of(self.data.evidence.take(self.users), former),
-            rows_of(self.before.evidence.take(former), former),
-        )
-        if now is None or then is None:
+        now = rows_of(self.data.evidence.take(self.users), former)
+        if now is None or (then := rows_of(self.before.evidence.take(former), former)) is None:
             return None
         learned |= {name: self.carried("user", name, *learned[name].shape[1:]) for name in per_user}
         for name in now:

@@ -111,7 +111,8 @@ def _visitors(model: Model) -> Iterator[str]:
         lines, person = [], identify(model.fitted, None, history, NO_SITUATION)
         for item, _ in model.recommend_one(history=history, n=_LISTED, allow=allowed):
             leading = " and ".join(_names(state, leading_items(model.fitted, person, item)))
-            because, (name,) = f"of {leading}" if leading else "it does well with everyone", _names(state, find([item]))
+            because = f"of {leading}" if leading else "it does well with everyone"
+            (name,) = _names(state, find([item]))
             lines.append(f"<li>{name}<small>because {because}</small></li>")
         likes = "".join(f"<span>{name}</span>" for name in _names(state, find(history)))
         yield f"<article><h3>Someone who likes</h3>{likes}<h3>would be shown</h3><ol>{''.join(lines)}</ol></article>"
