@@ -1,10 +1,12 @@
-PYTHON ?= python3
+VERSION := $(shell cat .python-version)
 BIN := .venv/bin
-INSTALL := -m pip install --quiet --disable-pip-version-check -c constraints.txt
+# Only ready builds are taken, so a library that has none fails at once instead of compiling for minutes.
+INSTALL := -m pip install --quiet --disable-pip-version-check --only-binary :all: -c constraints.txt
+new_venv = python=$$(tools/find-python $(1)) && "$$python" -m venv --clear $(2)
 
 BOUNDS_CHECKED := tests/test_kernels.py tests/test_formats.py tests/test_*_models.py tests/test_large_tables.py
 
-.PHONY: demo test test-oldest test-newest docs bench
+.PHONY: demo test test-3.15 docs bench
 
 demo: .venv/installed
 	@mkdir -p build
@@ -25,12 +27,11 @@ test: .venv/installed-dev
 	$(BIN)/pytest -n 2 --dist loadfile
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -n 2 --dist loadfile -m "not processes" $(BOUNDS_CHECKED)
 
-# With the lowest or the highest versions that pyproject.toml allows, and any Python: make test-oldest PYTHON=python3.12
-test-oldest test-newest: test-%:
-	$(PYTHON) -m venv --clear build/$*
-	grep -oE '"[a-z-]+>=[0-9.]+' pyproject.toml | sed 's/"//; s/>=/$(if $(filter oldest,$*),==,>=)/' > build/$*/pins.txt
-	build/$*/bin/python -m pip install --quiet --disable-pip-version-check -c build/$*/pins.txt ".[dev]"
-	build/$*/bin/pytest -n 2 --dist loadfile
+# The installed package on Python 3.15, with every extra that has builds for it.
+test-3.15:
+	@$(call new_venv,3.15,build/3.15)
+	build/3.15/bin/python $(INSTALL) ".[excel,plot,sklearn,tune]" pytest xlsxwriter
+	build/3.15/bin/pytest tests/test_installed.py
 
 docs: .venv/installed
 	$(BIN)/python docs/make_reference.py
@@ -39,8 +40,8 @@ bench: .venv-bench/installed
 	@test -n "$(DATA)" || { echo "Say where the data sets are: make bench DATA=folder"; exit 2; }
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv-bench/bin/python -m benchmarks "$(DATA)" $(ONLY)
 
-.venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
+.venv/installed: .python-version pyproject.toml constraints.txt
+	@$(call new_venv,$(VERSION),.venv)
 	$(BIN)/python $(INSTALL) -e ".[serve]"
 	@touch $@
 
@@ -48,7 +49,7 @@ bench: .venv-bench/installed
 	$(BIN)/python $(INSTALL) -e ".[dev]"
 	@touch $@
 
-.venv-bench/installed: pyproject.toml constraints.txt benchmarks/requirements.txt
-	$(PYTHON) -m venv .venv-bench
+.venv-bench/installed: .python-version pyproject.toml constraints.txt benchmarks/requirements.txt
+	@$(call new_venv,$(VERSION),.venv-bench)
 	.venv-bench/bin/python $(INSTALL) -e ".[all]" -r benchmarks/requirements.txt
 	@touch $@

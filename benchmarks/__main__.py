@@ -7,7 +7,8 @@ import re
 import sys
 from contextlib import redirect_stdout
 from datetime import date
-from importlib.metadata import version
+from importlib.metadata import distributions, version
+from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarks import (
@@ -47,13 +48,15 @@ COMPARISONS: dict[str, Comparison] = {
         verbs.verbs_large_text, verbs.verbs_commands, verbs.doubling,
     )
 }  # fmt: skip
+SOURCE_PEERS = {"ranking_peers": "lightfm", "ranking_machine": "lightfm", "cold_start": "lightfm", "spark": "pyspark"}
 
 
 def machine() -> str:
     import llvmlite.binding
 
     cpu = f"{platform.machine()} {llvmlite.binding.get_host_cpu_name()}"
-    peers = re.findall(r"^[\w-]+", Path(__file__).with_name("requirements.txt").read_text(), re.MULTILINE)
+    pins = "".join(path.read_text() for path in sorted(Path(__file__).parent.glob("requirements*.txt")))
+    peers = [name for name in re.findall(r"^[\w-]+", pins, re.MULTILINE) if any(distributions(name=name))]
     versions = ", ".join(f"{name} {version(name)}" for name in ("numba", "numpy", "pandas", *peers))
     return f"{date.today():%B %Y}, on {os.cpu_count()} cores ({cpu}), Python {platform.python_version()}, {versions}."
 
@@ -79,6 +82,9 @@ def main() -> None:
         parser.error(f"{arguments.data} is no folder; docs/benchmarks.md lists what it should hold")
     data = Datasets(arguments.data)
     for name in arguments.only or COMPARISONS:
+        if name in SOURCE_PEERS and not find_spec(SOURCE_PEERS[name]):
+            print(f"{name}: skipped, since {SOURCE_PEERS[name]} is not installed.", file=sys.stderr)
+            continue
         rows = []
         # Some peers draw progress bars on standard output that cannot be turned off.
         with using_threads(THREADS), Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere):

@@ -110,7 +110,7 @@ class _LightFM:
             features = sparse.hstack([ids, getattr(state.features, side).rows.to_scipy()], "csr")
             self._features[f"{side}_features"] = peers.narrow(features)
 
-    def fit(self) -> "_LightFM":
+    def fit(self) -> _LightFM:
         from lightfm import LightFM
 
         peer = LightFM(no_components=64, loss="warp", random_state=0)

@@ -3,7 +3,7 @@
 import os
 import signal
 
-import httpx
+import httpx2
 import numpy as np
 import pandas as pd
 import pytest
@@ -118,7 +118,7 @@ def test_histories_stay_in_shards_beside_the_model(files, tmp_path, monkeypatch)
     assert "_whole" not in vars(model.fitted.state.histories)
 
     with serving(tmp_path, path) as server:
-        served = httpx.get(f"{server.url}/recommend?user=u13").json()["items"]
+        served = httpx2.get(f"{server.url}/recommend?user=u13").json()["items"]
     assert [one["item"] for one in served] == [item for item, _ in whole.recommend_one("u13")]
 
     link, private = tmp_path / "current", tmp_path / "private"

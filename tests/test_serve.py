@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
-import httpx
+import httpx2
 import numpy as np
 import pandas as pd
 import pytest
@@ -538,7 +538,7 @@ def test_workers_share_a_model_and_switch_without_dropping_a_request(tmp_path):
     lists, path = [model.recommend_one(7) for model in models], tmp_path / "shop.penchant"
     models[0].save(path)
     with serving(tmp_path, path, "--workers", 2) as server:
-        seen, stop, address = [], threading.Event(), httpx.URL(server.url)
+        seen, stop, address = [], threading.Event(), httpx2.URL(server.url)
 
         def ask():
             while not stop.wait(0.002):
@@ -571,7 +571,7 @@ def test_workers_share_a_model_and_switch_without_dropping_a_request(tmp_path):
                 stop.set()
         asking.result()
         assert set(seen) == {0, 1, 2}
-        text = httpx.get(f"{server.url}/metrics").text
+        text = httpx2.get(f"{server.url}/metrics").text
         assert metric(text, "penchant_request_seconds_count", route="/recommend") == len(seen)
         server.send_signal(signal.SIGTERM)
         assert server.wait(30) == 0

@@ -19,7 +19,7 @@ from penchant.compute.topk import best_of_rows
 from penchant.core.features import Side
 from penchant.core.progress import progress_bar
 from penchant.core.training import Loop
-from penchant.core.training_set import Finder, Result, Revalue, Stack, TrainingSet, parted
+from penchant.core.training_set import Finder, Revalue, Stack, TrainingSet, parted
 
 _MOST_JUDGED_PAIRS = 5_000_000
 _TASKS_PER_WORKER = 8
@@ -33,7 +33,7 @@ class Blocks(TrainingSet):
     spans: list[slice]
     blocks: list[Ref]
 
-    def by_parts(self, work: Callable[[Rows], Result]) -> list[Result]:
+    def by_parts[Result](self, work: Callable[[Rows], Result]) -> list[Result]:
         found = fetched(
             self.workers.map(lambda rows: [work(rows.part(span)) for span in part_spans(rows)], self.blocks)
         )
@@ -122,7 +122,7 @@ class _SpreadEquations(Equations):
         self._blocks, scales = zip(*workers.map(prepare, blocks, spans, results=2), strict=True)
         self.scales = np.concatenate(fetched(list(scales)))
 
-    def sweep(self, improve: Improve[Result], solutions: OutMatrix) -> list[Result]:
+    def sweep[Result](self, improve: Improve[Result], solutions: OutMatrix) -> list[Result]:
         def work(equations: LocalEquations, start: Matrix) -> tuple[Matrix, list[Result]]:
             moved = padded_zeros(*start.shape)
             moved[:] = start

@@ -152,7 +152,7 @@ def _cut(users: Ids, items: Ids, spans: list[slice], scale: Scale, rows: Interac
     numbers = places - edges.astype(np.int32)[owners], items.find_all(rows.items)
 
     def part(chosen: Longs) -> Interactions:
-        indices = map(looked_up, numbers, (rows.user_index[chosen], rows.item_index[chosen]))
+        indices = map(looked_up, numbers, (rows.user_index[chosen], rows.item_index[chosen]), strict=True)
         values, times, seen = (
             None if (cells := getattr(rows, name)) is None else cells[chosen] for name in OPTIONAL_COLUMNS
         )

@@ -1,7 +1,6 @@
 """Adagrad (Duchi, Hazan and Singer 2011) on the rows of a table that a batch has used."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 
@@ -11,8 +10,6 @@ from penchant.compute.lbfgs import combine
 from penchant.compute.pool import run, spans_by_cost
 from penchant.compute.products import add_row_product
 from penchant.compute.rows import Rows
-
-Result = TypeVar("Result")
 
 _CELLS_PER_TASK, _MOST_TASKS = 1 << 20, 8
 
@@ -31,7 +28,7 @@ class Adagrad:
         """Step against the gradient usesᵀ × signals. `uses` has a row for each signal and a column for each row."""
         self.sweep(uses.transposed(), lambda *rows: _descend(signals, *rows))
 
-    def sweep(self, by_row: Rows, work: Callable[..., Result]) -> list[Result]:
+    def sweep[Result](self, by_row: Rows, work: Callable[..., Result]) -> list[Result]:
         """Call `work` on parts of the table, with the arguments that `_descend` has after its first."""
         width = self.table.shape[1]
 

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from itertools import pairwise
-from typing import TypeVar
 
 import numpy as np
 
@@ -12,8 +11,7 @@ from penchant.compute.least_squares import Terms, row_spans
 from penchant.compute.pool import run, spans_by_cost
 from penchant.compute.rows import Rows
 
-Result = TypeVar("Result")
-Improve = Callable[[Terms, slice, OutMatrix], Result]
+type Improve[Result] = Callable[[Terms, slice, OutMatrix], Result]
 """Is given some terms, a span of their rows, and those rows' solutions to change in place."""
 MakeTerms = Callable[[Rows, slice], Terms]
 """Is given some rows, and which ones they are."""
@@ -32,7 +30,7 @@ class Equations(ABC):
     """Each row's, as in `Terms`."""
 
     @abstractmethod
-    def sweep(self, improve: Improve[Result], solutions: OutMatrix) -> list[Result]:
+    def sweep[Result](self, improve: Improve[Result], solutions: OutMatrix) -> list[Result]:
         """`improve` on every row once. It may be sent to another process, so it should refer to nothing large."""
 
 
@@ -43,7 +41,7 @@ class LocalEquations(Equations):
         self._parts = run(lambda span: make_terms(rows.part(span), slice(first + span.start, first + span.stop)), spans)
         self.scales = np.concatenate([part.scales for part in self._parts])
 
-    def sweep(self, improve: Improve[Result], solutions: OutMatrix) -> list[Result]:
+    def sweep[Result](self, improve: Improve[Result], solutions: OutMatrix) -> list[Result]:
         parts, edges = self._parts, np.cumsum([0, *(len(part.rows) for part in self._parts)])
         tasks = [
             (part, span, solutions[first:stop][span])

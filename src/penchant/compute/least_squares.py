@@ -79,7 +79,7 @@ class LeastSquares:
         size, uses = len(ridge) - 1, np.ones(len(table), np.int64) if uses is None else uses
         fixed = padded_zeros(len(table), size + 1)
         fixed[:, :size], fixed[:, size] = table[:, :size], constant
-        spread = np.einsum("i,ij,ij->j", (uses / max(uses.sum(), 1)).astype(np.float32), fixed, fixed)[: size + 1]
+        spread = np.einsum("i,ij,ij->j", (uses / max(int(uses.sum()), 1)).astype(np.float32), fixed, fixed)[: size + 1]
         offsets = np.zeros(len(table), np.float32) if offsets is None else offsets
         return cls(shared(fixed), ridge, scaled_ridge, spread, offsets)
 

@@ -14,16 +14,13 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
 from penchant.compute.limits import cpu_quota
-
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 
 MAX_THREADS = 1024
 _threads: ContextVar[int | None] = ContextVar("threads", default=None)
@@ -43,8 +40,7 @@ def thread_count() -> int:
     """The number in force, or else the cores that this process may use."""
     if threads := _threads.get():
         return threads
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return int(min(cores, cpu_quota()))
+    return int(min(os.process_cpu_count() or 1, cpu_quota()))
 
 
 @functools.cache
@@ -56,7 +52,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_executor.cache_clear)
 
 
-def run(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+def run[Task, Result](work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
     """`work` on every task. The caller takes tasks too, so one task costs no hand-over."""
     helpers = min(thread_count(), len(tasks)) - 1 if len(tasks) > 1 else 0
     if not helpers:

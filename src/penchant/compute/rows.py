@@ -91,7 +91,7 @@ class Rows:
         return cls(np.zeros(height + 1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32), width)
 
     @classmethod
-    def stacked(cls, parts: list["Rows"]) -> Self:
+    def stacked(cls, parts: list[Rows]) -> Self:
         columns, values = (
             np.concatenate([part.columns for part in parts]),
             np.concatenate([part.values for part in parts]),
@@ -135,16 +135,16 @@ class Rows:
         """The row of each entry."""
         return np.repeat(np.arange(len(self), dtype=np.int32), self.lengths())
 
-    def row(self, index: int) -> "Rows":
+    def row(self, index: int) -> Rows:
         entries = slice(self.starts[index], self.starts[index + 1])
         return Rows.single(self.columns[entries], self.values[entries], self.width)
 
-    def part(self, span: slice) -> "Rows":
+    def part(self, span: slice) -> Rows:
         starts = self.starts[span.start : span.stop + 1]
         entries = slice(starts[0], starts[-1])
         return Rows(starts - starts[0], self.columns[entries], self.values[entries], self.width)
 
-    def take(self, indices: NDArray[np.integer]) -> "Rows":
+    def take(self, indices: NDArray[np.integer]) -> Rows:
         """These rows, in this order; -1 gives an empty row."""
         firsts = self.starts[indices]
         lengths = np.where(indices < 0, 0, self.starts[indices + 1] - firsts)
@@ -153,7 +153,7 @@ class Rows:
         _copy_rows(firsts, self.columns, self.values, starts, taken.columns, taken.values)
         return taken
 
-    def where(self, keep: Flags) -> "Rows":
+    def where(self, keep: Flags) -> Rows:
         """Only the entries that `keep` marks."""
         if keep.all():
             return self
@@ -163,13 +163,13 @@ class Rows:
         _copy_kept(keep, self.columns, self.values, kept.columns, kept.values)
         return kept
 
-    def _blank(self, starts: Longs) -> "Rows":
+    def _blank(self, starts: Longs) -> Rows:
         return Rows(starts, np.empty(starts[-1], np.int32), np.empty(starts[-1], np.float32), self.width)
 
-    def with_values(self, values: NDArray[Any]) -> "Rows":
+    def with_values(self, values: NDArray[Any]) -> Rows:
         return Rows(self.starts, self.columns, values.astype(np.float32, copy=False), self.width)
 
-    def transposed(self) -> "Rows":
+    def transposed(self) -> Rows:
         def owners(span: slice) -> Ints:
             first, last = self.starts.searchsorted((span.start, span.stop - 1), "right") - 1
             lengths = np.diff(self.starts[first : last + 2].clip(span.start, span.stop))
@@ -177,13 +177,13 @@ class Rows:
 
         return Rows._grouped(self.columns, owners, self.values, self.shape[::-1])
 
-    def union(self, other: "Rows", add: bool = False) -> "Rows":
+    def union(self, other: Rows, add: bool = False) -> Rows:
         """The entries of both. Where both have one, they add up or else `other`'s wins."""
         owners = np.concatenate([self.owners(), other.owners()])
         columns = np.concatenate([self.columns, other.columns])
         return Rows.merge(owners, columns, np.concatenate([self.values, other.values]), self.shape, add)
 
-    def beside(self, other: "Rows") -> "Rows":
+    def beside(self, other: Rows) -> Rows:
         """Both, with `other`'s columns after these."""
         owners = np.concatenate([self.owners(), other.owners()])
         columns = np.concatenate([self.columns, other.columns + np.int32(self.width)])
@@ -191,7 +191,7 @@ class Rows:
             owners, columns, np.concatenate([self.values, other.values]), (len(self), self.width + other.width)
         )
 
-    def renumbered(self, row_places: Ints, column_places: Ints) -> "Rows":
+    def renumbered(self, row_places: Ints, column_places: Ints) -> Rows:
         """Row r and column c moved to their places. Entries keep their order, so columns no longer rise."""
         moved = self.take(inverse(row_places))
         return Rows(moved.starts, column_places[moved.columns], moved.values, self.width)
@@ -202,7 +202,7 @@ class Rows:
         starts = starts_of(lengths)
         return np.repeat(self.starts[indices] - starts[:-1], lengths) + np.arange(starts[-1])
 
-    def one_each(self) -> "Rows":
+    def one_each(self) -> Rows:
         """A row for each entry."""
         return Rows(np.arange(self.size + 1), self.columns, self.values, self.width)
 

@@ -12,7 +12,7 @@ from penchant.compute.jit import Matrix
 
 _LEAST_BYTES = 1 << 20
 _folder: Path | None = None
-_mapped: "weakref.WeakValueDictionary[str, mmap.mmap]" = weakref.WeakValueDictionary()
+_mapped: weakref.WeakValueDictionary[str, mmap.mmap] = weakref.WeakValueDictionary()
 
 
 def share_through(folder: Path | None) -> None:

@@ -46,7 +46,7 @@ class Checkpoint:
                 )
             self.saved = found
 
-    def next_run(self) -> "Saver":
+    def next_run(self) -> Saver:
         self._runs += 1
         return Saver(self, self._runs)
 

@@ -106,7 +106,7 @@ class Features:
         def encoded(name: str, count: int) -> Encoded:
             try:
                 encoder = Encoder.from_json(arrays.get(f"features/{name}/encoder", None, dtype=np.uint8).tobytes())
-            except (ValueError, TypeError, RecursionError):
+            except ValueError, TypeError, RecursionError:
                 raise arrays.damaged(f"features/{name}") from None
             return Encoded(encoder, arrays.rows(f"features/{name}", count, encoder.width))
 

@@ -42,7 +42,7 @@ class Fitted:
             return NO_SITUATION
         return Situation(encoded(attributes, "user", "attributes"), encoded(context, "context", "context"))
 
-    def in_context(self, context: Any) -> "Fitted":
+    def in_context(self, context: Any) -> Fitted:
         """The same for a request that has one context for everyone."""
         if context is None:
             return self

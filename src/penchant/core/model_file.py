@@ -52,7 +52,7 @@ def open_model_file(path: StrPath) -> tuple[dict[str, Any], Arrays]:
         return _parse(memory, str(path))
     except OSError as error:
         raise ModelFileError(f"Cannot open {path}: {error.strerror or error}.") from None
-    except (SafetensorError, ValueError, KeyError, TypeError, OverflowError, RecursionError):
+    except SafetensorError, ValueError, KeyError, TypeError, OverflowError, RecursionError:
         raise ModelFileError(f"{path} is cut short or damaged. Restore it from a copy, or train again.") from None
 
 

@@ -1,7 +1,7 @@
 """How a fitted model scores. Every verb is written once, on top of this."""
 
 from abc import ABC, abstractmethod
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,9 +11,6 @@ from penchant.compute.rows import Rows
 from penchant.compute.topk import Best, best_of_matrix
 from penchant.core.arrays import Named
 from penchant.core.state import Side
-
-Queries = TypeVar("Queries")
-"""A batch of users in whatever form the scorer likes. It can be sliced with `part`."""
 
 CELLS_PER_BLOCK = 1 << 21
 
@@ -29,8 +26,11 @@ class Situation(NamedTuple):
 NO_SITUATION = Situation()
 
 
-class Ranker(ABC, Generic[Queries]):
-    """Scores a catalogue of `width` members. A score must not depend on the batch it is asked in."""
+class Ranker[Queries](ABC):
+    """Scores a catalogue of `width` members. A score must not depend on the batch it is asked in.
+
+    `Queries` is a batch of users in whatever form the scorer likes. It can be sliced with `part`.
+    """
 
     width: int
     cells_per_block = CELLS_PER_BLOCK // 8
@@ -67,7 +67,7 @@ class Ranker(ABC, Generic[Queries]):
         return self.best(self.stored(np.array([index], np.int32)), n, barred.row(index), None)
 
 
-class Scorer(Ranker[Queries]):
+class Scorer[Queries](Ranker[Queries]):
     """A ranker of items for users. Only `visitors` must be added; the rest are optional hooks."""
 
     @abstractmethod
@@ -86,7 +86,7 @@ class Scorer(Ranker[Queries]):
         """A vector for each user or item, where the model has them."""
         return None
 
-    def situated(self, situation: Situation) -> "Scorer[Queries]":
+    def situated(self, situation: Situation) -> Scorer[Queries]:
         """A scorer whose queries take this into account, where the model can."""
         return self
 

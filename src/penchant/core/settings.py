@@ -55,7 +55,7 @@ class Setting:
         words = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
         try:
             value = words[text.lower()] if self.kind is bool else self.kind(text.lower())
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             value = text
         return self.checked(name, value)
 

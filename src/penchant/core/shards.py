@@ -141,6 +141,6 @@ class ShardedRows(Rows):
             fits = (columns.dtype, values.dtype) == (np.int32, np.float32) and np.isfinite(values).all()
             if fits and 0 <= columns.min(initial=0) <= columns.max(initial=0) < self.width:
                 return Rows(starts, columns, values, self.width)
-        except (OSError, KeyError, pa.ArrowException):
+        except OSError, KeyError, pa.ArrowException:
             pass
         raise ModelFileError(f"{path} is missing or damaged. The folder of histories must stay beside the model file.")

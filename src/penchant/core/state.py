@@ -74,7 +74,7 @@ class State:
     def has_learned(self, name: str) -> bool:
         return self.prefix + name in self.arrays
 
-    def member(self, number: int) -> "State":
+    def member(self, number: int) -> State:
         """The same data, for one model of several. What has been checked or derived so far is shared."""
         state = copy(self)
         vars(state)["prefix"] = f"{self.prefix}{number}/"

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Literal, NamedTuple, Self, TypeVar
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,6 @@ from penchant.core.features import Features, Side
 from penchant.data.values import Scale
 
 Goal = Literal["rating", "ranking"]
-Result = TypeVar("Result")
 Revalue = Callable[[Rows], Rows]
 """From some users' histories to the entries and values that a model works on."""
 Finder = Callable[[Rows, Ints], Rows]
@@ -110,7 +109,7 @@ class TrainingSet:
     def evidence(self) -> Rows:
         return with_views(self.histories, self.views)
 
-    def by_parts(self, work: Callable[[Rows], Result]) -> list[Result]:
+    def by_parts[Result](self, work: Callable[[Rows], Result]) -> list[Result]:
         """`work` on the histories, some users at a time."""
         return run(lambda span: work(self.histories.part(span)), part_spans(self.histories))
 

@@ -76,7 +76,7 @@ def _find(items: Ids, names: Any) -> tuple[Ints, int]:
     if type(names) is list and not items.is_text and items.values.dtype == np.int64:
         try:
             numbers, indices = np.frombuffer(array("q", names), np.int64), np.empty(len(names), np.int32)
-        except (TypeError, OverflowError):
+        except TypeError, OverflowError:
             pass
         else:
             return indices, _look_up(items.values, numbers, indices)

@@ -124,7 +124,7 @@ class Column:
         """A number for each row, given one for each distinct cell."""
         return looked_up(by_distinct, self.encoded[1])
 
-    def kept(self, keep: Flags, place: Callable[[int], str]) -> "Column":
+    def kept(self, keep: Flags, place: Callable[[int], str]) -> Column:
         """The marked rows alone; `place` knows them by their new numbers."""
         if not (self.gathered and pa.types.is_dictionary(self.cells.type)):
             cells = self.cells.cast(pa.large_string()) if pa.types.is_string_view(self.cells.type) else self.cells
@@ -135,7 +135,7 @@ class Column:
         coded = pa.DictionaryArray.from_arrays(codes, categories.take(used), safe=False)
         return replace(self, cells=pa.chunked_array([coded]), place=place)
 
-    def head(self) -> "Column":
+    def head(self) -> Column:
         """The first rows, for a guess at what the column holds."""
         return replace(self, cells=self.cells[:100], gathered=False)
 

@@ -77,7 +77,7 @@ def half_life_in_ticks(half_life: float | str | timedelta, times: Times) -> floa
             )
         else:
             ticks = float(str(half_life)) * (per_day or 1)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         ticks = np.nan
     if not 0 < ticks < np.inf:
         expected = (

@@ -57,7 +57,7 @@ def gather(
             return _collect(jobs, collectors, len(tables))
 
 
-def _jobs(tables: Sequence[Table], positions: Sequence[Sequence[int]]) -> Generator[_Job, None, None]:
+def _jobs(tables: Sequence[Table], positions: Sequence[Sequence[int]]) -> Generator[_Job]:
     def job(number: int, block: Callable[[], list[Any]]) -> tuple[int, list[Any]]:
         with reading(tables[number].label):
             return number, [_plain(cells) for cells in block()]

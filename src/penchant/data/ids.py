@@ -120,7 +120,7 @@ class Ids:
         distinct, codes = self.of(names, what)
         return self.find_all(distinct)[codes]
 
-    def find_all(self, others: "Ids") -> Ints:
+    def find_all(self, others: Ids) -> Ints:
         """The index of each of `others`, or -1."""
         if not len(self):
             return np.full(len(others), -1, np.int32)
@@ -136,7 +136,7 @@ class Ids:
             found[missing] = self._find_texts(_without_points(text))
         return found
 
-    def _has_type_of(self, others: "Ids") -> bool:
+    def _has_type_of(self, others: Ids) -> bool:
         return self.is_text == others.is_text and (self.is_text or self.values.dtype == others.values.dtype)
 
     def _find_numbers(self, numbers: NDArray[np.integer]) -> Ints:
@@ -148,7 +148,7 @@ class Ids:
             return pc.index_in(text, self.text).fill_null(-1).to_numpy().copy()
         return np.maximum(self._lexicon.find_all(*text_buffers(text)), -1)
 
-    def restate(self, others: "Ids", found: Ints) -> Any:
+    def restate(self, others: Ids, found: Ints) -> Any:
         """`others` as these ids spell them, ready to become `Ids`, where `found` is `find_all(others)`."""
         if self.is_text:
             return pc.coalesce(self.text.take(pa.array(found, mask=found < 0)), others.text)
@@ -162,7 +162,7 @@ class Ids:
             names[fits] = numbers[fits]
         return names
 
-    def union(self, other: "Ids") -> tuple["Ids", Ints, Ints]:
+    def union(self, other: Ids) -> tuple[Ids, Ints, Ints]:
         """The ids of both, and the new index of each of these and of `other`."""
         found = self.find_all(other)
         is_new = found < 0
@@ -190,7 +190,7 @@ class Ids:
     def _packed(self) -> tuple[Longs, NDArray[np.uint8]]:
         return text_buffers(self.text)
 
-    def subset(self, keep: Flags) -> "Ids":
+    def subset(self, keep: Flags) -> Ids:
         return Ids(self.text.filter(keep) if self.is_text else self.values[keep])
 
     def take(self, indices: NDArray[np.integer]) -> Any:
@@ -261,7 +261,7 @@ def to_cells(values: Any) -> Any:
         values = list(values)
     try:
         cells = pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError):
+    except pa.ArrowException, OverflowError:
         cells = pa.array([None if pd.isna(cell) is True else str(canonical(cell)) for cell in values])
     return cells if isinstance(cells, pa.ChunkedArray) else pa.chunked_array([cells])
 

@@ -124,7 +124,7 @@ class Interactions:
         users, items = self.user_index[keep], self.item_index[keep]
         return Rows.merge(users, items, _ones(len(users)), (self.n_users, self.n_items), add=False)
 
-    def aligned(self, other: "Interactions") -> tuple[Self, "Interactions"]:
+    def aligned(self, other: Interactions) -> tuple[Self, Interactions]:
         """Both over the ids of either, spelled as these are where they can be."""
         users, items = self.users.union(other.users)[0], self.items.union(other.items)[0]
         return self.among(users, items), other.among(users, items)

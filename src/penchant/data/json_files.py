@@ -86,7 +86,7 @@ class _JsonLines:
         for line in filter(bytes.strip, block.splitlines()):
             try:
                 record = json.loads(line.decode())
-            except (json.JSONDecodeError, RecursionError):
+            except json.JSONDecodeError, RecursionError:
                 record = None
             if not isinstance(record, dict):
                 raise DataError(

@@ -209,7 +209,7 @@ def _without_invalid(data: Interactions, columns: dict[str, Column], drop: bool)
 def _stated(found: Scale, scale: tuple[float, float]) -> Scale:
     try:
         low, high = (float(np.float32(end)) for end in scale)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise SettingError(f"scale must be the lowest and the highest rating, such as (1, 5), not {scale!r}.") from None
     if not -LARGEST_VALUE <= low <= found.low <= found.high <= high <= LARGEST_VALUE:
         raise DataError(f"The values run from {found.low:g} to {found.high:g}, outside the scale {scale}.")

@@ -48,7 +48,7 @@ def _read_times(column: Column, dayfirst: bool | None) -> Times:
         try:
             cells[:1].cast(kind)  # A failing cast goes through every cell before it says so.
             return _unless_digits_of_dates(cells.cast(kind).to_numpy())
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        except pa.ArrowInvalid, pa.ArrowNotImplementedError:
             continue
     distinct = column.encoded[0]
     if not is_text(distinct):
@@ -155,7 +155,7 @@ def as_time(moment: object, times: Times) -> Any:
         )
     try:
         date = pd.to_datetime(moment, utc=True, format="ISO8601").tz_localize(None)
-    except (ValueError, TypeError, AttributeError):
+    except ValueError, TypeError, AttributeError:
         raise SettingError(f"{moment!r} is not a time. Give a number, or a date such as '2024-01-31'.") from None
     if holds_dates:
         return date.to_datetime64()

@@ -50,5 +50,5 @@ def load(path: StrPath) -> Model:
         if description["model"] not in kinds:
             raise ModelFileError(f"{path} holds a {description['model']!r} model, which needs a newer Penchant.")
         return kinds[description["model"]](**description["params"])._restore(description, arrays)
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         raise arrays.damaged("description") from None

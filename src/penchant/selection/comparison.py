@@ -38,7 +38,7 @@ class Comparison(pd.DataFrame):  # type: ignore[misc]
     @classmethod
     def of(
         cls, standings: list[Standing], metric: Metric, protocol: str, data: Interactions, models: Any
-    ) -> "Comparison":
+    ) -> Comparison:
         """`models` gives a fitted model by its label."""
         failed = [standing for standing in standings if standing.error]
         ranked = sorted(

@@ -70,7 +70,7 @@ def data_shape(comparison: Comparison) -> Plot:
     for axes, side, index in zip(panels, ("user", "item"), (data.user_index, data.item_index), strict=False):
         counts = np.bincount(index)
         axes.hist(
-            counts, np.unique(np.geomspace(max(counts.min(), 1), counts.max() + 1, 25).round()) - 0.25, color="C0"
+            counts, np.unique(np.geomspace(max(int(counts.min()), 1), counts.max() + 1, 25).round()) - 0.25, color="C0"
         )
         axes.set(xlabel=f"rows of one {side}", ylabel=f"{side}s")
         plain_log_axis(axes)

@@ -5,7 +5,7 @@ one term for each user. Those terms give its standard error, and their differenc
 """
 
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -63,13 +63,13 @@ class Standing:
         return cls(label, scores, terms, by_activity, coverage, seconds, size, fitted.record["curve"])
 
     @classmethod
-    def mean(cls, folds: list["Standing"]) -> "Standing":
+    def mean(cls, folds: list[Standing]) -> Standing:
         if failed := [fold for fold in folds if fold.error]:
             return failed[0]
         first = folds[0]
         scores = {name: float(np.mean([fold.scores[name] for fold in folds])) for name in first.scores}
         names = ("terms", "by_activity", "coverage", "seconds", "size")
-        means = {name: np.mean([getattr(fold, name) for fold in folds], axis=0) for name in names}
+        means: dict[str, Any] = {name: np.mean([getattr(fold, name) for fold in folds], axis=0) for name in names}
         means["by_activity"] *= len(folds)
         return cls(first.label, scores, curve=first.curve, **means)
 

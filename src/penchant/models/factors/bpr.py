@@ -156,7 +156,7 @@ class Catalogue(NamedTuple):
     candidates: Ints
 
     @classmethod
-    def of(cls, ranker: DotScorer) -> "Catalogue":
+    def of(cls, ranker: DotScorer) -> Catalogue:
         return cls(padded(ranker.members), ranker.biases.reshape(-1, 1), np.arange(ranker.width, dtype=np.int32))
 
     def fold_in(

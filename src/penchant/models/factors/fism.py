@@ -61,7 +61,7 @@ class FISM(FromLikes, IterativeModel):
         return super()._defaults(data) | {
             "factors": 128 if data.likes.size > 300_000 else 64,
             "negatives": int(np.clip(1 / data.density**0.5, 2, 16)),
-            "lr": (0.07 if pairwise else 0.03) * min(usual_length ** (self.alpha - 0.5), 3),
+            "lr": (0.07 if pairwise else 0.03) * min(float(usual_length ** (self.alpha - 0.5)), 3),
             "lr_decay": 0.93 if self.lr is None else 1.0,
             "reg": 0.01,
             "history_reg": 0.03 if self.reg is None else self.reg,

@@ -113,7 +113,7 @@ def curvature_bound(item_factors: Matrix, popularity: Numbers) -> float:
     """At least the largest eigenvalue of the mean of q qᵀ, with items drawn by `popularity`."""
     stride = len(item_factors) // 512 + 1  # A sample is close enough.
     sample, weights = item_factors[::stride], popularity[::stride, None]
-    return float(np.linalg.norm(sample.T @ (sample * weights)) / max(weights.sum(), 1e-12))
+    return float(np.linalg.norm(sample.T @ (sample * weights)) / max(float(weights.sum()), 1e-12))
 
 
 @helper

@@ -93,7 +93,7 @@ class _Side:
         noise[:, BIAS : self._size] = self._generator.standard_normal((rows, self._size - BIAS), np.float32)
         return noise
 
-    def draw_vectors(self, other: "_Side") -> Floats:
+    def draw_vectors(self, other: _Side) -> Floats:
         prior = self.prior_means, self._precisions[: self._size]
         return draw_rows(self.ratings, other.table, self.weights, other.weights, *prior, self._noise, self.table)
 
@@ -140,7 +140,9 @@ class _Gibbs(Trainer):
     def __init__(self, model: BayesianMF, data: TrainingSet, generator: np.random.Generator) -> None:
         self._model, self._generator, self._mean, self._unit = model, generator, data.mean, data.spread
         ratings = data.histories.with_values((data.histories.values - np.float32(data.mean)) / np.float32(data.spread))
-        self._users, self._items = map(_Side, (ratings, ratings.transposed()), (model, model), generator.spawn(2))
+        self._users, self._items = map(
+            _Side, (ratings, ratings.transposed()), (model, model), generator.spawn(2), strict=True
+        )
         counts = [ratings.lengths(), ratings.column_counts(), np.zeros(len(self._users.history_factors) + 1)]
         self._edges = np.cumsum([len(part) for part in counts[:2]])
         self._posterior = Posterior(model.epochs, Layout((1, model.factors)), np.concatenate(counts), self._edges[1])

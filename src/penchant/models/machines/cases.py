@@ -22,7 +22,7 @@ class Cases(NamedTuple):
     """For each term, −1 where its features are taken out."""
 
     @classmethod
-    def plain(cls, rows: IntMatrix) -> "Cases":
+    def plain(cls, rows: IntMatrix) -> Cases:
         return cls(np.ascontiguousarray(rows), np.ones(rows.shape, np.float32), np.ones(len(rows), np.float32))
 
     def scores(self, sums: Sums) -> OutFloats:

@@ -105,7 +105,7 @@ class FMScorer(DotScorer):
         )
         self._recipe, self._state, self._situation, self._lazy = recipe, state, NO_SITUATION, _Lazy(recipe, state, self)
 
-    def situated(self, situation: Situation) -> "FMScorer":
+    def situated(self, situation: Situation) -> FMScorer:
         scorer = copy(self)
         scorer._situation = situation
         return scorer

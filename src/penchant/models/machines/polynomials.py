@@ -34,7 +34,7 @@ class Powers(NamedTuple):
     top: OutFloats
     """P_m, of which only the sum over the columns is ever needed."""
 
-    def minus(self, other: "Powers") -> "Powers":
+    def minus(self, other: Powers) -> Powers:
         return Powers(self.lower - other.lower, self.top - other.top)
 
 

@@ -20,7 +20,7 @@ class Targets(NamedTuple):
     unit: float = 1.0
 
     @classmethod
-    def of(cls, values: np.ndarray, binary: bool) -> "Targets":
+    def of(cls, values: np.ndarray, binary: bool) -> Targets:
         if binary:
             return cls(np.where(values > 0, 1, -1).astype(np.float32), True)
         mean, unit = float(values.mean(dtype=np.float64)), float(values.std(dtype=np.float64)) or 1.0

@@ -105,7 +105,7 @@ class RBM(IterativeModel):
         require_units(5 * (self.levels + 1) * count_of(other(self.by), data) + 2 * count_of(self.by, data), self.hidden)
         return _Trainer(self, data, generator)
 
-    def _scorer(self, state: State) -> "_Scorer":
+    def _scorer(self, state: State) -> _Scorer:
         return _ByUser(self, state) if self.by == "user" else _ByItem(self, state)
 
     def probabilities(self, pairs: Any, *, frame: FrameKind = "pandas") -> Any:
