@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check --only-binary :all: -c constraints.txt
 new_venv = python=$$(tools/find-python $(1)) && "$$python" -m venv --clear $(2)
 
-BOUNDS_CHECKED := tests/test_kernels.py tests/test_formats.py tests/test_*_models.py tests/test_large_tables.py
+BOUNDS_CHECKED := tests/linalg tests/store/test_formats.py tests/models/test_*_models.py tests/io/test_large_tables.py
 
 .PHONY: demo test test-3.15 docs bench
 

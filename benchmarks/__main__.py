@@ -29,7 +29,7 @@ from benchmarks import (
 )
 from benchmarks.datasets import Datasets
 from benchmarks.harness import DOCS, THREADS, Comparison, markdown
-from penchant.compute.pool import using_threads
+from penchant.runtime.pool import using_threads
 
 COMPARISONS: dict[str, Comparison] = {
     comparison.__name__: comparison

@@ -11,7 +11,7 @@ from pyarrow import parquet
 
 import penchant as pc
 from benchmarks.generated import generate, with_text_ids
-from penchant.data.writer import write_table
+from penchant.io.write import write_table
 
 RATING_SETS = ("ML-1M", "ML-100K", "ML-small", "Jester", "FilmTrust")
 RANKING_SETS = {"ML-1M": "ndcg@10", "Gowalla": "recall@20", "Last.fm": "ndcg@10"}

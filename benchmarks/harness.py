@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import penchant
 from benchmarks.datasets import Datasets
-from penchant.compute.pool import using_threads
+from penchant.runtime.pool import using_threads
 
 DOCS = Path(__file__).parents[1] / "docs"
 THREADS = 2

@@ -93,7 +93,7 @@ def doubling(data: Datasets) -> Iterator[Row]:
         for chosen in [ranks[:, :length].ravel()]
     ]
     for model in (*(kind() for kind in pc.MODELS.values() if "epochs" in kind.settings), pc.FM(other_items=True)):
-        settings = model._but(epochs=4).fit(sets[0]).resolved_params
+        settings = model.clone_with(epochs=4).fit(sets[0]).resolved_params
         short, long = (np.diff(type(model)(**settings).fit(rows).learning_curve.seconds).min() for rows in sets)
         cells = {"200 a user": duration(short), "400 a user": duration(long), "Ratio": f"{long / short:.1f}"}
         yield {"An epoch of": f"`{model!r}`"} | cells

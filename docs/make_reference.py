@@ -4,7 +4,7 @@ import inspect
 from pathlib import Path
 
 import penchant as pc
-from penchant.core.settings import Setting
+from penchant.model.settings import Setting
 
 _INTRODUCTION = """# Models
 

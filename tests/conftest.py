@@ -9,8 +9,8 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 import penchant as pc
-from penchant.core.arrays import checksum
-from penchant.core.training_set import TrainingSet
+from penchant.data.dataset import Dataset
+from penchant.store.arrays import checksum
 
 ROOT = Path(__file__).parents[1]
 
@@ -43,7 +43,7 @@ def trainer_of(model, frame, implicit=None):
     """A fresh trainer, with the settings that `model` resolves to."""
     rows, views = model._with_views(pc.read(frame), implicit)
     resolved = type(model)(**model.fit(frame, implicit=implicit).resolved_params)
-    return resolved._trainer(TrainingSet(rows.histories(), rows.scale, views), np.random.default_rng(0))
+    return resolved._trainer(Dataset(rows.histories(), rows.scale, views), np.random.default_rng(0))
 
 
 def copied(trainer):

@@ -15,13 +15,13 @@ from penchant.errors import (
 )
 
 if TYPE_CHECKING:
-    from penchant.core.choice import Choice
-    from penchant.core.model import Model
     from penchant.data.interactions import Interactions
-    from penchant.data.reader import read
     from penchant.data.splits import split
     from penchant.estimators import FMClassifier as FMClassifier
     from penchant.estimators import FMRegressor as FMRegressor
+    from penchant.io.read import read
+    from penchant.model.base import Model
+    from penchant.model.choice import Choice
     from penchant.models import MODELS, load
     from penchant.models.baseline import Baseline
     from penchant.models.blend import Blend
@@ -33,11 +33,11 @@ if TYPE_CHECKING:
     from penchant.models.factors.svdpp import AsymmetricSVD, SVDpp
     from penchant.models.factors.truncated_svd import TruncatedSVD
     from penchant.models.factors.wmf import WMF
-    from penchant.models.machines.bayesian_mf import BayesianMF
-    from penchant.models.machines.fm import FM
-    from penchant.models.neighbors.ease import EASE
+    from penchant.models.fm.bayesian_mf import BayesianMF
+    from penchant.models.fm.fm import FM
+    from penchant.models.linear.ease import EASE
+    from penchant.models.linear.slim import SLIM
     from penchant.models.neighbors.knn import ItemKNN, UserKNN
-    from penchant.models.neighbors.slim import SLIM
     from penchant.models.neural.autorec import AutoRec
     from penchant.models.neural.cdae import CDAE
     from penchant.models.neural.mfnet import MFNet
@@ -100,13 +100,13 @@ __all__ = [
 _ESTIMATORS = ("FMClassifier", "FMRegressor")  # Not in __all__, since they need an extra.
 # Names are imported when first used, so that `penchant --help` does not wait for Numba.
 _HOMES = {
-    "Model": "core.model",
+    "Model": "model.base",
     "Interactions": "data.interactions",
-    "read": "data.reader",
+    "read": "io.read",
     "split": "data.splits",
     "Evaluation": "selection.evaluation",
     "evaluate": "selection.evaluation",
-    "Choice": "core.choice",
+    "Choice": "model.choice",
     "Comparison": "selection.comparison",
     "compare": "selection.comparing",
     "tune": "selection.tuning",

@@ -9,15 +9,15 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from penchant.compute.jit import Floats
-from penchant.compute.pool import single_threaded_blas, spans, using_threads
-from penchant.compute.rows import Rows, one_hot
-from penchant.core.training import Loop
 from penchant.errors import DataError, check_count
-from penchant.models.machines.design import Block, Design, Part
-from penchant.models.machines.machine import Machine, MachineTrainer, probabilities
-from penchant.models.machines.polynomials import power_sums
-from penchant.models.machines.solver import Targets
+from penchant.linalg.csr import CSR, one_hot
+from penchant.models.fm.design import Block, Design, Part
+from penchant.models.fm.machine import Machine, MachineTrainer, probabilities
+from penchant.models.fm.polynomials import power_sums
+from penchant.models.fm.solver import Targets
+from penchant.runtime.jit import Floats
+from penchant.runtime.pool import single_threaded_blas, spans, using_threads
+from penchant.training.loop import Loop
 
 _EPOCHS = {"gibbs": 100, "als": 20, "sgd": 20}
 _ROWS_AT_ONCE = 1 << 15
@@ -77,7 +77,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
                 solver, loop = machine._solver(design, targets, np.random.default_rng(seed)), Loop("FM", None)
                 trainer = MachineTrainer(solver, epochs if machine.solver == "gibbs" else None, outputs, weights)
                 loop.run(trainer, epochs)
-                expansions = loop.sound(trainer.finish())["expansions"]
+                expansions = loop.check_finite(trainer.finish())["expansions"]
                 machines.append((expansions[0, 0], self._layout.tables(expansions[1:])))
         self._machines = machines
         return self
@@ -87,9 +87,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             raise DataError(f"groups needs a label for each of the {count:,} features.")
         return None if self.groups is None else np.unique(self.groups, return_inverse=True)[1].astype(np.int32)
 
-    def _rows(self, matrix: Any) -> Rows:
+    def _rows(self, matrix: Any) -> CSR:
         values = (matrix.data / self._scales[matrix.indices]).astype(np.float32)
-        return Rows(matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32), values, matrix.shape[1])
+        return CSR(matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32), values, matrix.shape[1])
 
     def _scores(self, features: Any) -> Floats:
         """A column for each machine."""

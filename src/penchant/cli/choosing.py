@@ -7,17 +7,17 @@ import pandas as pd
 
 from penchant.cli import inputs
 from penchant.cli.output import note, save, show
-from penchant.core.model import Model
-from penchant.core.model_file import is_model_file
 from penchant.data.frames import make_frame
 from penchant.data.splits import split
 from penchant.errors import SettingError
 from penchant.metrics.names import parse_metrics
 from penchant.metrics.rating import RATING_METRICS
+from penchant.model.base import Model
 from penchant.models import load
 from penchant.models.baseline import Baseline
 from penchant.models.popular import Popular
 from penchant.selection import automatic, comparing, evaluation, tuning
+from penchant.store.file import is_model_file
 
 
 def evaluate(arguments: Namespace) -> None:

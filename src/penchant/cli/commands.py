@@ -20,16 +20,16 @@ from penchant.cli.choosing import tune as tune
 from penchant.cli.libfm import fm as fm
 from penchant.cli.output import note, save, show
 from penchant.cli.serving import serve as serve
-from penchant.core.explanations import leading_items
-from penchant.core.fitted import Fitted
-from penchant.core.model import Model
-from penchant.core.state import Side
-from penchant.core.updates import read_like
-from penchant.core.visitor import identify
 from penchant.data.frames import make_frame
-from penchant.data.writer import changing
 from penchant.errors import SettingError, check_count
+from penchant.io.write import changing
+from penchant.model.base import Model
 from penchant.models import MODELS, load, model_named
+from penchant.recommend.explain import leading_items
+from penchant.recommend.visitor import identify
+from penchant.store.fitted import Fitted
+from penchant.store.state import Side
+from penchant.training.update import read_like
 
 
 def train(arguments: Namespace) -> None:

@@ -9,14 +9,14 @@ from typing import Any
 
 from penchant.cli.flags import DEFAULT_MODEL
 from penchant.cli.output import note
-from penchant.core.model import Model
-from penchant.data.files import expand
-from penchant.data.id_lists import ids_in_file, names_a_file
 from penchant.data.ids import Ids
 from penchant.data.interactions import Interactions
-from penchant.data.reader import read, read_with_context
-from penchant.data.writer import check_writable, table_format, user_path
 from penchant.errors import DataError, SettingError, extra
+from penchant.io.files import expand
+from penchant.io.id_lists import ids_in_file, names_a_file
+from penchant.io.read import read, read_with_context
+from penchant.io.write import check_writable, table_format, user_path
+from penchant.model.base import Model
 from penchant.models import model_named
 
 _INPUTS = (

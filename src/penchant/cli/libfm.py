@@ -8,11 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from penchant.cli.output import note, show
-from penchant.compute.rows import starts_of
 from penchant.data.frames import make_frame
-from penchant.data.tables import reading
-from penchant.data.writer import user_path
 from penchant.errors import DataError, check_count, extra
+from penchant.io.tables import reading
+from penchant.io.write import user_path
+from penchant.linalg.csr import indptr_of
 from penchant.metrics.rating import rmse
 
 
@@ -57,7 +57,7 @@ def _read(path: str) -> tuple[Any, Any]:
     if not (np.isfinite(targets).all() and np.isfinite(values).all() and columns.min(initial=0) >= 0):
         raise DataError(f"{path} has a feature below 0, or a number that is not finite.")
     shape = len(targets), int(columns.max(initial=0)) + 1
-    return csr_array((values, columns, starts_of(pc.list_value_length(entries).to_numpy())), shape), targets
+    return csr_array((values, columns, indptr_of(pc.list_value_length(entries).to_numpy())), shape), targets
 
 
 def _over_used_columns(*matrices: Any) -> list[Any]:

@@ -8,9 +8,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from penchant.core.model import Model
-from penchant.data.cells import is_text
-from penchant.data.writer import write_csv, write_table
+from penchant.data.column import is_text
+from penchant.io.write import write_csv, write_table
+from penchant.model.base import Model
 
 _MOST_ROWS_SHOWN = 1000
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from penchant.cluster.connection import Workers, fetched
-from penchant.compute.pool import spans
-from penchant.core.candidates import Candidates
-from penchant.core.lists import Askers, recommendations
-from penchant.core.model import Model
 from penchant.data.frames import make_frame
-from penchant.data.writer import StrPath, user_path, write_table
 from penchant.errors import WriteError, check_count
+from penchant.io.write import StrPath, user_path, write_table
+from penchant.model.base import Model
+from penchant.recommend.filters import Filters
+from penchant.recommend.lists import RequestedIds, recommendations
+from penchant.runtime.pool import spans
 
 _MOST_USERS = 1_000_000  # in one file
 
@@ -29,13 +29,15 @@ def recommend(
     """
     fitted, target, n = model.fitted, user_path(folder).resolve(), check_count("n", n)
     users = fitted.state.users
-    candidates = Candidates.of(allow, deny, users, fitted.state.items)
+    candidates = Filters.of(allow, deny, users, fitted.state.items)
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise WriteError(f"{folder} is there already. Name a new folder, so that old and new lists are not mixed.")
 
     def write(span: slice, path: Path) -> int:
         everyone = np.arange(len(users), dtype=np.int32)
-        batches = recommendations(fitted, Askers(users, everyone[span], everyone, users), n, include_seen, candidates)
+        batches = recommendations(
+            fitted, RequestedIds(users, everyone[span], everyone, users), n, include_seen, candidates
+        )
         return write_table((make_frame(columns, "arrow") for columns in batches), path)
 
     pool, scratch = Workers(workers), target.with_name(f".{target.name}.{secrets.token_hex(4)}.part")

@@ -9,31 +9,31 @@ import numpy as np
 
 from penchant.cluster.connection import Ref, Workers, fetched
 from penchant.cluster.regrouping import block_spans
-from penchant.compute.equations import Equations, Improve, LocalEquations, MakeTerms, part_spans
-from penchant.compute.gram import Gram, sparse_product
-from penchant.compute.jit import Flags, Longs, Matrix, OutMatrix
-from penchant.compute.lanes import padded_zeros
-from penchant.compute.pool import spans
-from penchant.compute.rows import Rows, starts_of
-from penchant.compute.topk import best_of_rows
-from penchant.core.features import Side
-from penchant.core.progress import progress_bar
-from penchant.core.training import Loop
-from penchant.core.training_set import Finder, Revalue, Stack, TrainingSet, parted
+from penchant.data.dataset import Dataset, Finder, Revalue, Stack, parted
+from penchant.data.features import Side
+from penchant.linalg.csr import CSR, indptr_of
+from penchant.linalg.equations import Equations, Improve, LocalEquations, MakeTerms, part_spans
+from penchant.linalg.gram import Gram, sparse_product
+from penchant.linalg.topk import top_k_of_rows
+from penchant.runtime.jit import Flags, Longs, Matrix, OutMatrix
+from penchant.runtime.pool import spans
+from penchant.runtime.progress import progress_bar
+from penchant.runtime.simd import padded_zeros
+from penchant.training.loop import Loop
 
 _MOST_JUDGED_PAIRS = 5_000_000
 _TASKS_PER_WORKER = 8
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Blocks(TrainingSet):
+class Blocks(Dataset):
     """`histories` holds only those of the users by whom a model is being judged, if any."""
 
     workers: Workers
     spans: list[slice]
     blocks: list[Ref]
 
-    def by_parts[Result](self, work: Callable[[Rows], Result]) -> list[Result]:
+    def by_parts[Result](self, work: Callable[[CSR], Result]) -> list[Result]:
         found = fetched(
             self.workers.map(lambda rows: [work(rows.part(span)) for span in part_spans(rows)], self.blocks)
         )
@@ -55,66 +55,66 @@ class Blocks(TrainingSet):
         return _SpreadEquations(self.workers, self._item_spans, self._by_item(lambda rows: rows), make_terms)
 
     def gram(self, revalue: Revalue, way_out: str) -> Gram:
-        def against(others: Rows) -> Finder:
+        def against(others: CSR) -> Finder:
             by_user = others.transposed().to_scipy()
             return lambda rows, _: sparse_product(rows.to_scipy(), by_user)
 
         return Gram.from_bands(self._meetings(revalue, against, None), way_out)
 
-    def nearest_items(self, revalue: Revalue, finder: Callable[[Rows], Finder], n: int, stack: Stack) -> Rows:
-        return Rows.stacked(self._meetings(revalue, finder, n))
+    def nearest_items(self, revalue: Revalue, finder: Callable[[CSR], Finder], n: int, stack: Stack) -> CSR:
+        return CSR.stacked(self._meetings(revalue, finder, n))
 
-    def _meetings(self, revalue: Revalue, finder: Callable[[Rows], Finder], n: int | None) -> list[Rows]:
+    def _meetings(self, revalue: Revalue, finder: Callable[[CSR], Finder], n: int | None) -> list[CSR]:
         blocks = self._by_item(revalue)
         # In a list, references are not fetched until the task asks, which it does for one at a time.
         return fetched(self.workers.map(partial(_meet, finder, n), self._item_spans, blocks, [blocks] * len(blocks)))
 
-    def parted(self, places: Longs, users: Flags, likes_only: bool) -> tuple[Self, Rows]:
-        starts, scale = starts_of(self.user_counts), self.scale if likes_only else None
+    def parted(self, places: Longs, users: Flags, likes_only: bool) -> tuple[Self, CSR]:
+        starts, scale = indptr_of(self.user_counts), self.scale if likes_only else None
         edges = [starts[[span.start, span.stop]] for span in self.spans]
         own = [places[slice(*places.searchsorted(ends))] - ends[0] for ends in edges]
         # Scores of ratings need histories only in kNN, which searches nothing on large data.
         judges = likes_only or self.size <= _MOST_JUDGED_PAIRS
 
-        def work(rows: Rows, own_places: Longs, own_users: Flags) -> tuple[Rows, Rows, Rows]:
+        def work(rows: CSR, own_places: Longs, own_users: Flags) -> tuple[CSR, CSR, CSR]:
             rest, held = parted(rows, own_places, own_users, scale)
             return rest, held, rest.take(np.where((held.lengths() > 0) & judges, np.arange(len(rest)), -1))
 
         refs = self.workers.map(work, self.blocks, own, [users[span] for span in self.spans], results=3)
         rest, held, judged = map(list, zip(*refs, strict=True))
-        return replace(self, histories=Rows.stacked(fetched(judged)), blocks=rest), Rows.stacked(fetched(held))
+        return replace(self, histories=CSR.stacked(fetched(judged)), blocks=rest), CSR.stacked(fetched(held))
 
 
-def _cut_by_item(revalue: Revalue, item_spans: list[slice], rows: Rows) -> list[Rows | None]:
+def _cut_by_item(revalue: Revalue, item_spans: list[slice], rows: CSR) -> list[CSR | None]:
     return [*map(revalue(rows).transposed().part, item_spans), None]
 
 
-def _side_by_side(*parts: Rows) -> Rows:
+def _side_by_side(*parts: CSR) -> CSR:
     """The same rows' entries, over one range of columns after another."""
     firsts, count = np.cumsum([0, *(part.width for part in parts)], dtype=np.int32), len(parts[0])
     shifted = [
-        Rows(part.starts, part.columns + first, part.values, int(firsts[-1]))
+        CSR(part.indptr, part.indices + first, part.data, int(firsts[-1]))
         for part, first in zip(parts, firsts, strict=False)
     ]
-    woven = Rows.stacked(shifted).take(np.arange(len(parts) * count).reshape(len(parts), count).T.ravel())
-    return Rows(woven.starts[:: len(parts)].copy(), woven.columns, woven.values, woven.width)
+    woven = CSR.stacked(shifted).take(np.arange(len(parts) * count).reshape(len(parts), count).T.ravel())
+    return CSR(woven.indptr[:: len(parts)].copy(), woven.indices, woven.data, woven.width)
 
 
-def _meet(finder: Callable[[Rows], Finder], n: int | None, span: slice, rows: Rows, blocks: list[Ref]) -> Rows:
+def _meet(finder: Callable[[CSR], Finder], n: int | None, span: slice, rows: CSR, blocks: list[Ref]) -> CSR:
     """What `rows` find in each block in turn; with `n`, only the best so many."""
-    found = [Rows.empty(len(rows), 0)]
+    found = [CSR.empty(len(rows), 0)]
     for block in blocks:
         first = sum(part.width for part in found)
         found.append(finder(fetched(block))(rows, np.arange(span.start, span.stop, dtype=np.int32) - np.int32(first)))
         if n is not None:
             both = _side_by_side(*found)
-            found = [best_of_rows(both, min(n, both.width)).rows(both.width)]
+            found = [top_k_of_rows(both, min(n, both.width)).rows(both.width)]
     return _side_by_side(*found)
 
 
 class _SpreadEquations(Equations):
     def __init__(self, workers: Workers, spans: list[slice], blocks: list[Ref], make_terms: MakeTerms) -> None:
-        def prepare(rows: Rows, span: slice) -> tuple[LocalEquations, Matrix]:
+        def prepare(rows: CSR, span: slice) -> tuple[LocalEquations, Matrix]:
             equations = LocalEquations(rows, make_terms, span.start)
             return equations, equations.scales
 
@@ -139,10 +139,10 @@ class _SpreadEquations(Equations):
 class SpreadLoop(Loop):
     workers: Any = field(default=None)
 
-    def stack(self, total: int, rows_of: Callable[[slice], Rows]) -> Rows:
+    def stack(self, total: int, rows_of: Callable[[slice], CSR]) -> CSR:
         tasks, parts = spans(total, max(256, total // (_TASKS_PER_WORKER * self.workers.count))), []
         with progress_bar(f"{self.label} {self.stage}", total, self.progress) as report:
             for span, ref in zip(tasks, self.workers.map(rows_of, tasks), strict=True):
                 parts.append(fetched(ref))
                 report(span.stop, "")
-        return Rows.stacked(parts)
+        return CSR.stacked(parts)

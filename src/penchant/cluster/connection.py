@@ -12,8 +12,8 @@ from typing import Any
 
 import ray
 
-from penchant.compute.pool import single_threaded_blas, using_threads
 from penchant.errors import PenchantError, SettingError, TrainingError, check_count
+from penchant.runtime.pool import single_threaded_blas, using_threads
 
 Ref = Any
 """To a value in Ray's object store."""

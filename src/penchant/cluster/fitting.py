@@ -11,19 +11,19 @@ import numpy as np
 from penchant.cluster.blocks import Blocks, SpreadLoop
 from penchant.cluster.connection import Ref, Workers, fetched
 from penchant.cluster.regrouping import Regrouped, regrouped
-from penchant.compute.limits import memory_limit
-from penchant.compute.rows import Rows, starts_of
-from penchant.core.arrays import Arrays, Named, nested, pack_rows
-from penchant.core.corpus import Corpus
-from penchant.core.ledger import Ledger
-from penchant.core.model import Model
-from penchant.core.shards import shard_folder, shard_names, write_shard
-from penchant.core.state import State
-from penchant.data.reader import read
-from penchant.data.titles import read_titles
-from penchant.data.writer import StrPath, check_writable
 from penchant.errors import SettingError, check_choice
+from penchant.io.read import read
+from penchant.io.titles import read_titles
+from penchant.io.write import StrPath, check_writable
+from penchant.linalg.csr import CSR, indptr_of
+from penchant.model.base import Model
+from penchant.runtime.limits import memory_limit
 from penchant.selection.suitable import as_model
+from penchant.store.arrays import Arrays, Named, nested, pack_csr
+from penchant.store.shards import shard_folder, shard_names, write_shard
+from penchant.store.state import State
+from penchant.training.corpus import Corpus
+from penchant.training.ledger import Ledger
 
 _BYTES_PER_ROW = 48  # to gather the histories and to have room left for working with them
 
@@ -54,7 +54,7 @@ def fit(
         in_shards = histories == "shards" or (histories is None and too_large)
         if in_shards and beside is None:
             raise SettingError("The histories are to stay in shards. Say where the model will be saved, with beside=.")
-        nobody = Rows.empty(len(found.users), len(found.items))
+        nobody = CSR.empty(len(found.users), len(found.items))
         blocks = Blocks(nobody, found.scale, workers=pool, spans=found.spans, blocks=found.histories)
         data, labels = (
             learner._checked(blocks, found.has_values),
@@ -75,7 +75,7 @@ def _spreadable(model: Model) -> Model:
             f"{model!r} cannot be trained across a cluster. WMF and MF by ALS can, and SLIM and ItemKNN; "
             "any model's tune and compare trials can run on one."
         )
-    return model._but(solver=solver) if "solver" in model.settings else model._but()
+    return model.clone_with(solver=solver) if "solver" in model.settings else model.clone_with()
 
 
 def _with_histories(state: State, found: Regrouped, workers: Workers, folder: Path | None) -> State:
@@ -83,7 +83,7 @@ def _with_histories(state: State, found: Regrouped, workers: Workers, folder: Pa
     for name, blocks in (("histories", found.histories), ("seen", found.seen)):
         if blocks:
             packed = (
-                _sharded(blocks, found.spans, workers, folder) if folder else pack_rows(Rows.stacked(fetched(blocks)))
+                _sharded(blocks, found.spans, workers, folder) if folder else pack_csr(CSR.stacked(fetched(blocks)))
             )
             arrays |= nested(name, packed)
     if found.pair_times and folder:
@@ -95,7 +95,7 @@ def _with_histories(state: State, found: Regrouped, workers: Workers, folder: Pa
 
 
 def _sharded(blocks: list[Ref], spans: list[slice], workers: Workers, folder: Path) -> Named:
-    def write(rows: Rows, span: slice, name: str) -> np.ndarray:
+    def write(rows: CSR, span: slice, name: str) -> np.ndarray:
         write_shard(folder / name, rows, span.start)
         return rows.lengths()
 
@@ -103,7 +103,7 @@ def _sharded(blocks: list[Ref], spans: list[slice], workers: Workers, folder: Pa
     folder.mkdir(0o700, exist_ok=True)
     lengths = fetched(workers.map(write, blocks, spans, shard_names(token, len(spans))))
     return {
-        "starts": starts_of(np.concatenate(lengths)),
+        "starts": indptr_of(np.concatenate(lengths)),
         "shard_edges": np.array([0, *(span.stop for span in spans)]),
         "shard_token": np.array([token], np.uint64),
     }

@@ -8,20 +8,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from penchant.cluster.connection import Ref, Workers, fetched
-from penchant.compute.jit import Doubles, Ints, Longs
-from penchant.compute.pool import spans_by_cost
-from penchant.compute.rows import Rows, starts_of
-from penchant.compute.tallies import counted, looked_up
-from penchant.core.ledger import Ledger
-from penchant.core.updates import origin_record
-from penchant.data.files import expand
 from penchant.data.ids import Ids
 from penchant.data.interactions import OPTIONAL_COLUMNS, Interactions
-from penchant.data.reader import NoRows, read
 from penchant.data.roles import kind_named
-from penchant.data.tables import ParquetFile, RowGroups, reading
 from penchant.data.values import Scale, kind_by_spread
 from penchant.errors import DataError
+from penchant.io.files import expand
+from penchant.io.read import NoRows, read
+from penchant.io.tables import ParquetFile, RowGroups, reading
+from penchant.linalg.csr import CSR, indptr_of
+from penchant.linalg.indexing import counted, looked_up
+from penchant.runtime.jit import Doubles, Ints, Longs
+from penchant.runtime.pool import spans_by_cost
+from penchant.training.ledger import Ledger
+from penchant.training.update import origin_record
 
 BLOCK_ROWS = 20_000_000
 
@@ -50,7 +50,7 @@ class _Piece(NamedTuple):
 
 def block_spans(counts: Longs, workers: int) -> list[slice]:
     """As many for each worker, and two at least."""
-    return spans_by_cost(starts_of(counts), max(2, workers * -(-int(counts.sum()) // (BLOCK_ROWS * workers))))
+    return spans_by_cost(indptr_of(counts), max(2, workers * -(-int(counts.sum()) // (BLOCK_ROWS * workers))))
 
 
 def regrouped(source: Any, options: dict[str, Any], workers: Workers) -> Regrouped:
@@ -103,7 +103,7 @@ def _pieces(source: Any, workers: int) -> list[Path | RowGroups]:
             pieces.append(path)
             continue
         with reading(path):
-            starts = starts_of(np.array(ParquetFile(path).group_sizes, np.int64))
+            starts = indptr_of(np.array(ParquetFile(path).group_sizes, np.int64))
         count = max(-(-max(workers, 2) // len(paths)), -(-int(starts[-1]) // BLOCK_ROWS))
         pieces += [RowGroups(path, list(range(span.start, span.stop))) for span in spans_by_cost(starts, count)]
     return pieces
@@ -164,7 +164,7 @@ def _cut(users: Ids, items: Ids, spans: list[slice], scale: Scale, rows: Interac
 
 def _merged(
     n_items: int, reading: dict[str, Any], span: slice, *parts: Interactions
-) -> tuple[Rows, Rows | None, Doubles | None]:
+) -> tuple[CSR, CSR | None, Doubles | None]:
     present = (name for name in ("user_index", "item_index", *OPTIONAL_COLUMNS) if getattr(parts[0], name) is not None)
     columns: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in present}
     rows = replace(parts[0], users=_numbered(span.stop - span.start), items=_numbered(n_items), **columns)

@@ -1,1 +1,1 @@
-"""Ids, interactions, and the files and frames that they come from and go to."""
+"""Ids, rows, events and attributes."""

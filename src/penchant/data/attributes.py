@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from penchant.compute.jit import Ints
-from penchant.data.cells import Column
+from penchant.data.column import Column
 from penchant.data.ids import Ids, canonical, to_cells
-from penchant.data.sources import Source, open_keyed
 from penchant.errors import DataError, SettingError
+from penchant.io.sources import Source, open_keyed
+from penchant.runtime.jit import Ints
 
 JOINER = "|"
 

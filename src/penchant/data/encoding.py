@@ -15,15 +15,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from penchant.compute.jit import Doubles, Flags, Ints, Longs
-from penchant.compute.rows import Rows, one_hot, starts_of
 from penchant.data.attributes import JOINER, Attribute, Attributes
-from penchant.data.cells import is_text
+from penchant.data.column import is_text
 from penchant.data.ids import canonical
 from penchant.data.roles import has_role, plain_name
 from penchant.data.times import in_seconds, read_times, ticks_per_day
 from penchant.data.values import read_numbers
 from penchant.errors import DataError, unknown_choice
+from penchant.linalg.csr import CSR, indptr_of, one_hot
+from penchant.runtime.jit import Doubles, Flags, Ints, Longs
 
 _FEWEST_USES = 2  # A category that one row has says no more than that row's id.
 _OWN_SHARE = 0.9
@@ -49,7 +49,7 @@ class Field:
     def _places(self) -> dict[str, int]:
         return {name: 1 + at for at, name in enumerate(self.levels)}
 
-    def encode(self, attribute: Attribute) -> Rows:
+    def encode(self, attribute: Attribute) -> CSR:
         if self.kind in ("number", "date", "flag"):
             numbers = _seconds(self.column, attribute) if self.kind == "date" else _numbers(self.column, attribute)
             if numbers is None:
@@ -63,7 +63,7 @@ class Field:
         lengths = np.array([len(cell) for cell in places], np.int64)
         columns = np.array([place for cell in places for place in cell], np.int32)
         shares = np.repeat(lengths**-0.5, lengths).astype(np.float32)
-        return Rows(starts_of(lengths), columns, shares, 1 + len(self.levels)).take(codes)
+        return CSR(indptr_of(lengths), columns, shares, 1 + len(self.levels)).take(codes)
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class Encoder:
     @cached_property
     def edges(self) -> Longs:
         """Where each field's features start, and where the last one's end."""
-        return starts_of(np.array([1 + len(field.levels) for field in self.fields], np.int64))
+        return indptr_of(np.array([1 + len(field.levels) for field in self.fields], np.int64))
 
     @property
     def width(self) -> int:
@@ -107,20 +107,20 @@ class Encoder:
         numbers = [kinds.index(kind) if kind == "flag" else at for at, kind in enumerate(kinds)]
         return np.repeat(np.array(numbers, np.int32), np.diff(self.edges))
 
-    def known(self, rows: Rows) -> Rows:
+    def known(self, rows: CSR) -> CSR:
         """Without the features that stand for "not known"."""
-        return rows.where(~np.isin(rows.columns, self.edges))
+        return rows.where(~np.isin(rows.indices, self.edges))
 
     def fields_of(self, features: Ints) -> Longs:
         return self.edges.searchsorted(features, "right") - 1
 
-    def overlaid(self, old: Rows, new: Rows, given: Flags) -> Rows:
+    def overlaid(self, old: CSR, new: CSR, given: Flags) -> CSR:
         """`new` in the `given` fields, and `old` in the others."""
-        return old.where(~given[self.fields_of(old.columns)]).union(new.where(given[self.fields_of(new.columns)]))
+        return old.where(~given[self.fields_of(old.indices)]).union(new.where(given[self.fields_of(new.indices)]))
 
-    def stated(self, row: Rows) -> Flags:
+    def stated(self, row: CSR) -> Flags:
         """Which fields of one row are known. A flag that is off has no feature at all."""
-        return ~np.isin(self.edges[:-1], row.columns)
+        return ~np.isin(self.edges[:-1], row.indices)
 
     def matched(self, attributes: Attributes, what: str) -> dict[str, Attribute]:
         """Under the model's own names. Columns match in any letter case."""
@@ -134,10 +134,10 @@ class Encoder:
             given[name if name in self.columns else ours[plain_name(name)]] = attribute
         return given
 
-    def encode(self, attributes: Attributes, count: int, what: str) -> Rows:
+    def encode(self, attributes: Attributes, count: int, what: str) -> CSR:
         """A column that is left out is not known."""
         given = self.matched(attributes, what)
-        rows, unknown = Rows.empty(count, 0), np.zeros(count, np.int32)
+        rows, unknown = CSR.empty(count, 0), np.zeros(count, np.int32)
         for field in self.fields:
             if field.column in given:
                 rows = rows.beside(field.encode(given[field.column]))
@@ -251,17 +251,17 @@ def _knots(numbers: Doubles) -> list[float]:
     return [float(level) for level in levels]
 
 
-def _flags(numbers: Doubles) -> Rows:
+def _flags(numbers: Doubles) -> CSR:
     marked = np.isnan(numbers) | (numbers > 0.5)
     columns = (~np.isnan(numbers[marked])).astype(np.int32)
-    return Rows(starts_of(marked), columns, np.ones(len(columns), np.float32), 2)
+    return CSR(indptr_of(marked), columns, np.ones(len(columns), np.float32), 2)
 
 
-def _interpolated(numbers: Doubles, knots: Doubles) -> Rows:
+def _interpolated(numbers: Doubles, knots: Doubles) -> CSR:
     """Each number shared between the two knots around it, so that its effect can be any curve."""
     place = np.where(np.isnan(numbers), 0, 1 + np.interp(numbers, knots, np.arange(len(knots)))).clip(0, len(knots))
     lower, upper_share = place.astype(np.int32), (place % 1).astype(np.float32)
     upper_share[upper_share < 1e-4] = 0  # Text is read as float32, and should still land on its knot.
     columns, shares = np.column_stack([lower, lower + 1]), np.column_stack([1 - upper_share, upper_share])
-    rows = Rows(2 * np.arange(len(numbers) + 1), columns.ravel(), shares.ravel(), 1 + len(knots))
-    return rows.where(rows.values > 1e-4)
+    rows = CSR(2 * np.arange(len(numbers) + 1), columns.ravel(), shares.ravel(), 1 + len(knots))
+    return rows.where(rows.data > 1e-4)

@@ -17,12 +17,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from penchant.compute.jit import Flags, Ints, Longs
-from penchant.compute.lexicon import Lexicon, sorting_keys
-from penchant.compute.rows import inverse
-from penchant.data.cells import Column, is_text, matches, text_buffers
+from penchant.data.column import Column, is_text, matches, text_buffers
+from penchant.data.lexicon import Lexicon, sorting_keys
 from penchant.data.spreadsheet import unescaped
 from penchant.errors import SettingError
+from penchant.linalg.csr import inverse
+from penchant.runtime.jit import Flags, Ints, Longs
 
 Id = int | str
 

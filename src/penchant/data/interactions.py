@@ -6,18 +6,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from penchant.compute.jit import Flags, Floats, Ints, Longs
-from penchant.compute.pool import run, spans, spans_by_cost
-from penchant.compute.rows import Rows, starts_of
-from penchant.compute.tallies import counted, looked_up, marked
 from penchant.data.attributes import Attribute
-from penchant.data.events import fading
+from penchant.data.event_weights import fading
 from penchant.data.frames import FrameKind, make_frame
 from penchant.data.ids import Ids
 from penchant.data.roles import has_role
 from penchant.data.times import Times, as_time, in_seconds
 from penchant.data.values import Scale
 from penchant.errors import DataError, SettingError, check_count
+from penchant.linalg.csr import CSR, indptr_of
+from penchant.linalg.indexing import counted, looked_up, marked
+from penchant.runtime.jit import Flags, Floats, Ints, Longs
+from penchant.runtime.pool import run, spans, spans_by_cost
 
 OPTIONAL_COLUMNS = ("values", "times", "seen")
 _SPAN = 1 << 18
@@ -73,7 +73,7 @@ class Interactions:
         """The rows that repeat an earlier row's user and item."""
         return len(self) - self.histories().size
 
-    def histories(self) -> Rows:
+    def histories(self) -> CSR:
         """A row for each user with each item once: counts add up, and of ratings the latest wins."""
         values = _ones(len(self)) if self.values is None else self.values
         if self.half_life:
@@ -83,7 +83,7 @@ class Interactions:
                 faded[span] = values[span] * fading(latest - times[span], self.half_life)
             values = faded
         shape = self.n_users, self.n_items
-        merged = Rows.merge(self.user_index, self.item_index, values, shape, self.scale.kind == "counts")
+        merged = CSR.merge(self.user_index, self.item_index, values, shape, self.scale.kind == "counts")
 
         def let_latest_win(users: slice, rows: Longs) -> None:
             rows = rows[repeating[self.user_index[rows]]]
@@ -93,7 +93,7 @@ class Interactions:
             latest = np.full(part.size, times.min(initial=0))
             np.maximum.at(latest, pairs, times)
             wins = times == latest[pairs]
-            part.values[pairs[wins]] = values[rows[wins]]  # Of equal times, the last row is written last.
+            part.data[pairs[wins]] = values[rows[wins]]  # Of equal times, the last row is written last.
 
         if merged.size < len(self) and self.scale.kind == "ratings" and self.times is not None:
             repeating = merged.lengths() < counted(self.user_index, self.n_users)
@@ -115,14 +115,14 @@ class Interactions:
                 work(users, np.concatenate(rows))
 
         count = min(1 + len(self) // _SPAN, _MOST_GROUPS)
-        run(group, spans_by_cost(starts_of(counted(self.user_index, self.n_users)), count))
+        run(group, spans_by_cost(indptr_of(counted(self.user_index, self.n_users)), count))
 
-    def seen_pairs(self) -> Rows | None:
+    def seen_pairs(self) -> CSR | None:
         return None if self.seen is None else self._pairs(self.seen)
 
-    def _pairs(self, keep: Flags) -> Rows:
+    def _pairs(self, keep: Flags) -> CSR:
         users, items = self.user_index[keep], self.item_index[keep]
-        return Rows.merge(users, items, _ones(len(users)), (self.n_users, self.n_items), add=False)
+        return CSR.merge(users, items, _ones(len(users)), (self.n_users, self.n_items), add=False)
 
     def aligned(self, other: Interactions) -> tuple[Self, Interactions]:
         """Both over the ids of either, spelled as these are where they can be."""
@@ -213,7 +213,7 @@ class Interactions:
         pairs = self._pairs(keep)
         while True:
             busy_users, busy_items = pairs.lengths() >= min_per_user, pairs.column_counts() >= min_per_item
-            smaller = pairs.where(busy_users[pairs.owners()] & busy_items[pairs.columns])
+            smaller = pairs.where(busy_users[pairs.row_indices()] & busy_items[pairs.indices])
             if smaller.size == pairs.size:
                 return busy_users[self.user_index] & busy_items[self.item_index]
             pairs = smaller

@@ -7,13 +7,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from penchant.compute.jit import Flags, Longs
-from penchant.compute.pool import run, spans
-from penchant.compute.random import new_stream, scrambled
-from penchant.compute.rows import starts_of
 from penchant.data.interactions import Interactions
-from penchant.data.reader import read
 from penchant.errors import DataError, SettingError, check_choice, check_count
+from penchant.io.read import read
+from penchant.linalg.csr import indptr_of
+from penchant.runtime.jit import Flags, Longs
+from penchant.runtime.pool import run, spans
+from penchant.runtime.random import new_stream, scrambled
 
 _SPAN = 1 << 16
 
@@ -92,7 +92,7 @@ def _last_of_each_user(data: Interactions, size: float) -> Flags:
         owners = data.user_index[rows] - users.start
         lengths = np.bincount(owners)
         wanted = np.maximum(1, np.round(size * lengths)) if size < 1 else size
-        first_held_out = starts_of(lengths)[1:] - np.minimum(wanted, lengths - 1)
+        first_held_out = indptr_of(lengths)[1:] - np.minimum(wanted, lengths - 1)
         few = owners.astype(np.min_scalar_type(len(lengths)))  # NumPy sorts narrow numbers by radix.
         held_out[rows[np.argsort(few, kind="stable")]] = np.arange(len(rows)) >= np.repeat(first_held_out, lengths)
 

@@ -9,9 +9,9 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from penchant.compute.pool import spans
-from penchant.data.cells import Column, is_number, is_text, matches
+from penchant.data.column import Column, is_number, is_text, matches
 from penchant.errors import SettingError
+from penchant.runtime.pool import spans
 
 Times = NDArray[Any]
 

@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from penchant.compute.jit import Flags, Floats
-from penchant.compute.pool import run, spans
-from penchant.compute.rows import Rows
-from penchant.data.cells import Column, is_number, is_text, matches
+from penchant.data.column import Column, is_number, is_text, matches
 from penchant.errors import SettingError, check_choice
+from penchant.linalg.csr import CSR
+from penchant.runtime.jit import Flags, Floats
+from penchant.runtime.pool import run, spans
 
 Kind = Literal["ratings", "counts"]
 Strength = Literal["binary", "log", "raw"]
@@ -79,26 +79,26 @@ class Scale:
     def is_like(self, values: Floats) -> Flags:
         return values >= np.float32(self.least_like)
 
-    def likes(self, histories: Rows) -> Rows:
+    def likes(self, histories: CSR) -> CSR:
         """The liked entries, each with its count. A liked rating counts once."""
-        liked = histories.where(self.is_like(histories.values))
-        return liked.with_values(self.counts(liked.values))
+        liked = histories.where(self.is_like(histories.data))
+        return liked.with_values(self.counts(liked.data))
 
     @property
     def usual_strength(self) -> Strength:
         return "log" if self.weighted else "binary"
 
-    def strengths(self, histories: Rows, strength: Strength) -> Rows:
+    def strengths(self, histories: CSR, strength: Strength) -> CSR:
         """The liked entries, each as 1, as log₂(1 + value) or as its value."""
-        liked = histories.where(self.is_like(histories.values))
+        liked = histories.where(self.is_like(histories.data))
         if strength == "binary":
-            return liked.with_values(np.ones_like(liked.values))
+            return liked.with_values(np.ones_like(liked.data))
         # On a scale that dips below zero, a like is measured from its bottom.
-        values = liked.values - np.float32(min(self.low, 0) if self.least_like <= 0 else 0)
+        values = liked.data - np.float32(min(self.low, 0) if self.least_like <= 0 else 0)
         if self.faded and strength == "log":
             # Someone who has been away still has tastes, and still shows which items go together.
             lengths = liked.lengths()
-            strongest = np.maximum.reduceat(values, liked.starts[:-1][lengths > 0])
+            strongest = np.maximum.reduceat(values, liked.indptr[:-1][lengths > 0])
             values = values / np.repeat(np.minimum(strongest, 1), lengths[lengths > 0])
         return liked.with_values(values if strength == "raw" else np.log1p(values) / np.log(np.float32(2)))
 

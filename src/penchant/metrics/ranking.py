@@ -9,11 +9,11 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from penchant.compute.jit import Doubles, Flags, Floats, Longs, Matrix, OutDoubles, kernel
-from penchant.compute.rows import Rows
+from penchant.linalg.csr import CSR
+from penchant.runtime.jit import Doubles, Flags, Floats, Longs, Matrix, OutDoubles, kernel
 
 
-def find_hits(lists: NDArray[np.int32], relevant: Rows) -> Flags:
+def find_hits(lists: NDArray[np.int32], relevant: CSR) -> Flags:
     owners = np.repeat(np.arange(len(lists), dtype=np.int32), lists.shape[1])
     return relevant.holds(owners, lists.ravel()).reshape(lists.shape)
 
@@ -72,18 +72,18 @@ CATALOGUE_METRICS: dict[str, Callable[[NDArray[np.int32], Doubles], float]] = {
 }
 
 
-def auc(scores: Matrix, relevant: Rows) -> Doubles:
+def auc(scores: Matrix, relevant: CSR) -> Doubles:
     """For each user, the chance that a relevant item outscores another; ties count half.
 
     Items that score −inf are no candidates. NaN for a user without candidates of both kinds.
     `scores` is used up.
     """
-    owners = relevant.owners()
-    positives = relevant.with_values(scores[owners, relevant.columns])
-    scores[owners, relevant.columns] = -np.inf
+    owners = relevant.row_indices()
+    positives = relevant.with_values(scores[owners, relevant.indices])
+    scores[owners, relevant.indices] = -np.inf
     scores.sort(axis=1)
     result = np.empty(len(scores))
-    _auc(scores, positives.starts, positives.values, result)
+    _auc(scores, positives.indptr, positives.data, result)
     return result
 
 
@@ -91,10 +91,10 @@ def auc(scores: Matrix, relevant: Rows) -> Doubles:
 def _auc(sorted_others: Matrix, starts: Longs, positives: Floats, result: OutDoubles) -> None:
     for user in range(len(result)):
         others = sorted_others[user]
-        barred = np.searchsorted(others, -np.inf, "right")
+        exclude = np.searchsorted(others, -np.inf, "right")
         wins = pairs = 0.0
         for score in positives[starts[user] : starts[user + 1]]:
             if score > -np.inf:
-                wins += (np.searchsorted(others, score, "left") + np.searchsorted(others, score, "right")) / 2 - barred
-                pairs += len(others) - barred
+                wins += (np.searchsorted(others, score, "left") + np.searchsorted(others, score, "right")) / 2 - exclude
+                pairs += len(others) - exclude
         result[user] = wins / pairs

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from penchant.compute.jit import Floats
+from penchant.runtime.jit import Floats
 
 
 def rmse(errors: Floats) -> float:

@@ -2,10 +2,9 @@
 
 import re
 
-from penchant.core.model import Model
-from penchant.core.model_file import open_model_file
-from penchant.data.writer import StrPath
 from penchant.errors import ModelFileError, unknown_choice
+from penchant.io.write import StrPath
+from penchant.model.base import Model
 from penchant.models.baseline import Baseline
 from penchant.models.blend import Blend
 from penchant.models.factors.bpr import BPR
@@ -16,16 +15,17 @@ from penchant.models.factors.pmf import PMF, ConstrainedPMF
 from penchant.models.factors.svdpp import AsymmetricSVD, SVDpp
 from penchant.models.factors.truncated_svd import TruncatedSVD
 from penchant.models.factors.wmf import WMF
-from penchant.models.machines.bayesian_mf import BayesianMF
-from penchant.models.machines.fm import FM
-from penchant.models.neighbors.ease import EASE
+from penchant.models.fm.bayesian_mf import BayesianMF
+from penchant.models.fm.fm import FM
+from penchant.models.linear.ease import EASE
+from penchant.models.linear.slim import SLIM
 from penchant.models.neighbors.knn import ItemKNN, UserKNN
-from penchant.models.neighbors.slim import SLIM
 from penchant.models.neural.autorec import AutoRec
 from penchant.models.neural.cdae import CDAE
 from penchant.models.neural.mfnet import MFNet
 from penchant.models.neural.rbm import RBM
 from penchant.models.popular import Popular
+from penchant.store.file import open_model_file
 
 _FOR_RANKING = (Popular, WMF, BPR, SLIM, EASE, FISM, CDAE)
 _FOR_RATINGS = (Baseline, MF, SVDpp, AsymmetricSVD, Integrated, PMF, ConstrainedPMF, BayesianMF, RBM, AutoRec, MFNet)

@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from penchant.compute.dot_search import Probes
-from penchant.compute.jit import Doubles, Ints
-from penchant.compute.rows import Rows
-from penchant.core.arrays import Named
-from penchant.core.dot_scorer import DotScorer, no_vectors
-from penchant.core.model import Model
-from penchant.core.settings import setting
-from penchant.core.state import State
-from penchant.core.training import Loop
-from penchant.core.training_set import ITEM_SHRINK, USER_SHRINK, Centres, TrainingSet
-from penchant.core.validation import Validation
+from penchant.data.dataset import ITEM_SHRINK, USER_SHRINK, Centres, Dataset
+from penchant.linalg.csr import CSR
+from penchant.linalg.dot_search import QueryVectors
+from penchant.model.base import Model
+from penchant.model.settings import setting
+from penchant.runtime.jit import Doubles, Ints
+from penchant.scoring.dot import DotScorer, no_vectors
+from penchant.store.arrays import Named
+from penchant.store.state import State
+from penchant.training.loop import Loop
+from penchant.training.validation import Validation
 
 
 class Baseline(Model):
@@ -37,7 +37,7 @@ class Baseline(Model):
     user_shrink: float = setting(float, "The same for a user's bias", default=USER_SHRINK, least=0, search=(1, 100))
     user_bias: bool = setting(bool, "Without it, the prediction is the item's average", default=True)
 
-    def _learn(self, data: TrainingSet, loop: Loop, validation: Validation | None) -> Named:
+    def _learn(self, data: Dataset, loop: Loop, validation: Validation | None) -> Named:
         mean, users, items = data.shrunken_means(self.item_shrink, self._user_shrink)
         return {"user_biases": users, "item_means": np.float32(mean) + items}
 
@@ -56,10 +56,8 @@ class _BaselineScorer(DotScorer):
         super().__init__(no_vectors(users), no_vectors(items), *biases)
         self._centres = Centres(self.biases, shrink)
 
-    def visitors(self, histories: Rows, users: Ints) -> Probes:
-        return Probes(no_vectors(len(users)), self._centres.offsets(histories))
+    def fold_in(self, histories: CSR, users: Ints) -> QueryVectors:
+        return QueryVectors(no_vectors(len(users)), self._centres.offsets(histories))
 
-    def shares(self, history: Rows, user: int, item: int) -> Doubles:
-        return (history.values - self.biases[history.columns]).astype(np.float64) / (
-            history.size + self._centres.shrink
-        )
+    def contributions(self, history: CSR, user: int, item: int) -> Doubles:
+        return (history.data - self.biases[history.indices]).astype(np.float64) / (history.size + self._centres.shrink)

@@ -6,19 +6,19 @@ from typing import Any, Self
 
 import numpy as np
 
-from penchant.compute.jit import Doubles, Floats, Ints, Matrix, OutMatrix
-from penchant.compute.rows import Rows
-from penchant.core.arrays import Named, nested
-from penchant.core.model import Model
-from penchant.core.scorer import CELLS_PER_BLOCK, Scorer
-from penchant.core.state import Side, State
-from penchant.core.training import Loop
-from penchant.core.training_set import Goal, TrainingSet
-from penchant.core.updates import Change
-from penchant.core.validation import Validation
+from penchant.data.dataset import Dataset, Goal
 from penchant.data.values import Scale
 from penchant.errors import SettingError
+from penchant.linalg.csr import CSR
+from penchant.model.base import Model
 from penchant.models.blend_weights import Blender
+from penchant.runtime.jit import Doubles, Floats, Ints, Matrix, OutMatrix
+from penchant.scoring.scorer import CELLS_PER_BLOCK, Scorer
+from penchant.store.arrays import Named, nested
+from penchant.store.state import Side, State
+from penchant.training.loop import Loop
+from penchant.training.update import Change
+from penchant.training.validation import Validation
 
 
 class Blend(Model):
@@ -61,10 +61,10 @@ class Blend(Model):
             raise SettingError("A blend's models must all predict ratings, or all rank. Take out those of one kind.")
         return fixed.pop() if fixed else self._members[0]._goal(scale)
 
-    def _resolve(self, data: TrainingSet, loop: Loop, validation: Validation | None, caution: float) -> Self:
+    def _resolve(self, data: Dataset, loop: Loop, validation: Validation | None, lr_divisor: float) -> Self:
         goal, validation = self._goal(data.scale), validation or self._validation(data)
         members = [member._aimed_at(goal) for member in self._members]
-        members = [member._resolve(data, _own(loop, member), validation, caution) for member in members]
+        members = [member._resolve(data, _own(loop, member), validation, lr_divisor) for member in members]
         weights = self.weights
         if weights is None and validation is None:
             weights = [1 / len(members)] * len(members)
@@ -74,9 +74,9 @@ class Blend(Model):
                 validation.fitted(learned, member._scorer) for member, learned in zip(members, trials, strict=True)
             ]
             weights = Blender(validation, fitted).best(range(len(members)))[0].tolist()
-        return self._but(models=members, weights=weights)
+        return self.clone_with(models=members, weights=weights)
 
-    def _learn(self, data: TrainingSet, loop: Loop, validation: Validation | None) -> Named:
+    def _learn(self, data: Dataset, loop: Loop, validation: Validation | None) -> Named:
         return together([member._learn(data, _own(loop, member), None) for member in self._members])
 
     def _updated(self, change: Change) -> Named | None:
@@ -136,22 +136,22 @@ class _Sum(Scorer[list[Any]]):
     def stored(self, indices: Ints) -> list[Any]:
         return [scorer.stored(indices) for scorer in self._scorers]
 
-    def visitors(self, histories: Rows, users: Ints) -> list[Any]:
-        return [scorer.visitors(histories, users) for scorer in self._scorers]
+    def fold_in(self, histories: CSR, users: Ints) -> list[Any]:
+        return [scorer.fold_in(histories, users) for scorer in self._scorers]
 
     def part(self, queries: list[Any], span: slice) -> list[Any]:
         return [scorer.part(own, span) for scorer, own in zip(self._scorers, queries, strict=True)]
 
-    def pairs(self, queries: list[Any], which: Ints, members: Ints) -> Floats:
+    def score_pairs(self, queries: list[Any], which: Ints, items: Ints) -> Floats:
         return self._added(
-            scorer.pairs(own, which, members) for scorer, own in zip(self._scorers, queries, strict=True)
+            scorer.score_pairs(own, which, items) for scorer, own in zip(self._scorers, queries, strict=True)
         )
 
-    def block(self, queries: list[Any], count: int) -> OutMatrix:
-        return self._added(scorer.block(own, count) for scorer, own in zip(self._scorers, queries, strict=True))
+    def score_all(self, queries: list[Any], count: int) -> OutMatrix:
+        return self._added(scorer.score_all(own, count) for scorer, own in zip(self._scorers, queries, strict=True))
 
-    def shares(self, history: Rows, user: int, item: int) -> Doubles | None:
-        parts = [scorer.shares(history, user, item) for scorer in self._scorers]
+    def contributions(self, history: CSR, user: int, item: int) -> Doubles | None:
+        parts = [scorer.contributions(history, user, item) for scorer in self._scorers]
         return None if any(part is None for part in parts) else self._added(parts)
 
     def vectors(self, side: Side) -> Matrix | None:

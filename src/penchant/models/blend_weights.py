@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from penchant.compute.jit import Doubles
-from penchant.compute.rows import Rows
-from penchant.compute.topk import best_of_rows
-from penchant.core.fitted import Fitted
-from penchant.core.predictions import score_pairs
-from penchant.core.validation import Validation
+from penchant.linalg.csr import CSR
+from penchant.linalg.topk import top_k_of_rows
+from penchant.recommend.predict import score_pairs
+from penchant.runtime.jit import Doubles
+from penchant.store.fitted import Fitted
+from penchant.training.validation import Validation
 
 _GREEDY_STEPS = 12
 _FEWEST_CANDIDATES = 40
@@ -29,9 +29,9 @@ class Blender:
             [validation.lists(model, max(validation.list_length, _FEWEST_CANDIDATES)) for model in models]
         )
         owners, items = np.nonzero(lists >= 0)[0].astype(np.int32), lists[lists >= 0]
-        self._listed = listed = Rows.merge(owners, items, np.ones(len(items), np.float32), (len(users), n_items), False)
-        owners = listed.owners()
-        self._scores = np.stack([score_pairs(model, users[owners], listed.columns, False)[0] for model in models])
+        self._listed = listed = CSR.merge(owners, items, np.ones(len(items), np.float32), (len(users), n_items), False)
+        owners = listed.row_indices()
+        self._scores = np.stack([score_pairs(model, users[owners], listed.indices, False)[0] for model in models])
         means = (listed.with_values(scores).row_sums() / np.maximum(listed.lengths(), 1) for scores in self._scores)
         spreads = np.array([np.std(scores - mean[owners]) for scores, mean in zip(self._scores, means, strict=True)])
         self._units = 1 / np.where(spreads > 0, spreads, 1)
@@ -54,13 +54,13 @@ class Blender:
             return validation.rating_score(
                 np.clip(scores, validation.training.scale.low, validation.training.scale.high)
             )
-        return validation.list_score(best_of_rows(self._listed.with_values(scores), validation.list_length).indices)
+        return validation.list_score(top_k_of_rows(self._listed.with_values(scores), validation.list_length).indices)
 
     def _least_squares(self, chosen: list[int]) -> Doubles:
         """Where weights add up to 1, the blend's error is the same blend of the errors; a last row asks for that."""
         from scipy.optimize import nnls
 
-        errors = (self._scores[chosen] - self._validation.held_out.values).T.astype(np.float64)
+        errors = (self._scores[chosen] - self._validation.held_out.data).T.astype(np.float64)
         errors /= np.linalg.norm(errors, axis=0).mean() or 1
         system = np.vstack([np.linalg.qr(errors, "r"), np.ones(len(chosen))])
         weights = nnls(system, np.eye(len(system))[-1])[0]

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from penchant.core.model import Model
-from penchant.core.settings import setting
-from penchant.core.training_set import Goal, TrainingSet
+from penchant.data.dataset import Dataset, Goal
 from penchant.data.values import Scale, Strength
+from penchant.model.base import Model
+from penchant.model.settings import setting
 
 
 class FromLikes(Model):
@@ -17,7 +17,7 @@ class FromLikes(Model):
         choices=("binary", "log", "raw"),
     )
 
-    def _defaults(self, data: TrainingSet) -> dict[str, Any]:
+    def _defaults(self, data: Dataset) -> dict[str, Any]:
         return {"strength": data.scale.usual_strength}
 
 
@@ -29,5 +29,5 @@ class EitherGoal(FromLikes):
     def _goal(self, scale: Scale) -> Goal:
         return self.goal or ("rating" if scale.is_predictable else "ranking")
 
-    def _defaults(self, data: TrainingSet) -> dict[str, Any]:
+    def _defaults(self, data: Dataset) -> dict[str, Any]:
         return super()._defaults(data) | {"goal": self._goal(data.scale)}

@@ -1,12 +1,12 @@
 """The ranking model to beat."""
 
-from penchant.core.arrays import Named
-from penchant.core.dot_scorer import SameForAll
-from penchant.core.model import Model
-from penchant.core.state import State
-from penchant.core.training import Loop
-from penchant.core.training_set import TrainingSet
-from penchant.core.validation import Validation
+from penchant.data.dataset import Dataset
+from penchant.model.base import Model
+from penchant.scoring.dot import SameForAll
+from penchant.store.arrays import Named
+from penchant.store.state import State
+from penchant.training.loop import Loop
+from penchant.training.validation import Validation
 
 
 class Popular(Model):
@@ -15,7 +15,7 @@ class Popular(Model):
     name = "popular"
     goals = ("ranking",)
 
-    def _learn(self, data: TrainingSet, loop: Loop, validation: Validation | None) -> Named:
+    def _learn(self, data: Dataset, loop: Loop, validation: Validation | None) -> Named:
         return {}  # Every model keeps the popularity, for users that it does not know.
 
     def _scorer(self, state: State) -> SameForAll:

@@ -7,22 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from penchant.compute.jit import Doubles, work_clock
-from penchant.compute.pool import single_threaded_blas, using_threads
-from penchant.core.choice import Choice
-from penchant.core.corpus import Corpus
-from penchant.core.model import Model
-from penchant.core.progress import Report, progress_bar
-from penchant.core.search import LEAST_GAIN
 from penchant.data.interactions import Interactions
-from penchant.data.reader import read
-from penchant.data.writer import StrPath
+from penchant.io.read import read
+from penchant.io.write import StrPath
+from penchant.model.base import Model
+from penchant.model.choice import Choice
 from penchant.models.blend import Blend, together
 from penchant.models.blend_weights import Blender
-from penchant.selection.arena import Arena, Attempt, check_seconds, search_ranges
+from penchant.runtime.jit import Doubles, work_clock
+from penchant.runtime.pool import single_threaded_blas, using_threads
+from penchant.runtime.progress import Report, progress_bar
 from penchant.selection.final import too_small, train_in_time, with_choice
-from penchant.selection.report import check_report, report_on_attempts
+from penchant.selection.report import check_report, report_on_trials
 from penchant.selection.suitable import as_model, goal_for, suitable, trivial
+from penchant.selection.trials import Trial, TrialRunner, check_seconds, search_ranges
+from penchant.training.corpus import Corpus
+from penchant.training.search import LEAST_GAIN
 
 _ROWS_A_SECOND = 25_000  # With more rows than this for each second, models are tried on a sample of the users.
 _RACE_SHARE, _ONE_MODELS_SHARE = 0.5, 0.17
@@ -52,28 +52,28 @@ def auto(
     check_report(report)
     clock, given = _Clock(budget), [as_model(model) for model in models or ()]
     aim = goal_for(rows, goal, [model for model in given if len(model.goals) == 1])
-    base = trivial(aim)._but(seed=seed, threads=threads)
+    base = trivial(aim).clone_with(seed=seed, threads=threads)
     candidates = [as_model(model, aim) for model in given] or suitable(rows, aim, budget * _ONE_MODELS_SHARE)
-    candidates = [model._but(seed=seed, threads=threads) for model in candidates]
+    candidates = [model.clone_with(seed=seed, threads=threads) for model in candidates]
     if models:
         Blend([base, *candidates])._goal(rows.scale)  # This refuses any that could not be blended.
     sample = _sample(rows, budget, seed)
-    if (arena := Arena.of(base, sample, metric, {"titles": titles})) is None:
+    if (runner := TrialRunner.of(base, sample, metric, {"titles": titles})) is None:
         return too_small(candidates[0], rows, {"titles": titles}, report)
     with using_threads(threads), single_threaded_blas(), progress_bar("Choosing", None, progress) as show:
-        contest = _Contest(arena, clock, len(rows) / arena.record["rows"], show)
-        contest.race([base, *candidates])
+        search = AutoSearch(runner, clock, len(rows) / runner.record["rows"], show)
+        search.race([base, *candidates])
         if sample is rows:  # What is best for a sample is not best for all.
-            contest.improve()
-        members, weights, choice = contest.verdict()
+            search.improve()
+        members, weights, choice = search.verdict()
         if sample is not rows:
             choice.reasons.append(
                 f"For want of time, models were tried on the {len(sample):,} rows of some users, and not tuned."
             )
-        show(len(contest.attempts), "training on all rows")
-        fitted = with_choice(_train_all(members, weights, rows, titles, contest, sample is rows), choice)
+        show(len(search.trials), "training on all rows")
+        fitted = with_choice(_train_all(members, weights, rows, titles, search, sample is rows), choice)
     if report is not None:
-        report_on_attempts(report, fitted, rows, arena, contest.field(members, weights))
+        report_on_trials(report, fitted, rows, runner, search.field(members, weights))
     return fitted
 
 
@@ -98,34 +98,34 @@ def _averages_draws(model: Model) -> bool:
     return model.name == "bayesianmf"
 
 
-class _Contest:
-    def __init__(self, arena: Arena, clock: _Clock, growth: float, show: Report) -> None:
-        self.arena, self.clock, self._growth, self._show = arena, clock, growth, show
-        self.attempts: list[Attempt] = []
-        self._best: dict[Model, Attempt] = {}
-        self._least_gain = LEAST_GAIN[arena.validation.goal]
+class AutoSearch:
+    def __init__(self, runner: TrialRunner, clock: _Clock, growth: float, show: Report) -> None:
+        self.runner, self.clock, self._growth, self._show = runner, clock, growth, show
+        self.trials: list[Trial] = []
+        self._best: dict[Model, Trial] = {}
+        self._least_gain = LEAST_GAIN[runner.validation.goal]
         self._blending_seconds, self._score, self._shares = 0.0, math.nan, np.ones(1)
 
-    def refit_seconds(self, attempts: list[Attempt]) -> float:
-        return _REFIT_MARGIN * self._growth * sum(attempt.fit_seconds for attempt in attempts)
+    def refit_seconds(self, trials: list[Trial]) -> float:
+        return _REFIT_MARGIN * self._growth * sum(trial.fit_seconds for trial in trials)
 
-    def base_of(self, best: Attempt) -> Model:
-        return next(base for base, attempt in self._best.items() if attempt is best)
+    def base_of(self, best: Trial) -> Model:
+        return next(base for base, trial in self._best.items() if trial is best)
 
-    def _ranked(self) -> list[Attempt]:
-        sign = 1 if self.arena.validation.goal == "rating" else -1
-        return sorted(self._best.values(), key=lambda attempt: sign * attempt.score)
+    def _ranked(self) -> list[Trial]:
+        sign = 1 if self.runner.validation.goal == "rating" else -1
+        return sorted(self._best.values(), key=lambda trial: sign * trial.score)
 
     def _try(self, base: Model, changes: dict[str, Any], seconds: float) -> bool:
         """Whether that has given a clearly better model of its kind."""
-        self._show(len(self.attempts), type(base).__name__)
-        attempt, earlier = self.arena.attempt(base, changes, seconds), self._best.get(base)
-        self.attempts.append(replace(attempt, learned=None))
-        better = attempt.resolved is not None and (
-            earlier is None or self.arena.beats(attempt, earlier, self._least_gain / 2)
+        self._show(len(self.trials), type(base).__name__)
+        trial, earlier = self.runner.run(base, changes, seconds), self._best.get(base)
+        self.trials.append(replace(trial, learned=None))
+        better = trial.resolved is not None and (
+            earlier is None or self.runner.beats(trial, earlier, self._least_gain / 2)
         )
         if better:
-            self._best[base] = attempt
+            self._best[base] = trial
         return better
 
     def race(self, candidates: list[Model]) -> None:
@@ -135,9 +135,9 @@ class _Contest:
             spare = clock.left - self.refit_seconds(self._ranked()[:_LEADERS])
             seconds = min(_ONE_MODELS_SHARE * clock.budget, spare / (1 + _REFIT_MARGIN * self._growth))
             if at > 1 and (clock.left < (1 - _RACE_SHARE) * clock.budget or seconds < 0.03 * clock.budget):
-                self.attempts.append(Attempt(base, {}, 0, outcome="no time"))
+                self.trials.append(Trial(base, {}, 0, outcome="no time"))
             elif _averages_draws(base) and base.get_params()["epochs"] is None:
-                pace = self.arena.attempt(base, {"epochs": 4})
+                pace = self.runner.run(base, {"epochs": 4})
                 sweep = float(np.diff([epoch.seconds for epoch in pace.curve]).min()) if pace.curve else math.inf
                 self._try(base, {"epochs": int(np.clip(0.5 * seconds / sweep, 8, 200))}, seconds)
             else:
@@ -166,9 +166,9 @@ class _Contest:
 
     def _steps(self, base: Model) -> Iterator[dict[str, Any]]:
         """Up, or else down, in each setting for as long as that helps; and then once more in smaller steps."""
-        usual = base._with_defaults(self.arena.corpus.training)
+        usual = base._with_defaults(self.runner.corpus.training)
         ranges = search_ranges(base, usual)
-        first = search.names if (search := usual._search(self.arena.corpus.training)) else ()
+        first = usual_search.names if (usual_search := usual._search(self.runner.corpus.training)) else ()
         for step in (_STEP, _STEP**0.5):
             for name in sorted(ranges, key=lambda name: name not in first):
                 start = self._best[base]
@@ -184,9 +184,9 @@ class _Contest:
                     if self._best[base] is not start:
                         break
 
-    def _blend(self) -> tuple[list[Attempt], Doubles]:
+    def _blend(self) -> tuple[list[Trial], Doubles]:
         """The members, by falling share. A model is left out if it adds next to nothing, or for want of time."""
-        ranked, gain = self._ranked(), self.arena.validation.gain
+        ranked, gain = self._ranked(), self.runner.validation.gain
         ranked = [one for one in ranked if self.refit_seconds([one]) < self.clock.left] or [
             min(ranked, key=lambda one: one.fit_seconds)
         ]
@@ -194,7 +194,7 @@ class _Contest:
         self._score, self._shares = ranked[0].score, np.ones(1)
         if len(ranked) == 1:
             return ranked, np.ones(1)
-        blender = Blender(self.arena.validation, [self.arena.fitted(attempt) for attempt in ranked])
+        blender = Blender(self.runner.validation, [self.runner.fitted(trial) for trial in ranked])
         weights, score = blender.best(range(len(ranked)))
         while len(used := np.flatnonzero(weights)) > 1:
             shares = blender.shares(weights)
@@ -210,13 +210,13 @@ class _Contest:
         self._score, self._shares = score, shares[order]
         return [ranked[at] for at in order], weights[order]
 
-    def verdict(self) -> tuple[list[Attempt], Doubles, Choice]:
+    def verdict(self) -> tuple[list[Trial], Doubles, Choice]:
         members, weights = self._blend()
         # Labelled so that typing one gives that very model.
         named = [
-            replace(one, changes=self.arena.to_repeat(self.base_of(one), one.model, one.changes)) for one in members
+            replace(one, changes=self.runner.to_repeat(self.base_of(one), one.model, one.changes)) for one in members
         ]
-        metric, leader, base = self.arena.validation.metric, self._ranked()[0], self.attempts[0]
+        metric, leader, base = self.runner.validation.metric, self._ranked()[0], self.trials[0]
         reason = f"Chose {named[0].label}: {metric} {self._score:.4f}"
         if len(members) > 1:
             parts = ", ".join(f"{share:.0%} {member.label}" for share, member in zip(self._shares, named, strict=True))
@@ -225,13 +225,13 @@ class _Contest:
         reason += "".join(
             f"; {one.label} alone has {one.score:.4f}" for one in {one.label: one for one in others}.values()
         )
-        reasons = [f"{reason}.", self.arena.describe()]
-        if skipped := [one.label for one in self.attempts if one.outcome == "no time"]:
+        reasons = [f"{reason}.", self.runner.describe()]
+        if skipped := [one.label for one in self.trials if one.outcome == "no time"]:
             reasons.append(f"There was no time for {', '.join(skipped)}.")
         params = {member.model.name: member.changes for member in named}
-        return members, weights, Choice(reasons, metric, self._score, params, [one.row() for one in self.attempts])
+        return members, weights, Choice(reasons, metric, self._score, params, [one.row() for one in self.trials])
 
-    def field(self, members: list[Attempt], weights: Doubles) -> list[Attempt]:
+    def field(self, members: list[Trial], weights: Doubles) -> list[Trial]:
         """The best of each kind, and their blend."""
         if len(members) == 1:
             return self._ranked()
@@ -240,31 +240,33 @@ class _Contest:
             together([member.learned or {} for member in members]),
             sum(one.fit_seconds for one in members),
         )
-        return [Attempt(blend, {}, seconds, blend, self._score, learned, fit_seconds=seconds), *self._ranked()]
+        return [Trial(blend, {}, seconds, blend, self._score, learned, fit_seconds=seconds), *self._ranked()]
 
 
 def _train_all(
-    members: list[Attempt], weights: Doubles, rows: Interactions, titles: Any, contest: _Contest, same_size: bool
+    members: list[Trial], weights: Doubles, rows: Interactions, titles: Any, search: AutoSearch, same_size: bool
 ) -> Model:
     """Samplers go last, and take the time that is left."""
-    trained: dict[Attempt, Model] = {}
+    trained: dict[Trial, Model] = {}
     waiting = sorted(members, key=lambda member: (_averages_draws(member.model), "epochs" in member.model.settings))
     while waiting:
         member = waiting.pop(0)
         assert member.resolved
-        left, model = contest.clock.left - contest.refit_seconds(waiting), member.resolved
+        left, model = search.clock.left - search.refit_seconds(waiting), member.resolved
         if not same_size:  # Defaults that follow from the data's size must be found again.
-            model = _at_full_size(member, contest)
+            model = _at_full_size(member, search)
         if _averages_draws(model):
-            affordable = member.resolved.get_params()["epochs"] * left / contest.refit_seconds([member])
-            model = model._but(epochs=int(np.clip(affordable, 4, _MOST_SWEEPS)))
+            affordable = member.resolved.get_params()["epochs"] * left / search.refit_seconds([member])
+            model = model.clone_with(epochs=int(np.clip(affordable, 4, _MOST_SWEEPS)))
         trained[member] = train_in_time(
-            model, rows, {"titles": titles}, work_clock() + left + 0.04 * contest.clock.budget
+            model, rows, {"titles": titles}, work_clock() + left + 0.04 * search.clock.budget
         )
     models = [trained[member] for member in members]
     if len(models) == 1:
         return models[0]
-    blend = Blend([model._but() for model in models], weights.tolist(), seed=models[0].seed, threads=models[0].threads)
+    blend = Blend(
+        [model.clone_with() for model in models], weights.tolist(), seed=models[0].seed, threads=models[0].threads
+    )
     state, record = models[0].fitted.state, models[0].fitted.record
     learned = together([model.fitted.state.all_learned() for model in models])
     curve = [epoch for model in models for epoch in model.fitted.record["curve"]]
@@ -275,7 +277,7 @@ def _train_all(
     )
 
 
-def _at_full_size(member: Attempt, contest: _Contest) -> Model:
+def _at_full_size(member: Trial, search: AutoSearch) -> Model:
     assert member.resolved
     found = {name: value for name, value in member.resolved.get_params().items() if name in ("epochs", "factors")}
-    return contest.base_of(member)._but(**found)
+    return search.base_of(member).clone_with(**found)

@@ -4,22 +4,22 @@ from collections import Counter
 from concurrent.futures import Future
 from typing import Any
 
-from penchant.compute.jit import work_clock
-from penchant.core.model import Model
-from penchant.core.progress import progress_bar
 from penchant.data.ids import Ids
 from penchant.data.interactions import Interactions
-from penchant.data.reader import read, read_with_context
 from penchant.data.splits import split
-from penchant.data.writer import StrPath
 from penchant.errors import PenchantError, SettingError, TrainingError
+from penchant.io.read import read, read_with_context
+from penchant.io.write import StrPath
 from penchant.metrics.names import Metric, parse_metrics
 from penchant.metrics.rating import RATING_METRICS
+from penchant.model.base import Model
+from penchant.runtime.jit import work_clock
+from penchant.runtime.progress import progress_bar
 from penchant.selection.comparison import Comparison
 from penchant.selection.executors import Executor, Inline
 from penchant.selection.folds import Fold, make_folds
 from penchant.selection.report import check_report
-from penchant.selection.standing import Standing
+from penchant.selection.results import ModelResult
 from penchant.selection.suitable import as_model, goal_for, suitable, trivial
 
 USUAL_METRICS = {"rating": ("rmse", "mae"), "ranking": ("ndcg@10", "recall@10")}
@@ -53,7 +53,7 @@ def compare(
     field, aim = _field(models, rows, goal)
     wanted, splits = wanted or parse_metrics(USUAL_METRICS[aim]), _splits(rows, test, by, folds, seed)
     users, executor = rows.users.union(splits[0][1].users)[0], executor or Inline()
-    standings, best = list[Standing](), dict[str, Any]()
+    results, best = list[ModelResult](), dict[str, Any]()
     with progress_bar("Comparing", len(field), progress) as show:
         started = (
             (
@@ -66,12 +66,12 @@ def compare(
             for label, model in field.items()
         )
         for label, futures in started if isinstance(executor, Inline) else list(started):
-            results = [_outcome(label, future) for future in futures]
-            standings.append(Standing.mean([standing for standing, _ in results]))
-            best = _leader(best | {label: results[0][1]}, standings, wanted[0])
-            show(len(standings), label)
+            outcomes = [_outcome(label, future) for future in futures]
+            results.append(ModelResult.mean([result for result, _ in outcomes]))
+            best = _leader(best | {label: outcomes[0][1]}, results, wanted[0])
+            show(len(results), label)
     protocol = splits[0][1].protocol or "the given test rows"
-    comparison = Comparison.of(standings, wanted[0], protocol, rows, best.get)
+    comparison = Comparison.of(results, wanted[0], protocol, rows, best.get)
     if report is not None:
         comparison.report(report)
     return comparison
@@ -94,7 +94,7 @@ def _field(models: Any, rows: Interactions, goal: Any) -> tuple[dict[str, Model]
         field[label if copies[label] == 1 else f"{label} #{copies[label]}"] = model = as_model(model, aim)
         if aim == "rating" and model._goal(rows.scale) != "rating":
             raise SettingError(f"{label} ranks and does not predict ratings. Compare by a metric such as 'ndcg@10'.")
-    base = trivial(aim)._but(liked=next((model.liked for model in given if model.liked is not None), None))
+    base = trivial(aim).clone_with(liked=next((model.liked for model in given if model.liked is not None), None))
     if len({model.liked for model in given}) > 1:
         raise SettingError(
             "The models differ in what they take as a like, so they have no test in common. Give read liked=."
@@ -118,30 +118,30 @@ def _splits(rows: Interactions, test: Any, by: Any, folds: int | None, seed: int
 
 def _run(
     label: str, model: Model, fold: Fold, metrics: list[Metric], users: Ids, extras: dict[str, Any], keep: bool
-) -> tuple[Standing, Model | None]:
+) -> tuple[ModelResult, Model | None]:
     unused = {"implicit": not model.takes_implicit} | dict.fromkeys(
         ("user_features", "item_features"), not model.takes_features
     )
     started = work_clock()
     try:
-        fitted = model._but().fit(
+        fitted = model.clone_with().fit(
             fold[0], progress=False, **{name: one for name, one in extras.items() if not unused.get(name)}
         )
     except TrainingError as error:
-        return Standing(label, error=str(error)), None
-    return Standing.of(label, fitted, work_clock() - started, fold[1], metrics, users), fitted if keep else None
+        return ModelResult(label, error=str(error)), None
+    return ModelResult.of(label, fitted, work_clock() - started, fold[1], metrics, users), fitted if keep else None
 
 
-def _outcome(label: str, future: Future[tuple[Standing, Model | None]]) -> tuple[Standing, Model | None]:
+def _outcome(label: str, future: Future[tuple[ModelResult, Model | None]]) -> tuple[ModelResult, Model | None]:
     error = future.exception()
     worker_died = error is not None and not isinstance(error, PenchantError)  # perhaps for want of memory
     if worker_died or isinstance(error, TrainingError):
-        return Standing(label, error=str(error).strip().splitlines()[0]), None
+        return ModelResult(label, error=str(error).strip().splitlines()[0]), None
     return future.result()
 
 
-def _leader(models: dict[str, Any], standings: list[Standing], metric: Metric) -> dict[str, Any]:
+def _leader(models: dict[str, Any], results: list[ModelResult], metric: Metric) -> dict[str, Any]:
     """Only the best model so far is kept in memory."""
-    sound = [one for one in standings if not one.error]
+    sound = [one for one in results if not one.error]
     leader = min(sound, key=lambda one: metric.sign * one.scores[metric.label], default=None)
     return {} if leader is None else {leader.label: models[leader.label]}

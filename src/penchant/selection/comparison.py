@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from penchant.core.model import Model
 from penchant.data.interactions import Interactions
-from penchant.data.writer import StrPath
 from penchant.errors import TrainingError
+from penchant.io.write import StrPath
 from penchant.metrics.names import Metric
-from penchant.selection.standing import Standing, half_width, p_values
+from penchant.model.base import Model
+from penchant.selection.results import ModelResult, half_width, p_values
 
 
 @dataclass(frozen=True, eq=False)
 class Details:
-    standings: list[Standing]
+    results: list[ModelResult]
     """Best first, without those that failed."""
     metric: Metric
     protocol: str
@@ -37,17 +37,17 @@ class Comparison(pd.DataFrame):  # type: ignore[misc]
 
     @classmethod
     def of(
-        cls, standings: list[Standing], metric: Metric, protocol: str, data: Interactions, models: Any
+        cls, results: list[ModelResult], metric: Metric, protocol: str, data: Interactions, models: Any
     ) -> Comparison:
         """`models` gives a fitted model by its label."""
-        failed = [standing for standing in standings if standing.error]
+        failed = [result for result in results if result.error]
         ranked = sorted(
-            (one for one in standings if not one.error), key=lambda one: metric.sign * one.scores[metric.label]
+            (one for one in results if not one.error), key=lambda one: metric.sign * one.scores[metric.label]
         )
         if not ranked:
             raise TrainingError(f"No model could be trained. {failed[0].error}")
-        scores = np.array([standing.scores[metric.label] for standing in ranked])
-        terms: list[Any] = [standing.terms for standing in ranked]
+        scores = np.array([result.scores[metric.label] for result in ranked])
+        terms: list[Any] = [result.terms for result in ranked]
         chances = [np.nan, *p_values(scores[1:] - scores[0], terms[1:], terms[0])]
         rows: list[dict[str, Any]] = [
             {"model": one.label, metric.label: score, "low": score - half_width(own), "high": score + half_width(own)}
@@ -55,9 +55,9 @@ class Comparison(pd.DataFrame):  # type: ignore[misc]
             | {"fit_seconds": one.seconds, "megabytes": one.size / 1e6}
             for one, score, own, chance in zip(ranked, scores, terms, chances, strict=True)
         ]
-        result = cls(rows + [{"model": standing.label, "error": standing.error} for standing in failed])
-        result.details = Details(ranked, metric, protocol, data, models(ranked[0].label))
-        return result
+        table = cls(rows + [{"model": result.label, "error": result.error} for result in failed])
+        table.details = Details(ranked, metric, protocol, data, models(ranked[0].label))
+        return table
 
     @property
     def best(self) -> Model:

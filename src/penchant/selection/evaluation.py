@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from penchant.compute.pool import single_threaded_blas, using_threads
-from penchant.core.model import Model
-from penchant.data.reader import read_with_context
 from penchant.errors import DataError, SettingError
+from penchant.io.read import read_with_context
 from penchant.metrics.names import parse_metrics
 from penchant.metrics.rating import RATING_METRICS
-from penchant.selection.examination import Examination
+from penchant.model.base import Model
+from penchant.runtime.pool import single_threaded_blas, using_threads
+from penchant.selection.evaluator import Evaluator
 
 DEFAULT_METRICS = {
     "rating": ("rmse", "mae"),
@@ -82,7 +82,7 @@ def evaluate(
     wanted = parse_metrics(DEFAULT_METRICS[fitted.state.goal] if metrics is None else metrics)
     with using_threads(model.threads), single_threaded_blas():
         rows = read_with_context(test, fitted.state.encoder("context").columns)
-        trial = Examination(fitted, rows, max(metric.n for metric in wanted), liked, include_seen, allow, deny)
+        trial = Evaluator(fitted, rows, max(metric.n for metric in wanted), liked, include_seen, allow, deny)
         results = {metric.label: trial.measure(metric) for metric in wanted}
     groups = ({label: found[at] for label, found in results.items() if not np.isnan(found[at])} for at in range(3))
     overall, known, new = groups

@@ -4,11 +4,11 @@ import math
 from dataclasses import asdict, replace
 from typing import Any
 
-from penchant.core.choice import Choice
-from penchant.core.model import Model
-from penchant.core.training import Loop
-from penchant.core.updates import origin_record
 from penchant.data.interactions import Interactions
+from penchant.model.base import Model
+from penchant.model.choice import Choice
+from penchant.training.loop import Loop
+from penchant.training.update import origin_record
 
 
 def with_choice(model: Model, choice: Choice) -> Model:
@@ -29,5 +29,5 @@ def train_in_time(model: Model, data: Interactions, extras: dict[str, Any], dead
         loop = Loop(type(model).__name__, False, deadline=deadline if "epochs" in model.settings else math.inf)
         resolved, state = model._learned_state(corpus, loop)
         if loop.curve and "epochs" in model.settings:
-            resolved = resolved._but(epochs=loop.curve[-1].epoch)
-        return resolved._but()._adopt(state, resolved, origin_record(rows) | {"curve": loop.curve})
+            resolved = resolved.clone_with(epochs=loop.curve[-1].epoch)
+        return resolved.clone_with()._adopt(state, resolved, origin_record(rows) | {"curve": loop.curve})

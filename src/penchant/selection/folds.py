@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from penchant.compute.random import new_stream, scrambled
-from penchant.core.validation import HELD_OUT_SHARE, MOST_HELD_OUT
 from penchant.data.interactions import Interactions
 from penchant.data.splits import split
 from penchant.errors import DataError, SettingError, check_choice, check_count
+from penchant.runtime.random import new_stream, scrambled
+from penchant.training.validation import HELD_OUT_SHARE, MOST_HELD_OUT
 
 Fold = tuple[Interactions, Interactions]
 

@@ -10,7 +10,7 @@ from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from penchant.metrics.rating import RATING_METRICS
 from penchant.selection.comparison import Comparison
-from penchant.selection.standing import ACTIVITY_EDGES, half_width
+from penchant.selection.results import ACTIVITY_EDGES, half_width
 
 _WIDTH = 8.5
 _LONGEST_LABEL = 40
@@ -44,11 +44,11 @@ def _lines(comparison: Comparison) -> list[tuple[Any, str, Any]]:
     """Each standing, with its label as plain text and its colour."""
     labels = (
         one.label if len(one.label) <= _LONGEST_LABEL else f"{one.label[: _LONGEST_LABEL - 1]}…"
-        for one in comparison.details.standings
+        for one in comparison.details.results
     )
     return [
-        (standing, label.replace("$", r"\$").lstrip("_"), colormaps["tab10"](at % 10))
-        for at, (standing, label) in enumerate(zip(comparison.details.standings, labels, strict=True))
+        (result, label.replace("$", r"\$").lstrip("_"), colormaps["tab10"](at % 10))
+        for at, (result, label) in enumerate(zip(comparison.details.results, labels, strict=True))
     ]
 
 
@@ -88,9 +88,9 @@ def leaderboard(comparison: Comparison) -> Plot:
     """Each model's score, with its 95% interval."""
     lines = _lines(comparison)
     figure, axes = new_plot(0.9 + 0.3 * len(lines))
-    for at, (standing, _, colour) in enumerate(lines):
+    for at, (result, _, colour) in enumerate(lines):
         axes.errorbar(
-            standing.scores[comparison.details.metric.label], at, xerr=half_width(standing.terms), fmt="o", color=colour
+            result.scores[comparison.details.metric.label], at, xerr=half_width(result.terms), fmt="o", color=colour
         )
     axes.set_yticks(range(len(lines)), [label for _, label, _ in lines])
     axes.set(xlabel=_axis_title(comparison), ylim=(len(lines) - 0.5, -0.5))
@@ -100,8 +100,8 @@ def leaderboard(comparison: Comparison) -> Plot:
 def learning_curves(comparison: Comparison) -> Plot:
     """The score on validation rows after each epoch, for the models that look for when to stop."""
     figure, axes = new_plot()
-    for standing, label, colour in _lines(comparison):
-        points = [(epoch.epoch, epoch.validation) for epoch in standing.curve if epoch.validation is not None]
+    for result, label, colour in _lines(comparison):
+        points = [(epoch.epoch, epoch.validation) for epoch in result.curve if epoch.validation is not None]
         starts = [at for at, (number, _) in enumerate(points) if number == 1]
         if len(starts) == 1:
             axes.plot(*zip(*points, strict=True), color=colour, label=label)
@@ -117,10 +117,10 @@ def learning_curves(comparison: Comparison) -> Plot:
 def accuracy_and_time(comparison: Comparison) -> Plot:
     """Each model's score against the time that it took to fit."""
     figure, axes = new_plot()
-    for standing, label, colour in _lines(comparison):
+    for result, label, colour in _lines(comparison):
         axes.plot(
-            max(standing.seconds, 1e-3),
-            standing.scores[comparison.details.metric.label],
+            max(result.seconds, 1e-3),
+            result.scores[comparison.details.metric.label],
             "o",
             color=colour,
             label=label,
@@ -143,8 +143,8 @@ def by_activity(comparison: Comparison) -> Plot:
     names.append(f"{ACTIVITY_EDGES[-1]}+")
     sizes = lines[0][0].by_activity[1]
     shown = np.flatnonzero(sizes >= min(20, sizes.max()))  # A smaller group is noise, and may be one person.
-    for standing, label, colour in lines:
-        tops, bottoms = standing.by_activity[:, shown]
+    for result, label, colour in lines:
+        tops, bottoms = result.by_activity[:, shown]
         scores = (tops / bottoms) ** (0.5 if comparison.details.metric.name == "rmse" else 1)
         axes.plot(scores, "o-", color=colour, label=label, markersize=4)
     axes.set_xticks(range(len(shown)), [names[at] for at in shown], rotation=30)

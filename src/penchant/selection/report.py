@@ -10,20 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from penchant.compute.jit import Ints
-from penchant.core.explanations import leading_items
-from penchant.core.model import Model
-from penchant.core.scorer import NO_SITUATION
-from penchant.core.state import State
-from penchant.core.visitor import identify
 from penchant.data.interactions import Interactions
-from penchant.data.writer import StrPath, check_writable, replacing, user_path
 from penchant.errors import SettingError, extra
+from penchant.io.write import StrPath, check_writable, replacing, user_path
 from penchant.metrics.names import parse_metrics
-from penchant.selection.arena import Arena, Attempt
+from penchant.model.base import Model
+from penchant.recommend.explain import leading_items
+from penchant.recommend.visitor import identify
+from penchant.runtime.jit import Ints
+from penchant.scoring.scorer import NO_SITUATION
 from penchant.selection.comparison import Comparison
-from penchant.selection.standing import Standing
+from penchant.selection.results import ModelResult
 from penchant.selection.suitable import trivial
+from penchant.selection.trials import Trial, TrialRunner
+from penchant.store.state import State
 
 _VISITORS, _LIKES, _LISTED = 3, 3, 5
 _FEWEST_FANS = 3  # An item that fewer people have could give them away.
@@ -38,20 +38,20 @@ def check_report(path: StrPath | None) -> None:
             raise SettingError(f"A report is a web page, so its name must end in .html, unlike {path}.")
 
 
-def report_on_attempts(path: StrPath, chosen: Model, data: Interactions, arena: Arena, attempts: list[Attempt]) -> None:
+def report_on_trials(
+    path: StrPath, chosen: Model, data: Interactions, runner: TrialRunner, trials: list[Trial]
+) -> None:
     """The report of `tune` or `auto`, whose models are measured on its validation rows."""
-    base = trivial(arena.validation.goal)
-    if not any(type(attempt.model) is type(base) for attempt in attempts):
-        attempts = [*attempts, arena.attempt(base, {})]
-    metrics, standings = parse_metrics(arena.validation.metric), []
-    for attempt in dict.fromkeys(attempts):
-        if attempt.resolved and attempt.learned is not None:
-            model = arena.model(attempt.resolved, attempt.learned, attempt.curve)
-            standings.append(
-                Standing.of(attempt.label, model, attempt.fit_seconds, arena.held_out, metrics, data.users)
-            )
-    protocol = f"validation rows, by which the models were also chosen: {arena.held_out.protocol}"
-    write_report(path, Comparison.of(standings, metrics[0], protocol, data, lambda label: chosen))
+    base = trivial(runner.validation.goal)
+    if not any(type(trial.model) is type(base) for trial in trials):
+        trials = [*trials, runner.run(base, {})]
+    metrics, results = parse_metrics(runner.validation.metric), []
+    for trial in dict.fromkeys(trials):
+        if trial.resolved and trial.learned is not None:
+            model = runner.model(trial.resolved, trial.learned, trial.curve)
+            results.append(ModelResult.of(trial.label, model, trial.fit_seconds, runner.held_out, metrics, data.users))
+    protocol = f"validation rows, by which the models were also chosen: {runner.held_out.protocol}"
+    write_report(path, Comparison.of(results, metrics[0], protocol, data, lambda label: chosen))
 
 
 def write_report(path: StrPath, comparison: Comparison) -> None:
@@ -59,7 +59,7 @@ def write_report(path: StrPath, comparison: Comparison) -> None:
     from penchant.selection import plots
 
     details, choice = comparison.details, comparison.best.choice
-    data, leader = details.data, details.standings[0]
+    data, leader = details.data, details.results[0]
     verdict = f"{leader.label} is best, with {details.metric.label} {leader.scores[details.metric.label]:.4f}."
     if close := comparison.model[comparison.p_value >= 0.05].tolist():
         verdict += f" Its lead over {', '.join(close)} could be chance."

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from penchant.compute.limits import memory_limit
-from penchant.core.model import Model
-from penchant.core.training_set import Goal
+from penchant.data.dataset import Goal
 from penchant.data.interactions import Interactions
 from penchant.errors import SettingError, check_choice
+from penchant.model.base import Model
 from penchant.models import model_named
+from penchant.runtime.limits import memory_limit
 
 _ORDER = {
     "rating": ("bayesianmf", "integrated", "autorec", "mf", "itemknn", "rbm", "svdpp", "constrainedpmf"),

@@ -7,19 +7,19 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from penchant.compute.jit import work_clock
-from penchant.core.choice import Choice
-from penchant.core.model import Model
-from penchant.core.progress import progress_bar
-from penchant.core.training import Epoch
-from penchant.data.reader import read
-from penchant.data.writer import StrPath, check_writable, user_path
 from penchant.errors import SettingError, TrainingError, check_count, extra
-from penchant.selection.arena import Arena, Attempt, check_seconds, search_ranges
+from penchant.io.read import read
+from penchant.io.write import StrPath, check_writable, user_path
+from penchant.model.base import Model
+from penchant.model.choice import Choice
+from penchant.runtime.jit import work_clock
+from penchant.runtime.progress import progress_bar
 from penchant.selection.executors import Executor, Inline, capacity
 from penchant.selection.final import too_small, train_in_time, with_choice
-from penchant.selection.report import check_report, report_on_attempts
+from penchant.selection.report import check_report, report_on_trials
 from penchant.selection.suitable import as_model
+from penchant.selection.trials import Trial, TrialRunner, check_seconds, search_ranges
+from penchant.training.loop import Epoch
 
 _USUAL_SECONDS = 60
 _FIRST_STEP = 2.0
@@ -52,17 +52,17 @@ def tune(
     most_trials = math.inf if trials is None else check_count("trials", trials)
     check_report(report)
     rows = read(data, context=extras.pop("context", None) or ())
-    if (arena := Arena.of(base, rows, metric, extras, extras.pop("validation", None))) is None:
+    if (runner := TrialRunner.of(base, rows, metric, extras, extras.pop("validation", None))) is None:
         return too_small(base, rows, extras, report)
     with _quiet(optuna):
-        search = _Search(optuna, base, arena, ranges, study)
+        search = _Search(optuna, base, runner, ranges, study)
         with progress_bar(f"Tuning {type(base).__name__}", trials, progress) as show:
             for done in search.run(started + budget, most_trials, executor or Inline()):
-                show(done, f"{arena.validation.metric} {search.best_score:.4f}")
+                show(done, f"{runner.validation.metric} {search.best_score:.4f}")
     chosen, choice = search.result()
     fitted = with_choice(train_in_time(chosen, rows, extras, started + 1.05 * budget), choice)
     if report is not None:
-        report_on_attempts(report, fitted, rows, arena, [attempt for attempt in (search.first, search.best) if attempt])
+        report_on_trials(report, fitted, rows, runner, [result for result in (search.first, search.best) if result])
     return fitted
 
 
@@ -79,15 +79,15 @@ def _quiet(optuna: Any) -> Iterator[None]:
 class _Search:
     """The defaults come first, and then a step either way in each setting, which gives TPE a good place to start."""
 
-    def __init__(self, optuna: Any, base: Model, arena: Arena, ranges: Any, path: StrPath | None) -> None:
-        self._optuna, self._base, self._arena = optuna, base, arena
+    def __init__(self, optuna: Any, base: Model, runner: TrialRunner, ranges: Any, path: StrPath | None) -> None:
+        self._optuna, self._base, self._runner = optuna, base, runner
         self._as_given = ranges is not None  # The user's own numbers mean what they would as arguments.
-        self._usual = base._with_defaults(arena.corpus.training)
+        self._usual = base._with_defaults(runner.corpus.training)
         self._ranges = search_ranges(base, self._usual) if ranges is None else _checked(base, ranges)
         if not self._ranges:
             raise SettingError(f"{base!r} has no setting left to tune. Leave some out, or choose another model.")
-        self.first: Attempt | None = None
-        self.best: Attempt | None = None
+        self.first: Trial | None = None
+        self.best: Trial | None = None
         self._study = self._open(path)
         if not self._study.trials:
             usual = {
@@ -100,9 +100,9 @@ class _Search:
                     self._study.enqueue_trial(usual | {name: value}, skip_if_exists=True)
 
     def _open(self, path: StrPath | None) -> Any:
-        optuna, arena, storage = self._optuna, self._arena, None
+        optuna, runner, storage = self._optuna, self._runner, None
         # Trials on other data or of another model do not compare, so they are another study in the same file.
-        name = f"{self._base._fingerprint(arena.corpus, arena.validation)} {arena.validation.metric} {self._ranges}"
+        name = f"{self._base._fingerprint(runner.corpus, runner.validation)} {runner.validation.metric} {self._ranges}"
         if path is not None:
             check_writable(path)
             file = user_path(path)
@@ -111,7 +111,7 @@ class _Search:
             storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(str(file)))
         study = optuna.create_study(
             storage=storage, study_name=name, load_if_exists=True,
-            direction="minimize" if arena.validation.goal == "rating" else "maximize",
+            direction="minimize" if runner.validation.goal == "rating" else "maximize",
             pruner=optuna.pruners.PercentilePruner(75, n_startup_trials=5, n_warmup_steps=2, n_min_trials=4),
         )  # fmt: skip
         study.sampler = optuna.samplers.TPESampler(
@@ -128,7 +128,7 @@ class _Search:
 
     def run(self, deadline: float, most_trials: float, executor: Executor) -> Iterator[int]:
         """Gives the number of trials done, after each."""
-        running: dict[Future[Attempt], Any] = {}
+        running: dict[Future[Trial], Any] = {}
         done = 0
         while True:
             # A trial is of use only if there is time to train its model again afterwards.
@@ -140,8 +140,8 @@ class _Search:
                 trial = self._study.ask()
                 changes = {name: self._suggest(trial, name) for name in self._ranges}
                 watch = self._pruner(trial) if isinstance(executor, Inline) else None
-                work = self._arena, self._base, changes, seconds, watch, self._as_given
-                running[executor.submit(Arena.attempt, *work)] = trial
+                work = self._runner, self._base, changes, seconds, watch, self._as_given
+                running[executor.submit(TrialRunner.run, *work)] = trial
             elif running:
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     self._record(running.pop(future), future)
@@ -166,36 +166,36 @@ class _Search:
 
         return watch
 
-    def _record(self, trial: Any, future: Future[Attempt]) -> None:
+    def _record(self, trial: Any, future: Future[Trial]) -> None:
         states = self._optuna.trial.TrialState
         if error := future.exception():  # A worker that died, perhaps for want of memory.
-            attempt = Attempt(self._base, trial.params, 0, outcome=f"failed: {str(error).strip().splitlines()[0]}")
+            result = Trial(self._base, trial.params, 0, outcome=f"failed: {str(error).strip().splitlines()[0]}")
         else:
-            attempt = future.result()
-        if pruned := attempt.outcome.endswith(_PRUNED):
-            attempt = replace(attempt, outcome=_PRUNED)
-        trial.set_user_attr("row", attempt.row())
-        if attempt.resolved is None:
+            result = future.result()
+        if pruned := result.outcome.endswith(_PRUNED):
+            result = replace(result, outcome=_PRUNED)
+        trial.set_user_attr("row", result.row())
+        if result.resolved is None:
             self._study.tell(trial, state=states.PRUNED if pruned else states.FAIL)
             return
-        trial.set_user_attr("fit_seconds", attempt.fit_seconds)
-        trial.set_user_attr("epochs", attempt.resolved.get_params().get("epochs"))
-        self._study.tell(trial, attempt.score)
-        self.first = self.first or attempt
-        self.best = attempt if self.best is None or self._arena.beats(attempt, self.best) else self.best
+        trial.set_user_attr("fit_seconds", result.fit_seconds)
+        trial.set_user_attr("epochs", result.resolved.get_params().get("epochs"))
+        self._study.tell(trial, result.score)
+        self.first = self.first or result
+        self.best = result if self.best is None or self._runner.beats(result, self.best) else self.best
 
     def result(self) -> tuple[Model, Choice]:
         rows = [trial.user_attrs["row"] for trial in self._study.trials if "row" in trial.user_attrs]
         if not self._completed():
             raise TrainingError(f"No trial finished. The first {rows[0]['outcome']}")
-        best, first, metric = self._study.best_trial, self._completed()[0], self._arena.validation.metric
+        best, first, metric = self._study.best_trial, self._completed()[0], self._runner.validation.metric
         epochs = {"epochs": best.user_attrs["epochs"]} if best.user_attrs["epochs"] else {}
-        model = self._arena.model_with(self._base, best.params | epochs, self._as_given)
-        params = self._arena.to_repeat(self._base, model, best.params | epochs)
+        model = self._runner.model_with(self._base, best.params | epochs, self._as_given)
+        params = self._runner.to_repeat(self._base, model, best.params | epochs)
         reasons = [
-            f"Chose {Attempt(model, params, 0).label}, the best of {len(rows):,} trials: "
+            f"Chose {Trial(model, params, 0).label}, the best of {len(rows):,} trials: "
             f"{metric} {best.value:.4f}, where the first had {first.value:.4f}.",
-            self._arena.describe(),
+            self._runner.describe(),
         ]
         return model, Choice(reasons, metric, best.value, params, rows)
 

@@ -8,22 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from penchant.compute.rows import Rows
-from penchant.compute.topk import Best
-from penchant.core.candidates import Candidates
-from penchant.core.cosine import overlap_cosine
-from penchant.core.lists import Askers, best_items, similarities
-from penchant.core.scorer import NO_SITUATION, Situation
-from penchant.core.state import State
-from penchant.core.visitor import Recommendations, listed, recommend_among
 from penchant.data.attributes import as_cell
 from penchant.data.frames import make_frame
-from penchant.data.id_lists import flags_at
 from penchant.data.ids import Ids
 from penchant.errors import DataError, SettingError
+from penchant.io.id_lists import flags_at
+from penchant.linalg.csr import CSR
+from penchant.linalg.topk import TopK
+from penchant.recommend.filters import Filters
+from penchant.recommend.lists import RequestedIds, best_items, similarities
+from penchant.recommend.visitor import Recommendations, listed, recommend_among
+from penchant.scoring.cosine import overlap_cosine
+from penchant.scoring.scorer import NO_SITUATION, Situation
 from penchant.serve import schemas
-from penchant.serve.edition import Edition
+from penchant.serve.deployment import Deployment
 from penchant.serve.schemas import ExplainRequest, ListRequest, Pair, PredictRequest, Refusal, Who
+from penchant.store.state import State
 
 Answer = dict[str, Any]
 
@@ -38,9 +38,9 @@ def _blaming(field: str) -> Iterator[None]:
         raise Refusal(field, str(error)) from None
 
 
-def _guard(edition: Edition, field: str, what: str) -> None:
+def _guard(deployment: Deployment, field: str, what: str) -> None:
     """The refusal is the same whether or not the user exists."""
-    if not edition.options.reveals:
+    if not deployment.options.reveals:
         raise Refusal(field, f"{what} would reveal a user's history. The server needs --reveal-histories.", 403)
 
 
@@ -48,34 +48,34 @@ def _given(request: ListRequest, *fields: str) -> list[str]:
     return [field for field in fields if getattr(request, field) != ListRequest.model_fields[field].default]
 
 
-def _situation(edition: Edition, attributes: Any, context: Any) -> Situation:
+def _situation(deployment: Deployment, attributes: Any, context: Any) -> Situation:
     if not attributes and not context:
         return NO_SITUATION
     with _blaming("attributes"):
-        described = edition.model.fitted.situation(attributes or None, None)
+        described = deployment.model.fitted.situation(attributes or None, None)
     with _blaming("context"):
-        return described._replace(context=edition.model.fitted.situation(None, context or None).context)
+        return described._replace(context=deployment.model.fitted.situation(None, context or None).context)
 
 
-def _history(edition: Edition, who: Who) -> tuple[Any, list[Any]]:
+def _history(deployment: Deployment, who: Who) -> tuple[Any, list[Any]]:
     """The history to go by, and the items set aside: a rare one leads to whatever else its few people did."""
     if who.history is None:
         if who.user is None and who.attributes is None:
             raise Refusal("user", "give a user, a history or both.")
         return [] if who.user is None else None, []
-    if edition.options.reveals:
+    if deployment.options.reveals:
         return who.history, []
-    find, least = edition.model.fitted.state.items.find, edition.options.min_users
-    rare = {item for item in who.history if edition.people[find(item)] < least}
+    find, least = deployment.model.fitted.state.items.find, deployment.options.min_users
+    rare = {item for item in who.history if deployment.people[find(item)] < least}
     if isinstance(who.history, dict):
         return {item: value for item, value in who.history.items() if item not in rare}, list(rare)
     return [item for item in who.history if item not in rare], list(rare)
 
 
-def _is_withheld(edition: Edition, item: Any) -> bool:
+def _is_withheld(deployment: Deployment, item: Any) -> bool:
     """The reasons for a rare item are its few people's other items."""
-    index, options = edition.model.fitted.state.items.find(item), edition.options
-    return not options.reveals and index >= 0 and edition.people[index] < options.min_users
+    index, options = deployment.model.fitted.state.items.find(item), deployment.options
+    return not options.reveals and index >= 0 and deployment.people[index] < options.min_users
 
 
 def _spelled(known: Ids, name: Any) -> Any:
@@ -96,58 +96,58 @@ def _item_rows(state: State, indices: Any, **columns: Any) -> list[Answer]:
     return make_frame(state.item_columns(indices) | columns, "arrow").to_pylist()
 
 
-def recommend_plainly(edition: Edition, user: str, n: int) -> Answer:
-    return _listing(recommend_among(edition.model.fitted, user, None, n, False, edition.standing, NO_SITUATION))
+def recommend_plainly(deployment: Deployment, user: str, n: int) -> Answer:
+    return _listing(recommend_among(deployment.model.fitted, user, None, n, False, deployment.standing, NO_SITUATION))
 
 
-def recommend(edition: Edition, request: ListRequest) -> Answer:
-    fitted = edition.model.fitted
+def recommend(deployment: Deployment, request: ListRequest) -> Answer:
+    fitted = deployment.model.fitted
     if request.user is not None or request.users is not None:
         # The first two show at once which items are left out as seen.
         for field in _given(request, "include_seen", "allow", "reasons"):
-            _guard(edition, field, "for a stored user, this")
+            _guard(deployment, field, "for a stored user, this")
     if request.reasons and request.n > schemas.MOST_WITH_REASONS:
         raise Refusal("n", f"at most {schemas.MOST_WITH_REASONS} with reasons.")
-    situation = _situation(edition, request.attributes, request.context)
-    history, aside = (None, []) if request.users is not None else _history(edition, request)
+    situation = _situation(deployment, request.attributes, request.context)
+    history, aside = (None, []) if request.users is not None else _history(deployment, request)
     items, denied = fitted.state.items, (request.deny or []) + ([] if request.include_seen else aside)
-    candidates = edition.candidates(
+    candidates = deployment.candidates(
         None if request.allow is None else flags_at(items.find_singly(request.allow), items),
         ~flags_at(items.find_singly(denied), items) if denied else None,
     )
     if request.users is not None:
-        return _batch(edition, request, request.users, candidates or Candidates())
+        return _batch(deployment, request, request.users, candidates or Filters())
     answer = _listing(
         recommend_among(fitted, request.user, history, request.n, request.include_seen, candidates, situation)
     )
     if request.reasons:
         deadline = time.thread_time() + schemas.REASONS_SECONDS
         for entry in answer["items"]:
-            affordable = time.thread_time() < deadline and not _is_withheld(edition, entry["item"])
-            parts = _parts(edition, request, history, entry["item"]) if affordable else None
+            affordable = time.thread_time() < deadline and not _is_withheld(deployment, entry["item"])
+            parts = _parts(deployment, request, history, entry["item"]) if affordable else None
             entry["reasons"] = parts and _helpful(parts)[: request.reasons]
     return answer
 
 
-def _batch(edition: Edition, request: ListRequest, users: list[Any], candidates: Candidates) -> Answer:
+def _batch(deployment: Deployment, request: ListRequest, users: list[Any], candidates: Filters) -> Answer:
     if clashes := _given(request, "user", "history", "attributes", "reasons"):
         raise Refusal(clashes[0], "is for one person, and does not go with a batch of users.")
     if len(users) * request.n > schemas.MOST_PLACES:
         raise Refusal("users", f"the number of users times n is at most {schemas.MOST_PLACES:,}.")
-    fitted = edition.model.fitted.in_context(request.context or None)
+    fitted = deployment.model.fitted.in_context(request.context or None)
     state, indices = fitted.state, fitted.state.users.find_singly(users)
     items, scores = best_items(fitted, indices, request.n, request.include_seen, candidates)
     found = (
-        listed(state, Best(items[at : at + 1], scores[at : at + 1]), not state.informative[index])
+        listed(state, TopK(items[at : at + 1], scores[at : at + 1]), not state.informative[index])
         for at, index in enumerate(indices)
     )
     names = (_spelled(state.users, user) for user in users)
     return {"lists": [{"user": user} | _listing(one) for user, one in zip(names, found, strict=True)]}
 
 
-def _parts(edition: Edition, who: Who, history: Any, item: Any) -> Any:
+def _parts(deployment: Deployment, who: Who, history: Any, item: Any) -> Any:
     situation = {"attributes": who.attributes or None, "context": who.context or None}
-    return edition.model.explain(who.user, item, history=history, **situation, frame="arrow")
+    return deployment.model.explain(who.user, item, history=history, **situation, frame="arrow")
 
 
 def _shown(parts: Any) -> list[Answer]:
@@ -158,87 +158,87 @@ def _helpful(parts: Any) -> list[Answer]:
     return [part for part in _shown(parts[:20]) if part["source"] != "base" and part["contribution"] > 0]
 
 
-def explain(edition: Edition, request: ExplainRequest) -> Answer:
+def explain(deployment: Deployment, request: ExplainRequest) -> Answer:
     if request.user is not None:
-        _guard(edition, "user", "an explanation")
-    history = _history(edition, request)[0]
-    _situation(edition, request.attributes, request.context)  # This names the field of any mistake.
-    parts = _parts(edition, request, history, "" if _is_withheld(edition, request.item) else request.item)
+        _guard(deployment, "user", "an explanation")
+    history = _history(deployment, request)[0]
+    _situation(deployment, request.attributes, request.context)  # This names the field of any mistake.
+    parts = _parts(deployment, request, history, "" if _is_withheld(deployment, request.item) else request.item)
     return {name: parts[name][0].as_py() for name in ("score", "method", "fallback")} | {"parts": _shown(parts)}
 
 
-def predict(edition: Edition, request: PredictRequest) -> Answer:
-    _guard(edition, "user", "a prediction")
-    _situation(edition, None, request.context)  # A table's unknown columns would be passed over in silence.
+def predict(deployment: Deployment, request: PredictRequest) -> Answer:
+    _guard(deployment, "user", "a prediction")
+    _situation(deployment, None, request.context)  # A table's unknown columns would be passed over in silence.
     if not (pairs := request.pairs):
         return {"predictions": []}
     columns = {name: [as_cell(cell)] * len(pairs) for name, cell in (request.context or {}).items()}
     columns |= {"user": [str(pair.user) for pair in pairs], "item": [str(pair.item) for pair in pairs]}
     with _blaming("pairs" if request.interval is None else "interval"):
-        found = edition.model.predict(columns, interval=request.interval)
-    state, rows = edition.model.fitted.state, found.to_dict("records")
+        found = deployment.model.predict(columns, interval=request.interval)
+    state, rows = deployment.model.fitted.state, found.to_dict("records")
     names = ({"user": _spelled(state.users, pair.user), "item": _spelled(state.items, pair.item)} for pair in pairs)
     return {"predictions": [row | pair for row, pair in zip(rows, names, strict=True)]}
 
 
-def similar(edition: Edition, item: str | None, user: str | None, n: int, min_users: int | None) -> Answer:
-    fitted, options = edition.model.fitted, edition.options
+def similar(deployment: Deployment, item: str | None, user: str | None, n: int, min_users: int | None) -> Answer:
+    fitted, options = deployment.model.fitted, deployment.options
     if (item is None) == (user is None):
         raise Refusal("item", "give an item or a user.")
     if user is not None:
-        _guard(edition, "user", "a list of similar users")
+        _guard(deployment, "user", "a list of similar users")
         index, candidates = fitted.state.users.find(user), None
     else:
         least = options.min_users if min_users is None else min_users
         if least < options.min_users:
-            _guard(edition, "min_users", f"less than {options.min_users}")
-        index, common = fitted.state.items.find(item), edition.people >= least
+            _guard(deployment, "min_users", f"less than {options.min_users}")
+        index, common = fitted.state.items.find(item), deployment.people >= least
         if index >= 0 and not common[index]:  # Its neighbours would be its few people's other items.
             index = -1
-        candidates = edition.candidates(common)
+        candidates = deployment.candidates(common)
     name, only = Ids(np.array([item or user], object)), np.zeros(1, np.int32)
     side: Any = "item" if user is None else "user"
-    found = next(similarities(fitted, side, Askers(name, only, only + index, name), n, candidates or Candidates()))
+    found = next(similarities(fitted, side, RequestedIds(name, only, only + index, name), n, candidates or Filters()))
     columns = {side: found["similar"]} | {name: found[name] for name in ("score", "title") if name in found}
     fallback = index < 0 or bool(found["fallback"].any())
     return {f"{side}s": make_frame(columns, "arrow").to_pylist(), "fallback": fallback}
 
 
-def items(edition: Edition, query: str, n: int) -> Answer:
-    return {"items": _item_rows(edition.model.fitted.state, edition.search.find(query, n))}
+def items(deployment: Deployment, query: str, n: int) -> Answer:
+    return {"items": _item_rows(deployment.model.fitted.state, deployment.search.find(query, n))}
 
 
-def history(edition: Edition, user: str, n: int) -> Answer:
-    _guard(edition, "user", "this")
-    state = edition.model.fitted.state
+def history(deployment: Deployment, user: str, n: int) -> Answer:
+    _guard(deployment, "user", "this")
+    state = deployment.model.fitted.state
     if (index := state.users.find(user)) < 0:
         return {"items": [], "total": 0, "known": False}
     row = state.evidence.row(index)
-    order = np.lexsort((-edition.people[row.columns], -row.values))[:n]
-    return {"items": _item_rows(state, row.columns[order], value=row.values[order]), "total": row.size, "known": True}
+    order = np.lexsort((-deployment.people[row.indices], -row.data))[:n]
+    return {"items": _item_rows(state, row.indices[order], value=row.data[order]), "total": row.size, "known": True}
 
 
-def health(edition: Edition, problems: dict[str, str]) -> Answer:
-    facts, scale = edition.model.info(), edition.model.fitted.state.scale
+def health(deployment: Deployment, problems: dict[str, str]) -> Answer:
+    facts, scale = deployment.model.info(), deployment.model.fitted.state.scale
     return {
         "status": "ok",
         **{name: facts.get(name) for name in ("model", "goal", "users", "items", "rows", "trained_at", "updated_at")},
-        "loaded_at": edition.loaded_at,
+        "loaded_at": deployment.loaded_at,
         "scale": {"kind": scale.kind, "low": scale.low, "high": scale.high, "like": scale.plain_like},
-        "denied": edition.denied,
-        "reveals_histories": edition.options.reveals,
+        "denied": deployment.denied,
+        "reveals_histories": deployment.options.reveals,
         "problems": problems,
     }
 
 
-def warmed(edition: Edition) -> Edition:
+def warmed(deployment: Deployment) -> Deployment:
     """Ask every kind of question once, so that no request compiles a kernel or finds the model damaged."""
-    trial = replace(edition, options=replace(edition.options, reveal_histories=True))
-    fitted = edition.model.fitted
+    trial = replace(deployment, options=replace(deployment.options, reveal_histories=True))
+    fitted = deployment.model.fitted
     state = fitted.state
     lengths = np.where(state.informative[:-1], state.evidence.lengths(), state.n_items + 1)
     user = str(state.users.values[lengths.argmin()])
-    liked: list[Any] = [str(item) for item in state.items.values[np.argsort(-edition.people)[:3]]]
+    liked: list[Any] = [str(item) for item in state.items.values[np.argsort(-deployment.people)[:3]]]
     attributes, context = dict.fromkeys(state.encoder("user").columns), dict.fromkeys(state.encoder("context").columns)
     for who, added in ((user, None), (user, liked), (None, liked), (None, liked[:0])):
         asked = ListRequest(user=who, history=added, attributes=attributes, context=context, deny=liked, reasons=1, n=1)
@@ -253,10 +253,10 @@ def warmed(edition: Edition) -> Edition:
     if fitted.scorer.vectors("item") is not None:
         similar(trial, liked[0], None, 1, 0)
     # Without vectors, similarity takes a copy of all likes. That waits until it is needed, but its kernels do not.
-    two = Rows.single(np.arange(2, dtype=np.int32), np.ones(2, np.float32), 2)
-    overlap_cosine(two.where(two.columns > 0).transposed())[0].best_for(0, 1, Rows.empty(1, 2))
+    two = CSR.single(np.arange(2, dtype=np.int32), np.ones(2, np.float32), 2)
+    overlap_cosine(two.where(two.indices > 0).transposed())[0].top_k_for(0, 1, CSR.empty(1, 2))
     sample = [str(name) for name in state.users.values[:: -(-state.n_users // 16)]]
     started = time.thread_time()
     for name in sample:
         recommend_plainly(trial, name, schemas.DEFAULT_N)
-    return replace(edition, quick=time.thread_time() - started < _QUICK_SECONDS * len(sample))
+    return replace(deployment, quick=time.thread_time() - started < _QUICK_SECONDS * len(sample))

@@ -13,9 +13,9 @@ from starlette.types import Message, Receive, Scope, Send
 from penchant.serve.answers import recommend_plainly
 from penchant.serve.metrics import Metrics
 from penchant.serve.options import TOKEN_VARIABLE, is_loopback
+from penchant.serve.reloading import Reloader
 from penchant.serve.routes import OPEN_PATHS, make_routes
 from penchant.serve.schemas import DEFAULT_N, MOST_CHARACTERS, MOST_N, Refusal
-from penchant.serve.switching import Follower
 from penchant.serve.wire import refused
 
 _plain_query = re.compile(rb"user=([!-%%'-~]{1,%d})(?:&n=([1-9][0-9]{0,8}))?" % MOST_CHARACTERS).fullmatch
@@ -30,11 +30,11 @@ def _names_loopback(host: bytes) -> bool:
 class Gate:
     """The ASGI application."""
 
-    def __init__(self, follower: Follower) -> None:
-        self._follower, self._metrics = follower, Metrics(follower)
-        self._routes = make_routes(follower, self._metrics)
+    def __init__(self, reloader: Reloader) -> None:
+        self._reloader, self._metrics = reloader, Metrics(reloader)
+        self._routes = make_routes(reloader, self._metrics)
         self._paths = {getattr(route, "path", "") for route in self._routes.routes}
-        self._token = (follower.options.token or "").encode()
+        self._token = (reloader.options.token or "").encode()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -70,7 +70,7 @@ class Gate:
 
     def _short_cut(self, scope: Scope) -> bytes | None:
         """FastAPI takes longer over a query than the model over its list. Anything unusual is still left to it."""
-        edition, query = self._follower.edition, _plain_query(scope["query_string"])
-        if not (query and edition.quick and scope["method"] == "GET") or (n := int(query[2] or DEFAULT_N)) > MOST_N:
+        deployment, query = self._reloader.deployment, _plain_query(scope["query_string"])
+        if not (query and deployment.quick and scope["method"] == "GET") or (n := int(query[2] or DEFAULT_N)) > MOST_N:
             return None
-        return orjson.dumps(self._metrics.counted(recommend_plainly(edition, unquote_plus(query[1].decode()), n)))
+        return orjson.dumps(self._metrics.counted(recommend_plainly(deployment, unquote_plus(query[1].decode()), n)))

@@ -11,15 +11,15 @@ from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
 from penchant.serve.answers import Answer, health
-from penchant.serve.switching import Follower
+from penchant.serve.reloading import Reloader
 
 FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 _BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 5)
 
 
 class Metrics(Collector):
-    def __init__(self, follower: Follower) -> None:
-        self._follower, self._registry = follower, CollectorRegistry()
+    def __init__(self, reloader: Reloader) -> None:
+        self._reloader, self._registry = reloader, CollectorRegistry()
         own = None if FOLDER_VARIABLE in os.environ else self._registry
         if own is None:
             MultiProcessCollector(self._registry)  # type: ignore[no-untyped-call]
@@ -36,7 +36,7 @@ class Metrics(Collector):
         return answer
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        facts = health(self._follower.edition, self._follower.problems)
+        facts = health(self._reloader.deployment, self._reloader.problems)
         learned, loaded = facts["updated_at"] or facts["trained_at"], facts["loaded_at"]
         for name, meaning, value in (
             ("model_rows", "Rows that the model learned from", facts["rows"]),

@@ -11,8 +11,8 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from penchant.serve import answers, schemas
 from penchant.serve.metrics import Metrics
+from penchant.serve.reloading import Reloader, polling
 from penchant.serve.schemas import DEFAULT_N, ExplainRequest, Length, ListRequest, Pair, PredictRequest, Share, Text
-from penchant.serve.switching import Follower, polling
 from penchant.serve.wire import Json, JsonRoute, handle_errors
 
 _PAGE = {
@@ -32,11 +32,11 @@ OPEN_PATHS = frozenset(["/ping", *_PAGE])
 _THREADS = 4  # More would only take the interpreter from the event loop more often.
 
 
-def make_routes(follower: Follower, metrics: Metrics) -> FastAPI:
+def make_routes(reloader: Reloader, metrics: Metrics) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         to_thread.current_default_thread_limiter().total_tokens = _THREADS
-        with polling(follower.check):
+        with polling(reloader.check):
             yield
 
     app = FastAPI(
@@ -60,26 +60,26 @@ def make_routes(follower: Follower, metrics: Metrics) -> FastAPI:
     @app.get("/recommend", response_model=schemas.Listing)
     async def recommend_to_user(user: Text, n: Length = DEFAULT_N) -> Response:
         """A stored user's best unseen items. Someone unknown gets the popular ones, with `fallback` true."""
-        edition = follower.edition
-        if edition.quick:
-            return Json(metrics.counted(answers.recommend_plainly(edition, user, n)))
-        return Json(metrics.counted(await to_thread.run_sync(answers.recommend_plainly, edition, user, n)))
+        deployment = reloader.deployment
+        if deployment.quick:
+            return Json(metrics.counted(answers.recommend_plainly(deployment, user, n)))
+        return Json(metrics.counted(await to_thread.run_sync(answers.recommend_plainly, deployment, user, n)))
 
     @app.post("/recommend", response_model=schemas.Listing | schemas.Listings)
     def recommend(request: ListRequest) -> Response:
         """The best items for a user, a visitor's history, or a batch of `users`."""
-        return Json(metrics.counted(answers.recommend(follower.edition, request)))
+        return Json(metrics.counted(answers.recommend(reloader.deployment, request)))
 
     @app.get("/predict", response_model=schemas.Prediction)
     def predict_pair(user: schemas.QueryId, item: schemas.QueryId, interval: Share | None = None) -> Response:
         """One pair's score; for a rating model, the rating."""
         request = PredictRequest(pairs=[Pair(user=user, item=item)], interval=interval)
-        return Json(answers.predict(follower.edition, request)["predictions"][0])
+        return Json(answers.predict(reloader.deployment, request)["predictions"][0])
 
     @app.post("/predict", response_model=schemas.Predictions)
     def predict(request: PredictRequest) -> Response:
         """Many pairs' scores, in order."""
-        return Json(answers.predict(follower.edition, request))
+        return Json(answers.predict(reloader.deployment, request))
 
     @app.get("/similar", response_model=schemas.Listing | schemas.Neighbors)
     def similar(
@@ -89,32 +89,32 @@ def make_routes(follower: Follower, metrics: Metrics) -> FastAPI:
         min_users: Annotated[int | None, Query(ge=0, le=1 << 31)] = None,
     ) -> Response:
         """The items most like `item`, of those that at least `min_users` touched; or the users most like `user`."""
-        return Json(answers.similar(follower.edition, item, user, n, min_users))
+        return Json(answers.similar(reloader.deployment, item, user, n, min_users))
 
     @app.get("/explain", response_model=schemas.Explanation)
     def explain_to_user(user: schemas.QueryId, item: schemas.QueryId) -> Response:
         """What each of a stored user's items contributes to the score of `item`."""
-        return Json(answers.explain(follower.edition, ExplainRequest(user=user, item=item)))
+        return Json(answers.explain(reloader.deployment, ExplainRequest(user=user, item=item)))
 
     @app.post("/explain", response_model=schemas.Explanation)
     def explain(request: ExplainRequest) -> Response:
         """The same for a visitor."""
-        return Json(answers.explain(follower.edition, request))
+        return Json(answers.explain(reloader.deployment, request))
 
     @app.get("/items", response_model=schemas.Found)
     def items(q: Annotated[str, Query(max_length=schemas.MOST_CHARACTERS)] = "", n: Length = DEFAULT_N) -> Response:
         """Items whose titles hold the words of `q`, the best known first."""
-        return Json(answers.items(follower.edition, q, n))
+        return Json(answers.items(reloader.deployment, q, n))
 
     @app.get("/history", response_model=schemas.History)
     def history(user: Text, n: Length = schemas.MOST_N) -> Response:
         """A stored user's items, highest value first."""
-        return Json(answers.history(follower.edition, user, n))
+        return Json(answers.history(reloader.deployment, user, n))
 
     @app.get("/health", response_model=schemas.Health)
     async def health() -> Response:
         """The model in use, and when and on how many rows it was trained."""
-        return Json(answers.health(follower.edition, follower.problems))
+        return Json(answers.health(reloader.deployment, reloader.problems))
 
     @app.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
     async def prometheus() -> Response:
@@ -123,7 +123,7 @@ def make_routes(follower: Follower, metrics: Metrics) -> FastAPI:
 
     for path, (name, media_type) in _PAGE.items():
         app.add_route(path, _static(name, media_type), ["GET"], include_in_schema=False)
-    if follower.options.token:
+    if reloader.options.token:
         description = app.openapi()
         description["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         description["security"] = [{"token": []}]

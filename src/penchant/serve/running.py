@@ -16,12 +16,12 @@ from typing import Any
 import uvicorn
 from threadpoolctl import threadpool_limits
 
-from penchant.compute.sharing import share_through
 from penchant.errors import PenchantError
+from penchant.runtime.sharing import share_through
 from penchant.serve.gate import Gate
 from penchant.serve.metrics import FOLDER_VARIABLE
 from penchant.serve.options import Options
-from penchant.serve.switching import Follower, Keeper, polling
+from penchant.serve.reloading import FileWatcher, Reloader, polling
 
 UVICORN: dict[str, Any] = {
     "access_log": False,  # It would hold users' ids, and halve the speed.
@@ -42,11 +42,11 @@ def run(options: Options) -> None:
     options = replace(options, port=_free_port(options))
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # By default it would leave the folder behind.
     with tempfile.TemporaryDirectory(prefix="penchant-") as name:
-        keeper, announcer = Keeper(options, Path(name)), _Announcer(options, Path(name))
+        watcher, announcer = FileWatcher(options, Path(name)), _Announcer(options, Path(name))
         os.environ[_WORKER_VARIABLE] = json.dumps([asdict(options), name])
         if options.workers > 1:
             os.environ[FOLDER_VARIABLE] = name
-        with polling(keeper.check), polling(announcer.check), suppress(KeyboardInterrupt):
+        with polling(watcher.check), polling(announcer.check), suppress(KeyboardInterrupt):
             address: dict[str, Any] = {"host": options.host, "port": options.port}
             uvicorn.run(f"{__name__}:worker", factory=True, workers=options.workers, **address, **UVICORN)
 
@@ -60,7 +60,7 @@ def worker() -> Gate:
         share_through(folder)
     gc.collect()
     gc.freeze()  # Otherwise each full collection stops all requests to walk through the imported modules.
-    gate = Gate(Follower(options, folder))
+    gate = Gate(Reloader(options, folder))
     (folder / f"ready-{os.getpid()}").touch()
     return gate
 

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from penchant.compute.jit import Longs
-from penchant.core.state import State
+from penchant.runtime.jit import Longs
+from penchant.store.state import State
 
 _MOST_WORDS = 8
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from penchant.compute.jit import Floats, Ints, Longs, Matrix, OutFloats, OutMatrix, Single, helper, kernel
-from penchant.compute.lanes import LANES, fma, load, splat, store, total
-from penchant.compute.least_squares import Terms
-from penchant.compute.random import below, new_stream
-from penchant.compute.sampling import SamplingGrid
+from penchant.linalg.least_squares import Terms
+from penchant.models.factors.sampling import SamplingGrid
+from penchant.runtime.jit import Floats, Ints, Longs, Matrix, OutFloats, OutMatrix, Single, helper, kernel
+from penchant.runtime.random import below, new_stream
+from penchant.runtime.simd import LANES, fma, load, splat, store, total
 
 _ONE = np.float32(1)
 
@@ -70,7 +70,7 @@ def _step(
 
 @kernel
 def _descend(
-    blocks: Longs, starts: Longs, rows: Ints, columns: Ints, weights: Floats, pulls: Floats,
+    blocks: Longs, indptr: Longs, rows: Ints, columns: Ints, weights: Floats, pulls: Floats,
     row_members: Ints, row_starts: Longs, column_members: Ints, column_starts: Longs, sampled_weights: Floats,
     users: OutMatrix, items: OutMatrix, user_shares: Floats, item_shares: Floats,
     negatives: int, stream: int, lr: Single, reg: Single, losses: OutFloats,
@@ -80,12 +80,12 @@ def _descend(
         some_users = row_members[row_starts[block // side] : row_starts[block // side + 1]]
         some_items = column_members[column_starts[block % side] : column_starts[block % side + 1]]
         # Blocks get random cells by their area, however many observed ones they hold.
-        observed, loss = starts[block + 1] - starts[block], 0.0
+        observed, loss = indptr[block + 1] - indptr[block], 0.0
         sampled = round(negatives * len(rows) * (len(some_users) / len(users)) * (len(some_items) / len(items)))
         taken = 0
         for turn in range(observed + sampled):
             if taken * (observed + sampled) < (turn + 1) * observed:
-                entry = starts[block] + taken
+                entry = indptr[block] + taken
                 user, item, weight, pull = rows[entry], columns[entry], weights[entry], pulls[entry]
                 taken += 1
             else:

@@ -6,22 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from penchant.compute.dot_search import Probes
-from penchant.compute.grid import Grid
-from penchant.compute.jit import Floats, Ints, Longs, Matrix, OutFloats, OutMatrix, Single, helper, kernel
-from penchant.compute.lanes import LANES, LINE, fma, load, padded, padded_zeros, prefetch, splat, store, total
-from penchant.compute.least_squares import LeastSquares, Terms, dots
-from penchant.compute.rows import NO_VALUES, Rows
-from penchant.core.arrays import Named
-from penchant.core.dot_scorer import DotScorer
-from penchant.core.iterative import IterativeModel
-from penchant.core.settings import setting
-from penchant.core.state import State
-from penchant.core.training import Trainer
-from penchant.core.training_set import TrainingSet
-from penchant.core.updates import Change
+from penchant.data.dataset import Dataset
+from penchant.linalg.csr import CSR, NO_VALUES
+from penchant.linalg.dot_search import QueryVectors
+from penchant.linalg.least_squares import LeastSquares, Terms, dots
+from penchant.model.iterative import IterativeModel
+from penchant.model.settings import setting
+from penchant.models.factors.grid import Grid
 from penchant.models.factors.pooled import PooledHistory, kernel_arrays, user_vector
 from penchant.models.factors.tables import factors_setting, random_table, shares_of
+from penchant.runtime.jit import Floats, Ints, Longs, Matrix, OutFloats, OutMatrix, Single, helper, kernel
+from penchant.runtime.simd import LANES, LINE, fma, load, padded, padded_zeros, prefetch, splat, store, total
+from penchant.scoring.dot import DotScorer
+from penchant.store.arrays import Named
+from penchant.store.state import State
+from penchant.training.loop import Trainer
+from penchant.training.update import Change
 
 _LOOKAHEAD = 4
 _NUDGE_STEPS = 1
@@ -44,7 +44,7 @@ class BiasedFactors(IterativeModel):
     bias_ridge: float = setting(float, "The penalty on biases, for each user and item; 0 where reg is given", least=0)
     init_sd: float = setting(float, "The standard deviation of the factors at the start", above=0)
 
-    def _usual(self, data: TrainingSet) -> dict[str, Any]:
+    def _usual(self, data: Dataset) -> dict[str, Any]:
         """The defaults where neither lr nor reg is given."""
         unit = data.spread  # Ratings ten times as large give the same model, ten times as large.
         return {
@@ -59,7 +59,7 @@ class BiasedFactors(IterativeModel):
             "init_sd": 0.02 * unit**0.5,
         }
 
-    def _defaults(self, data: TrainingSet) -> dict[str, Any]:
+    def _defaults(self, data: Dataset) -> dict[str, Any]:
         """Given alone, lr and reg are the papers': one rate, and one penalty for each rating, on everything."""
         defaults = self._usual(data)
         for name in defaults:
@@ -100,7 +100,7 @@ class BiasedFactors(IterativeModel):
             given = padded_zeros(len(chosen), size + 1)
             if pools:
                 given[:, :size] = pools(chosen)
-                ratings = ratings.with_values(ratings.values - dots(ratings, given, problem.fixed))
+                ratings = ratings.with_values(ratings.data - dots(ratings, given, problem.fixed))
             own = users[chosen] - given
             problem.improve_all(Terms.of(ratings), own, steps)
             users[chosen] = own + given
@@ -140,17 +140,17 @@ class BiasedScorer(DotScorer):
 
     @cached_property
     def _problem(self) -> LeastSquares:
-        return self._model._against(self.members, self.biases, 0.0, self._state.histories.column_counts())
+        return self._model._against(self.item_factors, self.biases, 0.0, self._state.histories.column_counts())
 
-    def visitors(self, histories: Rows, users: Ints) -> Probes:
+    def fold_in(self, histories: CSR, users: Ints) -> QueryVectors:
         solutions, size = self._problem.solve(Terms.of(histories)), self._model.factors
-        return Probes(solutions[:, :size].copy(), solutions[:, size].copy())
+        return QueryVectors(solutions[:, :size].copy(), solutions[:, size].copy())
 
 
 class BiasedSGD(Trainer):
     """All tables are in the grid's numbering."""
 
-    def __init__(self, model: BiasedFactors, data: TrainingSet, generator: np.random.Generator) -> None:
+    def __init__(self, model: BiasedFactors, data: Dataset, generator: np.random.Generator) -> None:
         self._model, self._mean = model, data.mean if model._has_biases else 0.0
         self._grid = grid = Grid(data.histories, generator)
         self._user_factors = random_table(data.n_users, model.factors, model.init_sd, generator)
@@ -190,13 +190,13 @@ class BiasedSGD(Trainer):
 
 @kernel
 def _descend(
-    blocks: Longs, starts: Longs, users: Ints, items: Ints, ratings: Floats, mean: Single,
+    blocks: Longs, indptr: Longs, users: Ints, items: Ints, ratings: Floats, mean: Single,
     user_factors: OutMatrix, item_factors: OutMatrix, user_biases: OutFloats, item_biases: OutFloats,
     user_shares: Floats, item_shares: Floats,
     pooled: Matrix, gains: Floats, own: Matrix, own_moves: OutMatrix, own_weights: Floats,
     lr: Single, reg: Single, ridge: Single, bias_lr: Single, bias_reg: Single, bias_ridge: Single, losses: OutFloats,
 ) -> None:  # fmt: skip
-    entries = blocks, starts, users, items, ratings, mean, losses
+    entries = blocks, indptr, users, items, ratings, mean, losses
     tables = user_factors, item_factors, user_biases, item_biases, user_shares, item_shares
     history, rates = (pooled, gains, own, own_moves, own_weights), (lr, reg, ridge, bias_lr, bias_reg, bias_ridge)
     # Each call is compiled for its own flags, so that MF pays nothing for the others' histories.

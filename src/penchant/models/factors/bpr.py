@@ -5,29 +5,29 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from penchant.compute.dot_search import Probes
-from penchant.compute.jit import Bytes, Floats, Ints, Longs, Matrix, OutFloats, OutMatrix, Single, kernel
-from penchant.compute.lanes import LANES, fma, load, padded, splat, store
-from penchant.compute.pool import run, spans
-from penchant.compute.products import times_dense
-from penchant.compute.random import scramble
-from penchant.compute.rows import Rows
-from penchant.compute.sampling import entry_filter
-from penchant.core.arrays import Named
-from penchant.core.dot_scorer import DotScorer
-from penchant.core.iterative import IterativeModel
-from penchant.core.predictions import score_pairs
-from penchant.core.settings import setting
-from penchant.core.state import SIDES, State
-from penchant.core.training import Stopping, Trainer
-from penchant.core.training_set import TrainingSet
-from penchant.core.updates import Change
+from penchant.data.dataset import Dataset
 from penchant.data.values import Scale, Strength
 from penchant.errors import SettingError
+from penchant.linalg.csr import CSR
+from penchant.linalg.dot_search import QueryVectors
+from penchant.linalg.products import times_dense
+from penchant.model.iterative import IterativeModel
+from penchant.model.settings import setting
 from penchant.models.factors.pooled import by_length
 from penchant.models.factors.sampled import Rates, SampledSGD, doubt, hardest
+from penchant.models.factors.sampling import entry_filter
 from penchant.models.factors.tables import factors_setting, random_table, require_room
 from penchant.models.from_likes import FromLikes
+from penchant.recommend.predict import score_pairs
+from penchant.runtime.jit import Bytes, Floats, Ints, Longs, Matrix, OutFloats, OutMatrix, Single, kernel
+from penchant.runtime.pool import run, spans
+from penchant.runtime.random import scramble
+from penchant.runtime.simd import LANES, fma, load, padded, splat, store
+from penchant.scoring.dot import DotScorer
+from penchant.store.arrays import Named
+from penchant.store.state import SIDES, State
+from penchant.training.loop import Stopping, Trainer
+from penchant.training.update import Change
 
 _VISITOR_EPOCHS = 30
 _HEAVIEST = 3
@@ -63,7 +63,7 @@ class BPR(FromLikes, IterativeModel):
     biases: bool = setting(bool, "Whether there is b_i, whose penalty is q_i's", default=True)
     init_sd: float = setting(float, "The standard deviation of the factors at the start", default=0.05, above=0)
 
-    def _defaults(self, data: TrainingSet) -> dict[str, Any]:
+    def _defaults(self, data: Dataset) -> dict[str, Any]:
         reg = self.reg if self.reg is not None else 0.03 if self.sampler == "hard" else 0.01
         return super()._defaults(data) | {
             "factors": 128 if data.likes.size > 300_000 else 64,
@@ -73,10 +73,10 @@ class BPR(FromLikes, IterativeModel):
             **dict.fromkeys(("reg", "user_reg", "positive_reg", "negative_reg"), reg),
         }
 
-    def _stopping(self, data: TrainingSet) -> Stopping:
+    def _stopping(self, data: Dataset) -> Stopping:
         return Stopping(usual=40, fewest=15, most=60, patience=5, least_gain=2e-3)
 
-    def _idle(self) -> set[str]:
+    def inactive_params(self) -> set[str]:
         return set() if self.sampler == "hard" else {"draws"}
 
     @property
@@ -89,7 +89,7 @@ class BPR(FromLikes, IterativeModel):
         rates = self.lr * self.lr_decay ** np.linspace(0, self.epochs - 1, _VISITOR_EPOCHS)
         return (rates * min(self.epochs / _VISITOR_EPOCHS, 3)).astype(np.float32)
 
-    def _trainer(self, data: TrainingSet, generator: np.random.Generator) -> Trainer:
+    def _trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
         require_room(data, self.factors)
         return _Trainer(self, data, generator)
 
@@ -101,7 +101,7 @@ class BPR(FromLikes, IterativeModel):
         users, items = (change.carried(side, f"{side}_factors", size) for side in SIDES)
         biases = change.carried("item", "item_biases")
 
-        def likes_of(rows: Rows, chosen: Ints) -> Rows:
+        def likes_of(rows: CSR, chosen: Ints) -> CSR:
             return like_weights(rows.take(chosen), data.scale, self.strength)
 
         # What is known of a new item comes from its audience, so it is no candidate until that has vectors.
@@ -136,16 +136,16 @@ class BPR(FromLikes, IterativeModel):
         return float(chances[0]) if all(np.isscalar(names) for names in asked) else chances
 
 
-def usual_draws(data: TrainingSet) -> int:
+def usual_draws(data: Dataset) -> int:
     """The sparser the likes, the fewer random items are worth learning from."""
     return int(np.clip(1.2 / data.density**0.5, 2, 32))
 
 
-def like_weights(histories: Rows, scale: Scale, strength: Strength) -> Rows:
+def like_weights(histories: CSR, scale: Scale, strength: Strength) -> CSR:
     """A like's weight multiplies its step, so it is taken against the user's mean, and capped."""
     likes = scale.strengths(histories, strength)
     means = np.repeat(likes.row_sums() / np.maximum(likes.lengths(), 1), likes.lengths())
-    return likes.with_values(np.minimum(likes.values / np.maximum(means, 1e-30), _HEAVIEST))
+    return likes.with_values(np.minimum(likes.data / np.maximum(means, 1e-30), _HEAVIEST))
 
 
 class Catalogue(NamedTuple):
@@ -157,10 +157,10 @@ class Catalogue(NamedTuple):
 
     @classmethod
     def of(cls, ranker: DotScorer) -> Catalogue:
-        return cls(padded(ranker.members), ranker.biases.reshape(-1, 1), np.arange(ranker.width, dtype=np.int32))
+        return cls(padded(ranker.item_factors), ranker.biases.reshape(-1, 1), np.arange(ranker.width, dtype=np.int32))
 
     def fold_in(
-        self, likes: Rows, start: Matrix, draws: int, rates: Floats, reg: float, spared: Rows | None = None
+        self, likes: CSR, start: Matrix, draws: int, rates: Floats, reg: float, spared: CSR | None = None
     ) -> Matrix:
         """An epoch for each of `rates`. The penalty is on the distance from `start`. No negative is among `spared`."""
         spared = spared or likes
@@ -169,8 +169,8 @@ class Catalogue(NamedTuple):
 
         def work(span: slice) -> None:
             _fold_in(
-                span.start, span.stop, likes.starts, likes.columns, likes.values,
-                spared.starts, spared.columns, like_filter, *self, draws, rates, reg, centres, vectors,
+                span.start, span.stop, likes.indptr, likes.indices, likes.data,
+                spared.indptr, spared.indices, like_filter, *self, draws, rates, reg, centres, vectors,
             )  # fmt: skip
 
         run(work, spans(len(likes), 16))
@@ -197,7 +197,7 @@ def _place_newcomers(change: Change, users: Matrix, items: OutMatrix, biases: Ou
 
 
 class _Trainer(Trainer):
-    def __init__(self, model: BPR, data: TrainingSet, generator: np.random.Generator) -> None:
+    def __init__(self, model: BPR, data: Dataset, generator: np.random.Generator) -> None:
         self._model, likes = model, like_weights(data.histories, data.scale, model.strength)
         tables = (random_table(size, model.factors, model.init_sd, generator) for size in likes.shape)
         self._sgd = SampledSGD(likes, next(tables), next(tables), generator)
@@ -226,26 +226,26 @@ class _Scorer(DotScorer):
     def _catalogue(self) -> Catalogue:
         return Catalogue.of(self)
 
-    def visitors(self, histories: Rows, users: Ints) -> Probes:
+    def fold_in(self, histories: CSR, users: Ints) -> QueryVectors:
         model, likes = self._model, like_weights(histories, self._state.scale, self._model.strength)
         start = np.zeros((len(likes), model.factors), np.float32)
         vectors = self._catalogue.fold_in(likes, start, model._draws, model._visitor_rates, model.user_reg)
-        return Probes(vectors, np.zeros(len(likes), np.float32))
+        return QueryVectors(vectors, np.zeros(len(likes), np.float32))
 
 
 @kernel
 def _fold_in(
-    first: int, stop: int, starts: Longs, liked: Ints, weights: Floats,
-    spared_starts: Longs, spared: Ints, like_filter: Bytes, items: Matrix, biases: Matrix, candidates: Ints,
+    first: int, stop: int, indptr: Longs, liked: Ints, weights: Floats,
+    spared_indptr: Longs, spared: Ints, like_filter: Bytes, items: Matrix, biases: Matrix, candidates: Ints,
     draws: int, rates: Floats, reg: Single, centres: Matrix, vectors: OutMatrix,
 ) -> None:  # fmt: skip
     """A like's draws depend on its item alone, so leaving one like out leaves the others' as they were."""
     for row in range(first, stop):
         for epoch in range(len(rates)):
-            for entry in range(starts[row], starts[row + 1]):
+            for entry in range(indptr[row], indptr[row + 1]):
                 positive, counter = liked[entry], np.int64(scramble(liked[entry] * len(rates) + epoch))
                 negative = hardest(
-                    vectors, row, row, candidates, draws, counter, items, biases, spared_starts, spared, like_filter
+                    vectors, row, row, candidates, draws, counter, items, biases, spared_indptr, spared, like_filter
                 )
                 if negative >= 0:
                     error = weights[entry] * doubt(vectors, row, items, biases, positive, negative)

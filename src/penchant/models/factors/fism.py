@@ -5,24 +5,24 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from penchant.compute.dot_search import Probes
-from penchant.compute.jit import Doubles, Flags, Floats, Ints, Matrix, OutMatrix
-from penchant.compute.lanes import padded, padded_zeros
-from penchant.compute.products import times_dense
-from penchant.compute.rows import Rows
-from penchant.compute.topk import Best
-from penchant.core.arrays import Named
-from penchant.core.dot_scorer import DotRanker
-from penchant.core.iterative import IterativeModel
-from penchant.core.scorer import Scorer
-from penchant.core.settings import setting
-from penchant.core.state import Side, State
-from penchant.core.training import Stopping, Trainer
-from penchant.core.training_set import TrainingSet
+from penchant.data.dataset import Dataset
+from penchant.linalg.csr import CSR
+from penchant.linalg.dot_search import QueryVectors
+from penchant.linalg.products import times_dense
+from penchant.linalg.topk import TopK
+from penchant.model.iterative import IterativeModel
+from penchant.model.settings import setting
 from penchant.models.factors.pooled import PooledHistory, by_length, curvature_bound
 from penchant.models.factors.sampled import Rates, SampledSGD
 from penchant.models.factors.tables import factors_setting, random_table, require_room
 from penchant.models.from_likes import FromLikes
+from penchant.runtime.jit import Doubles, Flags, Floats, Ints, Matrix, OutMatrix
+from penchant.runtime.simd import padded, padded_zeros
+from penchant.scoring.dot import DotRanker
+from penchant.scoring.scorer import Scorer
+from penchant.store.arrays import Named
+from penchant.store.state import Side, State
+from penchant.training.loop import Stopping, Trainer
 
 
 class FISM(FromLikes, IterativeModel):
@@ -55,7 +55,7 @@ class FISM(FromLikes, IterativeModel):
     )
     init_sd: float = setting(float, "The standard deviation of the factors at the start", default=0.02, above=0)
 
-    def _defaults(self, data: TrainingSet) -> dict[str, Any]:
+    def _defaults(self, data: Dataset) -> dict[str, Any]:
         pairwise, lengths = self.loss == "pairwise", data.likes.lengths().astype(np.float64)
         usual_length = lengths @ lengths / lengths.sum()  # The pool's size grows as this to the ½ − alpha.
         return super()._defaults(data) | {
@@ -67,10 +67,10 @@ class FISM(FromLikes, IterativeModel):
             "history_reg": 0.03 if self.reg is None else self.reg,
         }
 
-    def _stopping(self, data: TrainingSet) -> Stopping:
+    def _stopping(self, data: Dataset) -> Stopping:
         return Stopping(usual=40, fewest=10, most=60, patience=5, least_gain=2e-3)
 
-    def _trainer(self, data: TrainingSet, generator: np.random.Generator) -> Trainer:
+    def _trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
         require_room(data, self.factors, tables=3)
         return _Trainer(self, data, generator)
 
@@ -81,10 +81,10 @@ class FISM(FromLikes, IterativeModel):
 class _Trainer(Trainer):
     """The pool is scaled for c − 1 likes, as a like's own score needs it."""
 
-    def __init__(self, model: FISM, data: TrainingSet, generator: np.random.Generator) -> None:
+    def __init__(self, model: FISM, data: Dataset, generator: np.random.Generator) -> None:
         self._model, likes = model, data.scale.strengths(data.histories, model.strength)
-        self._typical = np.sqrt([np.square(likes.values).mean(dtype=np.float64)]).astype(np.float32)
-        weights = by_length(likes.with_values(likes.values / self._typical), model.alpha, fewer=1)
+        self._typical = np.sqrt([np.square(likes.data).mean(dtype=np.float64)]).astype(np.float32)
+        weights = by_length(likes.with_values(likes.data / self._typical), model.alpha, fewer=1)
         items, start = (random_table(data.n_items, model.factors, model.init_sd, generator) for _ in range(2))
         self._sgd = SampledSGD(weights, padded_zeros(data.n_users, model.factors), items, generator)
         self._history = PooledHistory(weights, start, self._sgd.users, 1.0, free=False, own_from=0)
@@ -116,8 +116,8 @@ class _Trainer(Trainer):
 
 
 class _Queries(NamedTuple):
-    probes: Probes
-    weights: Rows
+    probes: QueryVectors
+    weights: CSR
     """The likes, each with its weight in the vector."""
 
 
@@ -137,21 +137,21 @@ class _Scorer(Scorer[_Queries]):
         return padded(self._state.learned("history_factors", self.width, self._model.factors))
 
     def stored(self, indices: Ints) -> _Queries:
-        return self.visitors(self._state.histories.take(indices), indices)
+        return self.fold_in(self._state.histories.take(indices), indices)
 
-    def visitors(self, histories: Rows, users: Ints) -> _Queries:
+    def fold_in(self, histories: CSR, users: Ints) -> _Queries:
         weights = by_length(self._state.scale.strengths(histories, self._model.strength), self._model.alpha)
         vectors = np.ascontiguousarray(times_dense(weights, self._table)[:, : self._model.factors])
-        return _Queries(Probes(vectors, np.zeros(len(vectors), np.float32)), weights)
+        return _Queries(QueryVectors(vectors, np.zeros(len(vectors), np.float32)), weights)
 
     def part(self, queries: _Queries, span: slice) -> _Queries:
         return _Queries(self._dot.part(queries.probes, span), queries.weights.part(span))
 
-    def pairs(self, queries: _Queries, which: Ints, members: Ints) -> Floats:
-        scores, entries = self._dot.pairs(queries.probes, which, members), queries.weights.find(which, members)
+    def score_pairs(self, queries: _Queries, which: Ints, items: Ints) -> Floats:
+        scores, entries = self._dot.score_pairs(queries.probes, which, items), queries.weights.find(which, items)
         own = np.flatnonzero(entries >= 0)
-        items, others = members[own], queries.weights.lengths()[which[own]] - 1
-        itself = queries.weights.values[entries[own]] * self._self_weights[items]
+        items, others = items[own], queries.weights.lengths()[which[own]] - 1
+        itself = queries.weights.data[entries[own]] * self._self_weights[items]
         rescales = np.where(others, ((others + 1) / np.maximum(others, 1)) ** self._model.alpha, 0)
         scores[own] = self._biases[items] + rescales * (scores[own] - self._biases[items] - itself)
         return scores
@@ -160,21 +160,24 @@ class _Scorer(Scorer[_Queries]):
     def _self_weights(self) -> Floats:
         return np.einsum("ij,ij->i", self._table[:, : self._model.factors], self._items)
 
-    def block(self, queries: _Queries, count: int) -> OutMatrix:
-        scores, own = self._dot.block(queries.probes, count), (queries.weights.owners(), queries.weights.columns)
-        scores[own] = self.pairs(queries, *own)
+    def score_all(self, queries: _Queries, count: int) -> OutMatrix:
+        scores, own = (
+            self._dot.score_all(queries.probes, count),
+            (queries.weights.row_indices(), queries.weights.indices),
+        )
+        scores[own] = self.score_pairs(queries, *own)
         return scores
 
-    def best(self, queries: _Queries, n: int, barred: Rows, allowed: Flags | None) -> Best:
-        if barred.holds(queries.weights.owners(), queries.weights.columns).all():
-            return self._dot.best(queries.probes, n, barred, allowed)
-        return super().best(queries, n, barred, allowed)
+    def top_k(self, queries: _Queries, n: int, exclude: CSR, allowed: Flags | None) -> TopK:
+        if exclude.holds(queries.weights.row_indices(), queries.weights.indices).all():
+            return self._dot.top_k(queries.probes, n, exclude, allowed)
+        return super().top_k(queries, n, exclude, allowed)
 
-    def shares(self, history: Rows, user: int, item: int) -> Doubles:
+    def contributions(self, history: CSR, user: int, item: int) -> Doubles:
         likes = self._state.scale.strengths(history, self._model.strength)
-        others = by_length(likes.where(likes.columns != item), self._model.alpha)
-        terms = others.values * (self._table[others.columns, : self._model.factors] @ self._items[item].astype(float))
-        return history.gathered(others.columns, terms)
+        others = by_length(likes.where(likes.indices != item), self._model.alpha)
+        terms = others.data * (self._table[others.indices, : self._model.factors] @ self._items[item].astype(float))
+        return history.gathered(others.indices, terms)
 
     def vectors(self, side: Side) -> Matrix:
         return (

@@ -5,21 +5,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from penchant.compute.dot_search import Probes
-from penchant.compute.jit import Doubles, Floats, Ints, Matrix, OutMatrix
-from penchant.compute.limits import require_memory
-from penchant.compute.rows import Rows
-from penchant.compute.similarity import Similarity
-from penchant.core.arrays import Named, nested, pack_rows
-from penchant.core.scorer import Scorer
-from penchant.core.settings import setting
-from penchant.core.state import Side, State
-from penchant.core.training import Trainer
-from penchant.core.training_set import Biases, TrainingSet, rated
+from penchant.data.dataset import Biases, Dataset, rated
+from penchant.linalg.csr import CSR
+from penchant.linalg.dot_search import QueryVectors
+from penchant.linalg.similarity import Similarity
+from penchant.model.settings import setting
 from penchant.models.factors.neighborhood import Neighborhood
 from penchant.models.factors.neighborhood_sgd import NeighborhoodSGD
 from penchant.models.factors.svdpp import PooledFactors, PooledScorer, PooledSGD
 from penchant.models.factors.tables import MOST_FACTORS, require_room
+from penchant.runtime.jit import Doubles, Floats, Ints, Matrix, OutMatrix
+from penchant.runtime.limits import require_memory
+from penchant.scoring.scorer import Scorer
+from penchant.store.arrays import Named, nested, pack_csr
+from penchant.store.state import Side, State
+from penchant.training.loop import Trainer
 
 
 class Integrated(PooledFactors):
@@ -47,11 +47,11 @@ class Integrated(PooledFactors):
     offset_lr: float = setting(float, "The learning rate of c; neighbor_lr or lr where given", above=0)
     offset_reg: float = setting(float, "Its penalty; neighbor_reg or reg where given", least=0)
 
-    def _defaults(self, data: TrainingSet) -> dict[str, Any]:
+    def _defaults(self, data: Dataset) -> dict[str, Any]:
         like_w = {"offset_lr": self.neighbor_lr, "offset_reg": self.neighbor_reg}
         return super()._defaults(data) | {name: value for name, value in like_w.items() if value is not None}
 
-    def _usual(self, data: TrainingSet) -> dict[str, Any]:
+    def _usual(self, data: Dataset) -> dict[str, Any]:
         unit, rate = data.spread, 0.005 if self.factors == 0 else 0.0015
         return super()._usual(data) | {
             "neighbor_lr": rate / unit**2,
@@ -60,7 +60,7 @@ class Integrated(PooledFactors):
             "offset_reg": 0.01,
         }
 
-    def _trainer(self, data: TrainingSet, generator: np.random.Generator) -> Trainer:
+    def _trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
         require_room(data, self.factors, tables=3)
         links = min(self.neighbors, data.n_items)
         needed = data.histories.size * (links / 4 + 40) + 40 * data.n_items * links
@@ -71,10 +71,10 @@ class Integrated(PooledFactors):
         return _Scorer(self, state)
 
 
-def _residuals(evidence: Rows, biases: Biases) -> Rows:
+def _residuals(evidence: CSR, biases: Biases) -> CSR:
     """r_uj − b_uj, and NaN where the item was only touched."""
-    values = evidence.values.copy()
-    values[~np.isnan(values)] = biases.centres.deviations(rated(evidence))[0].values
+    values = evidence.data.copy()
+    values[~np.isnan(values)] = biases.centres.deviations(rated(evidence))[0].data
     return evidence.with_values(values)
 
 
@@ -83,7 +83,7 @@ class _Trainer(PooledSGD):
 
     _model: Integrated
 
-    def __init__(self, model: Integrated, data: TrainingSet, generator: np.random.Generator) -> None:
+    def __init__(self, model: Integrated, data: Dataset, generator: np.random.Generator) -> None:
         super().__init__(model, data, generator)
         residuals = _residuals(data.evidence, data.biases)
         by_item, everyone = rated(residuals).transposed(), np.arange(data.n_items, dtype=np.int32)
@@ -101,12 +101,12 @@ class _Trainer(PooledSGD):
 
     def arrays(self) -> Named:
         links, offsets = self._neighborhood.weights()
-        return super().arrays() | nested("neighbors", pack_rows(links)) | {"neighbor_offsets": offsets}
+        return super().arrays() | nested("neighbors", pack_csr(links)) | {"neighbor_offsets": offsets}
 
 
 class _Queries(NamedTuple):
-    probes: Probes
-    residuals: Rows
+    probes: QueryVectors
+    residuals: CSR
 
 
 class _Scorer(Scorer[_Queries]):
@@ -115,7 +115,7 @@ class _Scorer(Scorer[_Queries]):
 
     @cached_property
     def _neighborhood(self) -> Neighborhood:
-        links = self._state.learned_rows("neighbors", self.width, self.width)
+        links = self._state.learned_csr("neighbors", self.width, self.width)
         return Neighborhood(links, self._state.learned("neighbor_offsets", links.size))
 
     def stored(self, indices: Ints) -> _Queries:
@@ -123,27 +123,27 @@ class _Scorer(Scorer[_Queries]):
             self._factors.stored(indices), _residuals(self._state.evidence.take(indices), self._state.biases)
         )
 
-    def visitors(self, histories: Rows, users: Ints) -> _Queries:
+    def fold_in(self, histories: CSR, users: Ints) -> _Queries:
         residuals, ratings = _residuals(histories, self._state.biases), rated(histories)
-        targets = ratings.values - self._neighborhood.pairs(residuals, ratings.owners(), ratings.columns)
+        targets = ratings.data - self._neighborhood.score_pairs(residuals, ratings.row_indices(), ratings.indices)
         return _Queries(self._factors.folded(histories, ratings.with_values(targets)), residuals)
 
     def part(self, queries: _Queries, span: slice) -> _Queries:
         return _Queries(self._factors.part(queries.probes, span), queries.residuals.part(span))
 
-    def pairs(self, queries: _Queries, which: Ints, members: Ints) -> Floats:
-        from_factors = self._factors.pairs(queries.probes, which, members)
-        return from_factors + self._neighborhood.pairs(queries.residuals, which, members)
+    def score_pairs(self, queries: _Queries, which: Ints, items: Ints) -> Floats:
+        from_factors = self._factors.score_pairs(queries.probes, which, items)
+        return from_factors + self._neighborhood.score_pairs(queries.residuals, which, items)
 
-    def block(self, queries: _Queries, count: int) -> OutMatrix:
-        return self._factors.block(queries.probes, count) + self._neighborhood.block(queries.residuals)
+    def score_all(self, queries: _Queries, count: int) -> OutMatrix:
+        return self._factors.score_all(queries.probes, count) + self._neighborhood.score_all(queries.residuals)
 
-    def shares(self, history: Rows, user: int, item: int) -> Doubles:
-        from_neighbors = self._neighborhood.shares(_residuals(history, self._state.biases), item)
-        return self._factors.pool_shares(history, item) + from_neighbors
+    def contributions(self, history: CSR, user: int, item: int) -> Doubles:
+        from_neighbors = self._neighborhood.contributions(_residuals(history, self._state.biases), item)
+        return self._factors.pool_contributions(history, item) + from_neighbors
 
-    def user_rows(self, histories: Rows, users: Ints) -> Named:
-        return dict(zip(self._factors.kept_as, self.visitors(histories, users).probes, strict=True))
+    def user_rows(self, histories: CSR, users: Ints) -> Named:
+        return dict(zip(self._factors.kept_as, self.fold_in(histories, users).probes, strict=True))
 
     def vectors(self, side: Side) -> Matrix | None:
         return self._factors.vectors(side)

@@ -5,19 +5,19 @@ from typing import Any, Literal
 
 import numpy as np
 
-from penchant.compute.equations import Equations
-from penchant.compute.jit import Doubles, Matrix, OutMatrix
-from penchant.compute.lanes import padded_zeros
-from penchant.compute.least_squares import LeastSquares, Terms
-from penchant.compute.rows import Rows
-from penchant.core.arrays import Named
-from penchant.core.settings import setting
-from penchant.core.state import SIDES, State
-from penchant.core.training import Stopping, Trainer
-from penchant.core.training_set import TrainingSet
-from penchant.core.updates import Change
+from penchant.data.dataset import Dataset
+from penchant.linalg.csr import CSR
+from penchant.linalg.equations import Equations
+from penchant.linalg.least_squares import LeastSquares, Terms
+from penchant.model.settings import setting
 from penchant.models.factors.biased import BiasedFactors, BiasedScorer, BiasedSGD, named
 from penchant.models.factors.tables import random_table, require_room
+from penchant.runtime.jit import Doubles, Matrix, OutMatrix
+from penchant.runtime.simd import padded_zeros
+from penchant.store.arrays import Named
+from penchant.store.state import SIDES, State
+from penchant.training.loop import Stopping, Trainer
+from penchant.training.update import Change
 
 _ALS_STEPS = 4
 
@@ -40,11 +40,11 @@ class MF(BiasedFactors):
     solver: Literal["sgd", "als"] = setting(str, "By default SGD, and on a cluster ALS", choices=("sgd", "als"))
     biases: bool = setting(bool, "Without them (and μ), the prediction is q_i·p_u alone", default=True)
 
-    def _usual(self, data: TrainingSet) -> dict[str, Any]:
+    def _usual(self, data: Dataset) -> dict[str, Any]:
         # SGD is also held back by its small start and by stopping early; ALS is not.
         return super()._usual(data) | ({"ridge": 6 * data.spread} if self.solver == "als" else {"solver": "sgd"})
 
-    def _stopping(self, data: TrainingSet) -> Stopping:
+    def _stopping(self, data: Dataset) -> Stopping:
         return (
             Stopping(usual=10, fewest=3, most=30, patience=2, least_gain=1e-4)
             if self.solver == "als"
@@ -55,11 +55,11 @@ class MF(BiasedFactors):
     def _has_biases(self) -> bool:
         return self.biases
 
-    def _trainer(self, data: TrainingSet, generator: np.random.Generator) -> Trainer:
+    def _trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
         require_room(data, self.factors)
         return BiasedSGD(self, data, generator) if self.solver == "sgd" else _ALS(self, data, generator)
 
-    def _idle(self) -> set[str]:
+    def inactive_params(self) -> set[str]:
         return {"lr"} if self.solver == "als" else set()
 
     def _updated(self, change: Change) -> Named:
@@ -72,7 +72,7 @@ class MF(BiasedFactors):
 class _ALS(Trainer):
     """Each table holds a side's factors and then its bias."""
 
-    def __init__(self, model: MF, data: TrainingSet, generator: np.random.Generator) -> None:
+    def __init__(self, model: MF, data: Dataset, generator: np.random.Generator) -> None:
         self._model, self._mean = model, data.mean if model.biases else 0.0
         self._by_user, self._by_item = (data.equations(side, lambda rows, _: Terms.of(rows)) for side in SIDES)
         self._size = data.size
@@ -106,7 +106,7 @@ def _improve(problem: LeastSquares, equations: Equations, table: OutMatrix, step
 class _Scorer(BiasedScorer):
     _model: MF
 
-    def shares(self, history: Rows, user: int, item: int) -> Doubles | None:
+    def contributions(self, history: CSR, user: int, item: int) -> Doubles | None:
         # SGD leaves a stored user's vector near the least-squares one, not on it.
         exact = self._model.solver == "als" or user < 0
-        return self._problem.shares(Terms.of(history), self._problem.fixed[item]) if exact else None
+        return self._problem.contributions(Terms.of(history), self._problem.fixed[item]) if exact else None

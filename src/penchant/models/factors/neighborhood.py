@@ -7,7 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from penchant.compute.jit import (
+from penchant.linalg.csr import CSR
+from penchant.runtime.jit import (
     Doubles,
     Floats,
     Ints,
@@ -17,8 +18,7 @@ from penchant.compute.jit import (
     helper,
     kernel,
 )  # fmt: skip
-from penchant.compute.pool import run, spans
-from penchant.compute.rows import Rows
+from penchant.runtime.pool import run, spans
 
 _RESIDUAL, _RATED, _TOUCHED = range(3)
 _WEIGHTED, _RATINGS, _OFFSETS, _TOUCHES = range(4)
@@ -27,44 +27,44 @@ _WEIGHTED, _RATINGS, _OFFSETS, _TOUCHES = range(4)
 class Neighborhood:
     """Row i of `links` holds i's neighbours, rising, with their w; `offsets` are their c."""
 
-    def __init__(self, links: Rows, offsets: Floats) -> None:
+    def __init__(self, links: CSR, offsets: Floats) -> None:
         self._links, self._offsets = links, offsets
 
-    def pairs(self, histories: Rows, which: Ints, items: Ints) -> Floats:
+    def score_pairs(self, histories: CSR, which: Ints, items: Ints) -> Floats:
         links, result = self._links, np.empty(len(which), np.float32)
 
         def work(span: slice) -> None:
             _pairs(
-                histories.starts, histories.columns, histories.values, which[span], items[span],
-                links.starts, links.columns, links.values, self._offsets,
+                histories.indptr, histories.indices, histories.data, which[span], items[span],
+                links.indptr, links.indices, links.data, self._offsets,
                 np.zeros((links.width, 4), np.float32), result[span],
             )  # fmt: skip
 
         run(work, spans(len(which), 4096))
         return result
 
-    def block(self, histories: Rows) -> OutMatrix:
+    def score_all(self, histories: CSR) -> OutMatrix:
         """The same sums in the same order, for all items at once."""
         links, offsets = self._reversed
         result = np.empty(histories.shape, np.float32)
         _block(
-            histories.starts, histories.columns, histories.values, links.starts, links.columns, links.values, offsets,
+            histories.indptr, histories.indices, histories.data, links.indptr, links.indices, links.data, offsets,
             np.empty((links.width, 4), np.float32), result,
         )  # fmt: skip
         return result
 
-    def shares(self, history: Rows, item: int) -> Doubles:
-        own = slice(*self._links.starts[item : item + 2])
-        _, entries, found = np.intersect1d(history.columns, self._links.columns[own], return_indices=True)
-        residuals, shares = history.values[entries], np.zeros(history.size)
-        from_ratings = np.nan_to_num(residuals) * self._links.values[own][found]
+    def contributions(self, history: CSR, item: int) -> Doubles:
+        own = slice(*self._links.indptr[item : item + 2])
+        _, entries, found = np.intersect1d(history.indices, self._links.indices[own], return_indices=True)
+        residuals, shares = history.data[entries], np.zeros(history.size)
+        from_ratings = np.nan_to_num(residuals) * self._links.data[own][found]
         ratings, touches = max(int((~np.isnan(residuals)).sum()), 1), max(len(entries), 1)
         shares[entries] = from_ratings / np.sqrt(ratings) + self._offsets[own][found] / np.sqrt(touches)
         return shares
 
     @cached_property
-    def _reversed(self) -> tuple[Rows, Floats]:
-        return self._links.transposed(), self._links.with_values(self._offsets).transposed().values
+    def _reversed(self) -> tuple[CSR, Floats]:
+        return self._links.transposed(), self._links.with_values(self._offsets).transposed().data
 
 
 @helper
@@ -86,17 +86,17 @@ def neighborhood_term(
 
 @kernel
 def _pairs(
-    starts: Longs, columns: Ints, residuals: Floats, which: Ints, items: Ints,
-    link_starts: Longs, links: Ints, weights: Floats, offsets: Floats, spread: OutMatrix, result: OutFloats,
+    indptr: Longs, columns: Ints, residuals: Floats, which: Ints, items: Ints,
+    link_indptr: Longs, links: Ints, weights: Floats, offsets: Floats, spread: OutMatrix, result: OutFloats,
 ) -> None:  # fmt: skip
     held = which[0]
     for pair in range(len(which)):
         if pair == 0 or which[pair] != held:
-            _mark(starts[held], starts[held + 1], columns, residuals, False, spread)
+            _mark(indptr[held], indptr[held + 1], columns, residuals, False, spread)
             held = which[pair]
-            _mark(starts[held], starts[held + 1], columns, residuals, True, spread)
+            _mark(indptr[held], indptr[held + 1], columns, residuals, True, spread)
         weighted = ratings = offset = touches = np.float32(0)
-        for link in range(np.uint64(link_starts[items[pair]]), np.uint64(link_starts[items[pair] + 1])):
+        for link in range(np.uint64(link_indptr[items[pair]]), np.uint64(link_indptr[items[pair] + 1])):
             cell = spread[np.uint32(links[link])]
             weighted += cell[_RESIDUAL] * weights[link]
             offset += cell[_TOUCHED] * offsets[link]
@@ -107,16 +107,16 @@ def _pairs(
 
 @kernel
 def _block(
-    starts: Longs, columns: Ints, residuals: Floats, link_starts: Longs, items: Ints, weights: Floats, offsets: Floats,
+    indptr: Longs, columns: Ints, residuals: Floats, link_indptr: Longs, items: Ints, weights: Floats, offsets: Floats,
     sums: OutMatrix, result: OutMatrix,
 ) -> None:  # fmt: skip
     for row in range(len(result)):
         for item in range(len(sums)):
             sums[item, _WEIGHTED] = sums[item, _RATINGS] = sums[item, _OFFSETS] = sums[item, _TOUCHES] = 0
-        for entry in range(starts[row], starts[row + 1]):
+        for entry in range(indptr[row], indptr[row + 1]):
             is_rated = np.float32(not np.isnan(residuals[entry]))
             residual = residuals[entry] if is_rated else np.float32(0)
-            for link in range(np.uint64(link_starts[columns[entry]]), np.uint64(link_starts[columns[entry] + 1])):
+            for link in range(np.uint64(link_indptr[columns[entry]]), np.uint64(link_indptr[columns[entry] + 1])):
                 cell = sums[np.uint32(items[link])]
                 cell[_WEIGHTED] += residual * weights[link]
                 cell[_RATINGS] += is_rated

@@ -4,8 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from penchant.compute.grid import Grid
-from penchant.compute.jit import (
+from penchant.data.dataset import rated
+from penchant.linalg.csr import CSR, indptr_of
+from penchant.models.factors.grid import Grid
+from penchant.models.factors.neighborhood import neighborhood_term
+from penchant.runtime.jit import (
     Floats,
     Ints,
     Longs,
@@ -19,11 +22,8 @@ from penchant.compute.jit import (
     helper,
     kernel,
 )
-from penchant.compute.lanes import LANES, fma, load, lowest_bit, ones_at, padded_zeros, splat, store, total, totals
-from penchant.compute.pool import run, spans_by_cost
-from penchant.compute.rows import Rows, starts_of
-from penchant.core.training_set import rated
-from penchant.models.factors.neighborhood import neighborhood_term
+from penchant.runtime.pool import run, spans_by_cost
+from penchant.runtime.simd import LANES, fma, load, lowest_bit, ones_at, padded_zeros, splat, store, total, totals
 
 _LINKS_PER_TASK = 60_000  # so that a task's weights stay in the second-level cache
 
@@ -42,18 +42,18 @@ class _Task(NamedTuple):
 class NeighborhoodSGD:
     """Only an item's own ratings touch its weights, so any division of the items gives the same bits."""
 
-    def __init__(self, grid: Grid, histories: Rows, nearest: Rows) -> None:
+    def __init__(self, grid: Grid, histories: CSR, nearest: CSR) -> None:
         self._grid, items = grid, histories.width
         self._touched = histories.renumbered(grid.row_places, grid.column_places)
         self._rated = rated(self._touched)
         self._nearest = links = nearest.transposed().transposed()  # with rising columns
-        self._slots = grid.column_places[links.owners()], np.arange(links.size) - links.starts[links.owners()]
+        self._slots = grid.column_places[links.row_indices()], np.arange(links.size) - links.indptr[links.row_indices()]
         self._weights, self._offsets = (padded_zeros(items, max(int(links.lengths().max()), 1)) for _ in range(2))
         self._links: OutIntMatrix = np.full(self._weights.shape, items, np.int32)  # Nobody has the item past the last.
-        self._links[self._slots] = grid.column_places[links.columns]
+        self._links[self._slots] = grid.column_places[links.indices]
         parts = min(self._links.size // _LINKS_PER_TASK + 1 + (len(grid.values) > 50_000), 64)
         costs = np.bincount(grid.columns, minlength=items) + len(grid.values) // items
-        self._tasks = run(self._task, spans_by_cost(starts_of(costs), parts))
+        self._tasks = run(self._task, spans_by_cost(indptr_of(costs), parts))
 
     def _task(self, span: slice) -> _Task:
         grid = self._grid
@@ -61,10 +61,10 @@ class NeighborhoodSGD:
         entries = entries[np.argsort(grid.rows[entries], kind="stable")]
         users, items = grid.rows[entries], grid.columns[entries]
 
-        def masks_of(histories: Rows) -> OutLongMatrix:
+        def masks_of(histories: CSR) -> OutLongMatrix:
             masks: OutLongMatrix = np.empty((len(users), -(-self._links.shape[1] // 64)), np.int64)
             stamps = np.full(histories.width + 1, -1, np.int32)
-            _find_masks(users, items, histories.starts, histories.columns, self._links, stamps, masks)
+            _find_masks(users, items, histories.indptr, histories.indices, self._links, stamps, masks)
             return masks
 
         masks = masks_of(self._rated)
@@ -85,7 +85,7 @@ class NeighborhoodSGD:
             remaining = np.empty_like(task.ratings)
             _descend(
                 task.users, task.items, task.ratings, task.rated_masks, task.touched_masks,
-                histories.starts, histories.columns, histories.values, self._links, self._weights, self._offsets,
+                histories.indptr, histories.indices, histories.data, self._links, self._weights, self._offsets,
                 user_vectors, item_factors, user_biases, item_biases, *rates,
                 np.empty(histories.width, np.float32), padded_zeros(2, self._links.shape[1]), remaining,
             )  # fmt: skip
@@ -94,19 +94,19 @@ class NeighborhoodSGD:
         run(work, self._tasks)
         return targets
 
-    def weights(self) -> tuple[Rows, Floats]:
+    def weights(self) -> tuple[CSR, Floats]:
         """w and c, in the original numbering."""
         return self._nearest.with_values(self._weights[self._slots]), self._offsets[self._slots]
 
 
 @kernel
 def _find_masks(
-    users: Ints, items: Ints, starts: Longs, columns: Ints, links: OutIntMatrix, stamps: OutInts, masks: OutLongMatrix
+    users: Ints, items: Ints, indptr: Longs, columns: Ints, links: OutIntMatrix, stamps: OutInts, masks: OutLongMatrix
 ) -> None:
     for entry in range(len(users)):
         user = users[entry]
         if entry == 0 or user != users[entry - 1]:
-            for column in columns[starts[user] : starts[user + 1]]:
+            for column in columns[indptr[user] : indptr[user + 1]]:
                 stamps[column] = user
         for word in range(masks.shape[1]):
             bits, part = np.int64(0), links[items[entry]][64 * word : 64 * word + 64]
@@ -128,7 +128,7 @@ def _lay_out(mask: Longs, links: Ints, by_item: Floats, by_slot: OutFloats) -> N
 @kernel
 def _descend(
     users: Ints, items: Ints, ratings: Floats, rated_masks: OutLongMatrix, touched_masks: OutLongMatrix,
-    starts: Longs, columns: Ints, residuals: Floats, links: OutIntMatrix, weights: OutMatrix, offsets: OutMatrix,
+    indptr: Longs, columns: Ints, residuals: Floats, links: OutIntMatrix, weights: OutMatrix, offsets: OutMatrix,
     user_vectors: Matrix, item_factors: Matrix, user_biases: Floats, item_biases: Floats,
     lr: Single, reg: Single, offset_lr: Single, offset_reg: Single,
     by_item: OutFloats, by_slot: OutMatrix, remaining: OutFloats,
@@ -139,7 +139,7 @@ def _descend(
         # One rating's residuals are laid out while the last one's are used, so that neither waits for the other.
         if ahead < len(users):
             if ahead == 0 or users[ahead] != users[ahead - 1]:
-                for at in range(np.uint64(starts[users[ahead]]), np.uint64(starts[users[ahead] + 1])):
+                for at in range(np.uint64(indptr[users[ahead]]), np.uint64(indptr[users[ahead] + 1])):
                     by_item[np.uint32(columns[at])] = residuals[at]
             _lay_out(rated_masks[ahead], links[np.uint32(items[ahead])], by_item, by_slot[ahead & 1])
         if ahead == 0:

@@ -6,26 +6,26 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from penchant.compute.dot_search import Probes
-from penchant.compute.grid import Grid
-from penchant.compute.jit import Flags, Floats, Ints, Longs, Matrix, OutFloats, OutMatrix, Single, kernel
-from penchant.compute.lanes import LANES, fma, load, padded, padded_zeros, splat, store, total
-from penchant.compute.least_squares import LeastSquares, Terms
-from penchant.compute.logistic import logistic
-from penchant.compute.products import times_dense
-from penchant.compute.rows import NO_VALUES, Rows
-from penchant.compute.topk import Best, best_of_rows
-from penchant.core.arrays import Named
-from penchant.core.dot_scorer import DotScorer
-from penchant.core.iterative import IterativeModel
-from penchant.core.scorer import Ranker
-from penchant.core.search import Search
-from penchant.core.settings import setting
-from penchant.core.state import State
-from penchant.core.training import Trainer
-from penchant.core.training_set import TrainingSet
+from penchant.data.dataset import Dataset
+from penchant.linalg.csr import CSR, NO_VALUES
+from penchant.linalg.dot_search import QueryVectors
+from penchant.linalg.least_squares import LeastSquares, Terms
+from penchant.linalg.products import times_dense
+from penchant.linalg.topk import TopK, top_k_of_rows
+from penchant.model.iterative import IterativeModel
+from penchant.model.settings import setting
+from penchant.models.factors.grid import Grid
 from penchant.models.factors.pooled import NO_TABLE, PooledHistory, by_length, curvature_bound
 from penchant.models.factors.tables import factors_setting, random_table, require_room, shares_of
+from penchant.runtime.jit import Flags, Floats, Ints, Longs, Matrix, OutFloats, OutMatrix, Single, kernel
+from penchant.runtime.logistic import logistic
+from penchant.runtime.simd import LANES, fma, load, padded, padded_zeros, splat, store, total
+from penchant.scoring.dot import DotScorer
+from penchant.scoring.scorer import Ranker
+from penchant.store.arrays import Named
+from penchant.store.state import State
+from penchant.training.loop import Trainer
+from penchant.training.search import Search
 
 _MEAN, _PENALTY = range(2)
 _NEWTON_STEPS = 8
@@ -46,7 +46,7 @@ class _Probabilistic(IterativeModel):
     centred: bool = setting(bool, "Whether the priors start out predicting the mean rating; not where reg is given")
     init_sd: float = setting(float, "The standard deviation of the factors at the start", above=0)
 
-    def _defaults(self, data: TrainingSet) -> dict[str, Any]:
+    def _defaults(self, data: Dataset) -> dict[str, Any]:
         # MF's defaults, carried through the link.
         slope = self._typical_slope
         unit = data.spread / (data.scale.high - data.scale.low) / slope
@@ -63,7 +63,7 @@ class _Probabilistic(IterativeModel):
             "init_sd": 0.03 * unit**0.5,
         }
 
-    def _search(self, data: TrainingSet) -> Search | None:
+    def _search(self, data: Dataset) -> Search | None:
         return Search(tuple(name for name in self.settings if name.endswith("reg")), step=1.5, most_steps=4)
 
     @property
@@ -103,7 +103,7 @@ class PMF(_Probabilistic):
         choices=("spherical", "diagonal"),
     )
 
-    def _trainer(self, data: TrainingSet, generator: np.random.Generator) -> Trainer:
+    def _trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
         require_room(data, self.factors)
         return _AdaptiveSGD(self, data, generator) if self.prior == "adaptive" else _SGD(self, data, generator)
 
@@ -124,27 +124,27 @@ class ConstrainedPMF(_Probabilistic):
     history_lr: float = setting(float, "The learning rate of W; lr where that is given", above=0)
     shrink: float = setting(float, "Added to n; 0 where reg is given", least=0)
 
-    def _defaults(self, data: TrainingSet) -> dict[str, Any]:
+    def _defaults(self, data: Dataset) -> dict[str, Any]:
         defaults, per_user = super()._defaults(data), data.histories.size / data.n_users
         # A mean over n items moves n times less than the items do.
         defaults["history_lr"] = self.lr or defaults["lr"] * per_user / 6
         defaults["shrink"] = max(per_user / 10, 5.0) if self.reg is None else 0.0
         return defaults | {"history_reg": defaults["reg"] * (3 / per_user if self.reg is None else 1)}
 
-    def _trainer(self, data: TrainingSet, generator: np.random.Generator) -> Trainer:
+    def _trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
         require_room(data, self.factors, tables=3)
         return _ConstrainedSGD(self, data, generator)
 
-    def _pool_weights(self, histories: Rows) -> Rows:
+    def _pool_weights(self, histories: CSR) -> CSR:
         return by_length(histories.with_values(np.ones(histories.size)), 1, fewer=-self.shrink)
 
 
 class _SGD(Trainer):
     """Tables are in the grid's numbering, and hold each vector less its prior's mean."""
 
-    def __init__(self, model: _Probabilistic, data: TrainingSet, generator: np.random.Generator) -> None:
+    def __init__(self, model: _Probabilistic, data: Dataset, generator: np.random.Generator) -> None:
         self._model, ratings, (low, high) = model, data.histories, (data.scale.low, data.scale.high)
-        self._grid = grid = Grid(ratings.with_values((ratings.values - low) / (high - low)), generator)
+        self._grid = grid = Grid(ratings.with_values((ratings.data - low) / (high - low)), generator)
         self._users = random_table(data.n_users, model.factors, model.init_sd, generator)
         self._items = random_table(data.n_items, model.factors, model.init_sd, generator)
         self._user_shares = shares_of(ratings.lengths(), grid.row_places)
@@ -221,7 +221,7 @@ class _AdaptiveSGD(_SGD):
 class _ConstrainedSGD(_SGD):
     _model: ConstrainedPMF
 
-    def __init__(self, model: ConstrainedPMF, data: TrainingSet, generator: np.random.Generator) -> None:
+    def __init__(self, model: ConstrainedPMF, data: Dataset, generator: np.random.Generator) -> None:
         super().__init__(model, data, generator)
         weights = model._pool_weights(data.histories).renumbered(self._grid.row_places, self._grid.column_places)
         start = random_table(data.n_items, model.factors, model.init_sd, generator)
@@ -251,7 +251,7 @@ class _ConstrainedSGD(_SGD):
 
 @kernel
 def _descend(
-    blocks: Longs, starts: Longs, users: Ints, items: Ints, targets: Floats,
+    blocks: Longs, indptr: Longs, users: Ints, items: Ints, targets: Floats,
     user_table: OutMatrix, item_table: OutMatrix,
     user_shares: Floats, item_shares: Floats, user_prior: Matrix, item_prior: Matrix, pooled: Matrix, gains: Floats,
     lr: Single, squashed: bool, losses: OutFloats,
@@ -259,7 +259,7 @@ def _descend(
     width, one = user_table.shape[1], np.float32(1)
     for block in blocks:
         loss = 0.0
-        for entry in range(np.uint64(starts[block]), np.uint64(starts[block + 1])):
+        for entry in range(np.uint64(indptr[block]), np.uint64(indptr[block + 1])):
             user, item = np.uint32(users[entry]), np.uint32(items[entry])
             product = splat(0)
             for f in range(0, width, LANES):
@@ -309,17 +309,17 @@ class _Scorer(DotScorer):
     def _ratings(self, products: NDArray[np.float32]) -> NDArray[np.float32]:
         return (self._low + self._range * self._model._linked(products)).astype(np.float32)
 
-    def pairs(self, queries: Probes, which: Ints, members: Ints) -> Floats:
-        return self._ratings(super().pairs(queries, which, members))
+    def score_pairs(self, queries: QueryVectors, which: Ints, items: Ints) -> Floats:
+        return self._ratings(super().score_pairs(queries, which, items))
 
-    def block(self, queries: Probes, count: int) -> OutMatrix:
-        return self._ratings(super().block(queries, count))
+    def score_all(self, queries: QueryVectors, count: int) -> OutMatrix:
+        return self._ratings(super().score_all(queries, count))
 
-    def best(self, queries: Probes, n: int, barred: Rows, allowed: Flags | None) -> Best:
-        found = super().best(queries, n, barred, allowed).rows(self.width)
-        return best_of_rows(found.with_values(self._ratings(found.values)), n)  # Rounding can make new ties.
+    def top_k(self, queries: QueryVectors, n: int, exclude: CSR, allowed: Flags | None) -> TopK:
+        found = super().top_k(queries, n, exclude, allowed).rows(self.width)
+        return top_k_of_rows(found.with_values(self._ratings(found.data)), n)  # Rounding can make new ties.
 
-    best_for = Ranker.best_for
+    top_k_for = Ranker.top_k_for
 
     @cached_property
     def _problem(self) -> tuple[LeastSquares, Floats, Matrix]:
@@ -328,26 +328,26 @@ class _Scorer(DotScorer):
         constrained = isinstance(self._model, ConstrainedPMF)
         table = padded(state.learned("history_factors", state.n_items, size)) if constrained else NO_TABLE
         return (
-            LeastSquares(padded(self.members), penalty, 0 * penalty, np.square(self.members).mean(axis=0)),
+            LeastSquares(padded(self.item_factors), penalty, 0 * penalty, np.square(self.item_factors).mean(axis=0)),
             mean,
             table,
         )
 
-    def visitors(self, histories: Rows, users: Ints) -> Probes:
+    def fold_in(self, histories: CSR, users: Ints) -> QueryVectors:
         """Newton's method with the link's steepest slope for the curvature, which cannot overshoot."""
         (problem, mean, table), model = self._problem, self._model
         centre = np.tile(mean, (len(histories), 1))
         if isinstance(model, ConstrainedPMF):
             centre += times_dense(model._pool_weights(histories), table)[:, : model.factors]
-        owners, zeros, squashed = histories.owners(), np.zeros(len(centre), np.float32), model.link == "logistic"
-        targets, weight = (histories.values - self._low) / self._range, 1 / 16 if squashed else 1.0
-        vectors, at_centre = centre, super().pairs(Probes(centre, zeros), owners, histories.columns)
+        owners, zeros, squashed = histories.row_indices(), np.zeros(len(centre), np.float32), model.link == "logistic"
+        targets, weight = (histories.data - self._low) / self._range, 1 / 16 if squashed else 1.0
+        vectors, at_centre = centre, super().score_pairs(QueryVectors(centre, zeros), owners, histories.indices)
         for _ in range(_NEWTON_STEPS if squashed else 1):
-            products = super().pairs(Probes(vectors, zeros), owners, histories.columns)
+            products = super().score_pairs(QueryVectors(vectors, zeros), owners, histories.indices)
             predicted = model._linked(products)
             pulls = (targets - predicted) * (predicted * (1 - predicted) if squashed else 1) + weight * (
                 products - at_centre
             )
             terms = Terms.of(histories.with_values(np.full(histories.size, weight)), pulls=pulls.astype(np.float32))
             vectors = centre + problem.solve(terms)[:, : model.factors]
-        return Probes(vectors, zeros)
+        return QueryVectors(vectors, zeros)

@@ -14,30 +14,30 @@ each linear in the ratings and each free of races:
 import numpy as np
 from numpy.typing import NDArray
 
-from penchant.compute.equations import part_spans
-from penchant.compute.grid import Grid
-from penchant.compute.jit import Floats, Ints, Longs, Matrix, OutMatrix, Single, helper, kernel
-from penchant.compute.lanes import LANES, LINE, Lanes, fma, load, padded_zeros, splat, store
-from penchant.compute.pool import run
-from penchant.compute.rows import NO_VALUES, Rows
+from penchant.linalg.csr import CSR, NO_VALUES
+from penchant.linalg.equations import part_spans
+from penchant.models.factors.grid import Grid
+from penchant.runtime.jit import Floats, Ints, Longs, Matrix, OutMatrix, Single, helper, kernel
+from penchant.runtime.pool import run
+from penchant.runtime.simd import LANES, LINE, Lanes, fma, load, padded_zeros, splat, store
 
 Numbers = NDArray[np.floating]
 
 NO_TABLE = np.empty((0, 0), np.float32)
 
 
-def by_length(rows: Rows, exponent: float, fewer: float = 0) -> Rows:
+def by_length(rows: CSR, exponent: float, fewer: float = 0) -> CSR:
     """Each row divided by (its length − `fewer`) to the power `exponent`."""
     spread = _length_scales(rows, exponent, fewer)
-    return rows.with_values(np.multiply(spread, rows.values, out=spread))
+    return rows.with_values(np.multiply(spread, rows.data, out=spread))
 
 
-def pool_weights(rows: Rows) -> Rows:
+def pool_weights(rows: CSR) -> CSR:
     """1/√(its row's length) for each entry."""
     return rows.with_values(_length_scales(rows, 0.5, 0))
 
 
-def _length_scales(rows: Rows, exponent: float, fewer: float) -> Floats:
+def _length_scales(rows: CSR, exponent: float, fewer: float) -> Floats:
     return np.repeat((np.maximum(rows.lengths() - fewer, 1) ** -float(exponent)).astype(np.float32), rows.lengths())
 
 
@@ -49,7 +49,7 @@ class PooledHistory:
     """
 
     def __init__(
-        self, weights: Rows, start: Matrix, user_factors: OutMatrix, speed: float, free: bool, own_from: int | None,
+        self, weights: CSR, start: Matrix, user_factors: OutMatrix, speed: float, free: bool, own_from: int | None,
         grid: Grid | None = None,
     ) -> None:  # fmt: skip
         self._weights, self._speed, self._free, self._own_from = weights, speed, free, own_from
@@ -62,7 +62,7 @@ class PooledHistory:
         self._own_order = grid.column_members if grid else slice(None)
         self._own_places = grid.column_places if grid else slice(None)
         parts = map(weights.part, part_spans(weights))
-        squares = np.concatenate([part.with_values(np.square(part.values)).row_sums() for part in parts])
+        squares = np.concatenate([part.with_values(np.square(part.data)).row_sums() for part in parts])
         self.gains = (free + speed * squares[self._order]).astype(np.float32)
         self.pooled = padded_zeros(*user_factors.shape)
         self.own = self.own_moves = NO_TABLE
@@ -90,7 +90,7 @@ class PooledHistory:
 
         def work(band: int) -> None:
             _write_back(
-                self._order, weights.starts, weights.columns, weights.values, by_user, self._shares, self._speed, pull,
+                self._order, weights.indptr, weights.indices, weights.data, by_user, self._shares, self._speed, pull,
                 self._free, band * LINE, self._bands[band], self._user_factors, self._before, self.pooled,
                 own_moves, self._own_from or 0,
             )  # fmt: skip
@@ -133,7 +133,7 @@ def _pool(first: int, stop: int, columns: Ints, weights: Floats, band: OutMatrix
 
 @kernel
 def _write_back(
-    order: Ints, starts: Longs, columns: Ints, weights: Floats, by_user: Matrix, shares: Floats, speed: Single,
+    order: Ints, indptr: Longs, columns: Ints, weights: Floats, by_user: Matrix, shares: Floats, speed: Single,
     pull: Single, free: bool, left: int, band: OutMatrix, user_factors: OutMatrix, before: OutMatrix,
     pooled: OutMatrix, own_moves: Matrix, own_from: int,
 ) -> None:  # fmt: skip
@@ -146,7 +146,7 @@ def _write_back(
             own_part = kept + move if free else splat(0)
             store(user_factors, user, f, own_part)
             store(before, user, f, own_part)
-            first, stop = starts[order[user]], starts[order[user] + 1]
+            first, stop = indptr[order[user]], indptr[order[user] + 1]
             drift = _pool(first, stop, columns, weights, band, lane) - load(pooled, user, f)
             move = splat(speed) * fma(splat(-feedback), drift, move)
             for entry in range(np.uint64(first), np.uint64(stop)):
@@ -156,7 +156,7 @@ def _write_back(
                     moved = fma(splat(-speed * shares[row]), load(own_moves, row - own_from, f), moved)
                 store(band, row, lane, moved)
         for user in range(len(by_user)):
-            store(pooled, user, f, _pool(starts[order[user]], starts[order[user] + 1], columns, weights, band, lane))
+            store(pooled, user, f, _pool(indptr[order[user]], indptr[order[user] + 1], columns, weights, band, lane))
 
 
 @helper

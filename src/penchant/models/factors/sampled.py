@@ -4,7 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from penchant.compute.jit import (
+from penchant.linalg.csr import CSR, NO_VALUES
+from penchant.models.factors.pooled import PooledHistory, kernel_arrays, user_vector
+from penchant.models.factors.sampling import SamplingGrid, entry_filter, is_entry
+from penchant.runtime.jit import (
     Bytes,
     Floats,
     Ints,
@@ -17,12 +20,9 @@ from penchant.compute.jit import (
     helper,
     kernel,
 )
-from penchant.compute.lanes import LANES, LINE, fma, load, padded_zeros, prefetch, splat, store, total
-from penchant.compute.logistic import logistic
-from penchant.compute.random import below, new_stream
-from penchant.compute.rows import NO_VALUES, Rows
-from penchant.compute.sampling import SamplingGrid, entry_filter, is_entry
-from penchant.models.factors.pooled import PooledHistory, kernel_arrays, user_vector
+from penchant.runtime.logistic import logistic
+from penchant.runtime.random import below, new_stream
+from penchant.runtime.simd import LANES, LINE, fma, load, padded_zeros, prefetch, splat, store, total
 
 _BATCH = 8
 _CACHED_CELLS = 1 << 23  # Of a larger table, all the draws are asked for before the first is waited for.
@@ -41,7 +41,7 @@ class Rates(NamedTuple):
 class SampledSGD:
     """`likes` has each like's weight or, with a history, its weight in the pool."""
 
-    def __init__(self, likes: Rows, users: OutMatrix, items: OutMatrix, generator: np.random.Generator) -> None:
+    def __init__(self, likes: CSR, users: OutMatrix, items: OutMatrix, generator: np.random.Generator) -> None:
         self.users, self.items, self._likes, self._generator = users, items, likes, generator
         self._biases = padded_zeros(likes.width, 1)  # a cache line each, so that threads never share one
         self._grids, self._filter = SamplingGrid(likes, generator), entry_filter(likes)
@@ -64,7 +64,7 @@ class SampledSGD:
         def work(blocks: Longs, losses: OutFloats) -> None:
             (_pairwise if pairwise else _squared)(
                 blocks, grid.starts, grid.rows, grid.columns, grid.values, grid.column_members, grid.column_starts,
-                likes.starts, likes.columns, self._filter, self.users, self.items, self._biases,
+                likes.indptr, likes.indices, self._filter, self.users, self.items, self._biases,
                 pooled, gains, own, own_moves, rescales,
                 samples, stream, *rates, padded_zeros(_BATCH, self.items.shape[1]),
                 np.empty(_BATCH, np.int32), np.empty(_BATCH, np.float32), losses,
@@ -84,7 +84,7 @@ def score(vector: OutMatrix, row: int, items: Matrix, item: int) -> np.float32:
 @helper
 def hardest(
     vectors: OutMatrix, row: int, user: int, candidates: Ints, draws: int, counter: int,
-    items: Matrix, biases: Matrix, like_starts: Longs, liked: Ints, like_filter: Bytes,
+    items: Matrix, biases: Matrix, like_indptr: Longs, liked: Ints, like_filter: Bytes,
 ) -> np.int64:  # fmt: skip
     """The best-scoring of `draws` random candidates that the user does not like, or -1."""
     counter *= draws + _RETRIES
@@ -97,12 +97,12 @@ def hardest(
     for draw in range(draws if draws > 1 else 0):
         item = np.uint32(candidates[np.uint64(below(len(candidates), counter + draw))])
         value = score(vectors, row, items, item) + biases[item, 0]
-        wins = (value > highest) & (not is_entry(user, item, len(items), like_starts, liked, like_filter))
+        wins = (value > highest) & (not is_entry(user, item, len(items), like_indptr, liked, like_filter))
         chosen, highest = np.int64(item) if wins else chosen, value if wins else highest
     draw = draws
     while chosen < 0 and draw < draws + _RETRIES:
         item = np.uint32(candidates[np.uint64(below(len(candidates), counter + draw))])
-        chosen = np.int64(-1) if is_entry(user, item, len(items), like_starts, liked, like_filter) else np.int64(item)
+        chosen = np.int64(-1) if is_entry(user, item, len(items), like_indptr, liked, like_filter) else np.int64(item)
         draw += 1
     return chosen
 
@@ -118,8 +118,8 @@ def doubt(vectors: OutMatrix, row: int, items: Matrix, biases: Matrix, positive:
 
 @kernel
 def _pairwise(
-    blocks: Longs, starts: Longs, users: Ints, positives: Ints, weights: Floats, members: Ints, member_starts: Longs,
-    like_starts: Longs, liked: Ints, like_filter: Bytes, user_factors: OutMatrix, items: OutMatrix, biases: OutMatrix,
+    blocks: Longs, indptr: Longs, users: Ints, positives: Ints, weights: Floats, members: Ints, member_starts: Longs,
+    like_indptr: Longs, liked: Ints, like_filter: Bytes, user_factors: OutMatrix, items: OutMatrix, biases: OutMatrix,
     pooled: Matrix, gains: Floats, own: Matrix, own_moves: OutMatrix, rescales: Floats, draws: int, stream: int,
     lr: Single, user_reg: Single, positive_reg: Single, negative_reg: Single, bias_lr: Single,
     vectors: OutMatrix, negatives: OutInts, errors: OutFloats, losses: OutFloats,
@@ -130,8 +130,8 @@ def _pairwise(
     for block in blocks:
         group, loss = block % (len(member_starts) - 1), 0.0
         candidates = members[member_starts[group] : member_starts[group + 1]]
-        for first in range(starts[block], starts[block + 1], _BATCH):
-            batch = slice(first, min(first + _BATCH, starts[block + 1]))
+        for first in range(indptr[block], indptr[block + 1], _BATCH):
+            batch = slice(first, min(first + _BATCH, indptr[block + 1]))
             batch_users, batch_positives, batch_weights = users[batch], positives[batch], weights[batch]
             for at in range(len(batch_users)):
                 user, positive, weight = batch_users[at], batch_positives[at], batch_weights[at]
@@ -151,7 +151,7 @@ def _pairwise(
                     stream + first + at,
                     items,
                     biases,
-                    like_starts,
+                    like_indptr,
                     liked,
                     like_filter,
                 )
@@ -183,8 +183,8 @@ def _pairwise(
 
 @kernel
 def _squared(
-    blocks: Longs, starts: Longs, users: Ints, positives: Ints, weights: Floats, members: Ints, member_starts: Longs,
-    like_starts: Longs, liked: Ints, like_filter: Bytes, user_factors: OutMatrix, items: OutMatrix, biases: OutMatrix,
+    blocks: Longs, indptr: Longs, users: Ints, positives: Ints, weights: Floats, members: Ints, member_starts: Longs,
+    like_indptr: Longs, liked: Ints, like_filter: Bytes, user_factors: OutMatrix, items: OutMatrix, biases: OutMatrix,
     pooled: Matrix, gains: Floats, own: Matrix, own_moves: OutMatrix, rescales: Floats, zeros: int, stream: int,
     lr: Single, user_reg: Single, positive_reg: Single, negative_reg: Single, bias_lr: Single,
     vectors: OutMatrix, negatives: OutInts, errors: OutFloats, losses: OutFloats,
@@ -194,14 +194,14 @@ def _squared(
     for block in blocks:
         group, loss = block % (len(member_starts) - 1), 0.0
         candidates = members[member_starts[group] : member_starts[group + 1]]
-        for entry in range(starts[block], starts[block + 1]):
+        for entry in range(indptr[block], indptr[block + 1]):
             user = np.uint32(users[entry])
             for sample in range(zeros + 1):
                 item, target, own_weight, rescale, reg = positives[entry], _ONE, weights[entry], _ONE, positive_reg
                 if sample:
                     item = candidates[np.uint64(below(len(candidates), (stream + entry) * zeros + sample))]
                     target, own_weight, rescale, reg = _ZERO, _ZERO, rescales[user], negative_reg
-                    if is_entry(user, item, len(items), like_starts, liked, like_filter):
+                    if is_entry(user, item, len(items), like_indptr, liked, like_filter):
                         continue
                 for f in range(0, width, LANES):
                     whole = user_vector(

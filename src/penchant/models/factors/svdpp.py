@@ -5,22 +5,22 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from penchant.compute.dot_search import Probes
-from penchant.compute.jit import Doubles, Floats, Ints, Matrix, OutMatrix
-from penchant.compute.lanes import padded
-from penchant.compute.pool import spans
-from penchant.compute.products import times_dense
-from penchant.compute.rows import NO_VALUES, Rows
-from penchant.core.arrays import Named
-from penchant.core.scorer import Scorer
-from penchant.core.settings import setting
-from penchant.core.state import State
-from penchant.core.training import Trainer
-from penchant.core.training_set import Biases, TrainingSet, rated, shrunken
-from penchant.core.updates import Change
+from penchant.data.dataset import Biases, Dataset, rated, shrunken
+from penchant.linalg.csr import CSR, NO_VALUES
+from penchant.linalg.dot_search import QueryVectors
+from penchant.linalg.products import times_dense
+from penchant.model.settings import setting
 from penchant.models.factors.biased import BiasedFactors, BiasedScorer, BiasedSGD
 from penchant.models.factors.pooled import PooledHistory, by_length, curvature_bound, pool_weights
 from penchant.models.factors.tables import random_table, require_room
+from penchant.runtime.jit import Doubles, Floats, Ints, Matrix, OutMatrix
+from penchant.runtime.pool import spans
+from penchant.runtime.simd import padded
+from penchant.scoring.scorer import Scorer
+from penchant.store.arrays import Named
+from penchant.store.state import State
+from penchant.training.loop import Trainer
+from penchant.training.update import Change
 
 
 class PooledFactors(BiasedFactors):
@@ -33,7 +33,7 @@ class PooledFactors(BiasedFactors):
         float, "Their penalty, for each item; 0 where reg is given", least=0, search=(1, 300)
     )
 
-    def _usual(self, data: TrainingSet) -> dict[str, Any]:
+    def _usual(self, data: Dataset) -> dict[str, Any]:
         usual, unit = super()._usual(data), data.spread
         return usual | {
             "history_lr": usual["lr"],
@@ -41,15 +41,15 @@ class PooledFactors(BiasedFactors):
             "history_ridge": (70 if self._has_user_factors else 20) * unit,
         }
 
-    def _pool_weights(self, evidence: Rows, biases: Biases) -> Rows:
+    def _pool_weights(self, evidence: CSR, biases: Biases) -> CSR:
         """The a_uj, from histories in which an item that was only touched has the value NaN."""
         return pool_weights(evidence)
 
-    def _own_weights(self, ratings: Rows, biases: Biases) -> Floats:
+    def _own_weights(self, ratings: CSR, biases: Biases) -> Floats:
         """What is left out of the pool for each rating's own prediction, if anything."""
         return NO_VALUES
 
-    def _trainer(self, data: TrainingSet, generator: np.random.Generator) -> Trainer:
+    def _trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
         require_room(data, self.factors, tables=3)
         return PooledSGD(self, data, generator)
 
@@ -100,19 +100,19 @@ class AsymmetricSVD(PooledFactors):
         bool, "Whether training keeps a rating's own residual out of its prediction; the paper does not", default=True
     )
 
-    def _usual(self, data: TrainingSet) -> dict[str, Any]:
+    def _usual(self, data: Dataset) -> dict[str, Any]:
         return super()._usual(data) | {"residual_unit": data.spread if self.lr is None else 1.0}
 
-    def _pool_weights(self, evidence: Rows, biases: Biases) -> Rows:
+    def _pool_weights(self, evidence: CSR, biases: Biases) -> CSR:
         """The y_j come first in the table, and then the x_j."""
         return super()._pool_weights(evidence, biases).beside(self._residuals(rated(evidence), biases))
 
-    def _own_weights(self, ratings: Rows, biases: Biases) -> Floats:
-        return self._residuals(ratings, biases).values if self.leave_out else NO_VALUES
+    def _own_weights(self, ratings: CSR, biases: Biases) -> Floats:
+        return self._residuals(ratings, biases).data if self.leave_out else NO_VALUES
 
-    def _residuals(self, ratings: Rows, biases: Biases) -> Rows:
+    def _residuals(self, ratings: CSR, biases: Biases) -> CSR:
         residuals = biases.centres.deviations(ratings)[0]
-        return by_length(residuals.with_values(residuals.values / np.float32(self.residual_unit)), 0.5)
+        return by_length(residuals.with_values(residuals.data / np.float32(self.residual_unit)), 0.5)
 
     def _scorer(self, state: State) -> Scorer[Any]:
         return _AsymmetricScorer(self, state)
@@ -121,7 +121,7 @@ class AsymmetricSVD(PooledFactors):
 class PooledSGD(BiasedSGD):
     _model: PooledFactors
 
-    def __init__(self, model: PooledFactors, data: TrainingSet, generator: np.random.Generator) -> None:
+    def __init__(self, model: PooledFactors, data: Dataset, generator: np.random.Generator) -> None:
         super().__init__(model, data, generator)
         grid, weights = self._grid, model._pool_weights(data.evidence, data.biases)
         own_weights = model._own_weights(data.histories, data.biases)
@@ -173,37 +173,42 @@ class PooledScorer(BiasedScorer):
         rows = self._state.n_items * (1 if self._model._has_user_factors else 2)
         return padded(self._state.learned("history_factors", rows, self._model.factors))
 
-    def visitors(self, histories: Rows, users: Ints) -> Probes:
+    def fold_in(self, histories: CSR, users: Ints) -> QueryVectors:
         return self.folded(histories, rated(histories))
 
-    def folded(self, evidence: Rows, targets: Rows) -> Probes:
+    def folded(self, evidence: CSR, targets: CSR) -> QueryVectors:
         """`targets` are the ratings, less whatever else of the model explains them."""
         weights = self._model._pool_weights(evidence, self._state.biases)
         pooled = times_dense(weights, self._table)[:, : self._model.factors].copy()
-        owners, items = targets.owners(), targets.columns
-        from_pool = self.pairs(Probes(pooled, np.zeros(len(pooled), np.float32)), owners, items) - self.biases[items]
-        return self._completed(pooled, targets.with_values(targets.values - from_pool), targets)
-
-    def _completed(self, pooled: Matrix, unexplained: Rows, ratings: Rows) -> Probes:
-        own = super().visitors(unexplained, np.empty(0, np.int32))
-        return Probes(pooled + own.vectors, own.offsets)
-
-    def pool_shares(self, evidence: Rows, item: int) -> Doubles:
-        weights = self._model._pool_weights(evidence, self._state.biases)
-        terms = weights.values * (
-            self._table[weights.columns, : self._model.factors] @ self.members[item].astype(float)
+        owners, items = targets.row_indices(), targets.indices
+        from_pool = (
+            self.score_pairs(QueryVectors(pooled, np.zeros(len(pooled), np.float32)), owners, items)
+            - self.biases[items]
         )
-        return evidence.gathered(weights.columns % np.int32(self.width), terms)
+        return self._completed(pooled, targets.with_values(targets.data - from_pool), targets)
+
+    def _completed(self, pooled: Matrix, unexplained: CSR, ratings: CSR) -> QueryVectors:
+        own = super().fold_in(unexplained, np.empty(0, np.int32))
+        return QueryVectors(pooled + own.vectors, own.offsets)
+
+    def pool_contributions(self, evidence: CSR, item: int) -> Doubles:
+        weights = self._model._pool_weights(evidence, self._state.biases)
+        terms = weights.data * (
+            self._table[weights.indices, : self._model.factors] @ self.item_factors[item].astype(float)
+        )
+        return evidence.gathered(weights.indices % np.int32(self.width), terms)
 
 
 class _AsymmetricScorer(PooledScorer):
-    def _completed(self, pooled: Matrix, unexplained: Rows, ratings: Rows) -> Probes:
-        model, items = self._model, ratings.columns
-        errors = unexplained.values - self.biases[items]
+    def _completed(self, pooled: Matrix, unexplained: CSR, ratings: CSR) -> QueryVectors:
+        model, items = self._model, ratings.indices
+        errors = unexplained.data - self.biases[items]
         if len(own_weights := model._own_weights(ratings, self._state.biases)):
-            errors += own_weights * (self._table[self.width + items, : model.factors] * self.members[items]).sum(axis=1)
+            errors += own_weights * (self._table[self.width + items, : model.factors] * self.item_factors[items]).sum(
+                axis=1
+            )
         counts = ratings.lengths() * (1 + model.bias_reg)
-        return Probes(pooled, shrunken(ratings.with_values(errors).row_sums(), counts, model.bias_ridge))
+        return QueryVectors(pooled, shrunken(ratings.with_values(errors).row_sums(), counts, model.bias_ridge))
 
-    def shares(self, history: Rows, user: int, item: int) -> Doubles:
-        return self.pool_shares(history, item)
+    def contributions(self, history: CSR, user: int, item: int) -> Doubles:
+        return self.pool_contributions(history, item)

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from penchant.compute.jit import Floats, Ints, Longs, OutMatrix
-from penchant.compute.lanes import padded_zeros
-from penchant.compute.limits import require_memory
-from penchant.core.settings import setting
-from penchant.core.training_set import TrainingSet
+from penchant.data.dataset import Dataset
+from penchant.model.settings import setting
+from penchant.runtime.jit import Floats, Ints, Longs, OutMatrix
+from penchant.runtime.limits import require_memory
+from penchant.runtime.simd import padded_zeros
 
 MOST_FACTORS = 4096
 
@@ -17,7 +17,7 @@ def factors_setting() -> Any:
     return setting(int, "The length of each user's and item's vector", least=1, most=MOST_FACTORS, search=(8, 256))
 
 
-def require_room(data: TrainingSet, factors: int, tables: int = 1) -> None:
+def require_room(data: Dataset, factors: int, tables: int = 1) -> None:
     """Each of `tables` has a row for every user and item, and is copied once as the fit ends."""
     rows = data.n_users + data.n_items
     require_memory(

@@ -5,21 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from penchant.compute.dot_search import Probes
-from penchant.compute.jit import Doubles, Floats, Ints, Matrix
-from penchant.compute.lanes import padded, padded_width
-from penchant.compute.pool import run, spans
-from penchant.compute.products import times_dense
-from penchant.compute.rows import Rows
-from penchant.core.arrays import Named
-from penchant.core.dot_scorer import DotScorer
-from penchant.core.iterative import IterativeModel
-from penchant.core.search import Search
-from penchant.core.state import State
-from penchant.core.training import Trainer
-from penchant.core.training_set import TrainingSet
+from penchant.data.dataset import Dataset
+from penchant.linalg.csr import CSR
+from penchant.linalg.dot_search import QueryVectors
+from penchant.linalg.products import times_dense
+from penchant.model.iterative import IterativeModel
 from penchant.models.factors.tables import factors_setting, random_table, require_room
 from penchant.models.from_likes import EitherGoal
+from penchant.runtime.jit import Doubles, Floats, Ints, Matrix
+from penchant.runtime.pool import run, spans
+from penchant.runtime.simd import padded, padded_width
+from penchant.scoring.dot import DotScorer
+from penchant.store.arrays import Named
+from penchant.store.state import State
+from penchant.training.loop import Trainer
+from penchant.training.search import Search
 
 _SPARE_DIRECTIONS = 10
 _ROWS_PER_TASK = 4096
@@ -40,7 +40,7 @@ class TruncatedSVD(EitherGoal, IterativeModel):
 
     factors: int = factors_setting()
 
-    def _defaults(self, data: TrainingSet) -> dict[str, Any]:
+    def _defaults(self, data: Dataset) -> dict[str, Any]:
         defaults = super()._defaults(data)
         pairs = data.histories.size
         # Sparse clicks fall into many small communities, and each needs its own direction.
@@ -50,16 +50,16 @@ class TruncatedSVD(EitherGoal, IterativeModel):
             "factors": int(np.clip(wanted, 1, min(256, max(1, min(data.histories.shape) // 4)))),
         }
 
-    def _search(self, data: TrainingSet) -> Search | None:
+    def _search(self, data: Dataset) -> Search | None:
         return Search(("factors",))
 
-    def _filled(self, histories: Rows, known: TrainingSet | State) -> tuple[Rows, Floats]:
+    def _filled(self, histories: CSR, known: Dataset | State) -> tuple[CSR, Floats]:
         """The matrix's rows, and each user's offset."""
         if self.goal == "rating":
             return known.biases.centres.deviations(histories)
         return known.scale.strengths(histories, self.strength), np.zeros(len(histories), np.float32)
 
-    def _trainer(self, data: TrainingSet, generator: np.random.Generator) -> Trainer:
+    def _trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
         require_room(data, self.factors, tables=2)
         return _SubspaceIteration(self._filled(data.histories, data)[0], self.factors, generator)
 
@@ -83,9 +83,9 @@ def _times(table: Matrix, small: Doubles) -> Matrix:
 
 
 class _SubspaceIteration(Trainer):
-    def __init__(self, matrix: Rows, factors: int, generator: np.random.Generator) -> None:
+    def __init__(self, matrix: CSR, factors: int, generator: np.random.Generator) -> None:
         self._by_user, self._by_item, self._factors = matrix, matrix.transposed(), factors
-        self._total = float(np.square(matrix.values, dtype=np.float64).sum())
+        self._total = float(np.square(matrix.data, dtype=np.float64).sum())
         width = padded_width(factors + _SPARE_DIRECTIONS)
         self._users: Matrix = random_table(len(matrix), width, 1, generator)
 
@@ -116,13 +116,13 @@ class _Scorer(DotScorer):
 
     @cached_property
     def _table(self) -> Matrix:
-        return padded(self.members)
+        return padded(self.item_factors)
 
-    def visitors(self, histories: Rows, users: Ints) -> Probes:
+    def fold_in(self, histories: CSR, users: Ints) -> QueryVectors:
         rows, offsets = self._model._filled(histories, self._state)
-        return Probes(times_dense(rows, self._table)[:, : self._model.factors].copy(), offsets)
+        return QueryVectors(times_dense(rows, self._table)[:, : self._model.factors].copy(), offsets)
 
-    def shares(self, history: Rows, user: int, item: int) -> Doubles:
+    def contributions(self, history: CSR, user: int, item: int) -> Doubles:
         row = self._model._filled(history, self._state)[0]
-        terms = row.values * (self.members[row.columns].astype(np.float64) @ self.members[item])
-        return history.gathered(row.columns, terms)
+        terms = row.data * (self.item_factors[row.indices].astype(np.float64) @ self.item_factors[item])
+        return history.gathered(row.indices, terms)

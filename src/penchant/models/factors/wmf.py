@@ -6,26 +6,26 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from penchant.compute.dot_search import Probes
-from penchant.compute.equations import Equations
-from penchant.compute.jit import Doubles, Flags, Floats, Ints, Matrix, OutMatrix
-from penchant.compute.lanes import padded, padded_zeros
-from penchant.compute.least_squares import LeastSquares, Terms
-from penchant.compute.pool import run
-from penchant.compute.rows import NO_VALUES, Rows
-from penchant.compute.tall import gram_of, rotate, table_spans
-from penchant.core.arrays import Named
-from penchant.core.dot_scorer import DotScorer
-from penchant.core.iterative import IterativeModel
-from penchant.core.search import Search
-from penchant.core.settings import setting
-from penchant.core.state import SIDES, Side, State
-from penchant.core.training import Stopping, Trainer
-from penchant.core.training_set import TrainingSet
-from penchant.core.updates import Change
+from penchant.data.dataset import Dataset
 from penchant.data.values import Scale
+from penchant.linalg.csr import CSR, NO_VALUES
+from penchant.linalg.dot_search import QueryVectors
+from penchant.linalg.equations import Equations
+from penchant.linalg.least_squares import LeastSquares, Terms
+from penchant.linalg.tall import gram_of, rotate, table_spans
+from penchant.model.iterative import IterativeModel
+from penchant.model.settings import setting
 from penchant.models.factors.all_cells_sgd import AllCellsSGD
 from penchant.models.factors.tables import factors_setting, random_table, require_room
+from penchant.runtime.jit import Doubles, Flags, Floats, Ints, Matrix, OutMatrix
+from penchant.runtime.pool import run
+from penchant.runtime.simd import padded, padded_zeros
+from penchant.scoring.dot import DotScorer
+from penchant.store.arrays import Named
+from penchant.store.state import SIDES, Side, State
+from penchant.training.loop import Stopping, Trainer
+from penchant.training.search import Search
+from penchant.training.update import Change
 
 # Over-relaxation: moving each side past its optimum saves about a third of the epochs.
 _STRIDE = 1.4
@@ -72,11 +72,11 @@ class WMF(IterativeModel):
     negatives: int = setting(int, "SGD: random cells for each observed one", least=1, most=1000)
     cg_steps: int = setting(int, "ALS: conjugate gradient steps for each vector in each epoch", least=1, most=1000)
 
-    def _defaults(self, data: TrainingSet) -> dict[str, Any]:
+    def _defaults(self, data: Dataset) -> dict[str, Any]:
         likes, scale, density, (per_user, per_item) = data.tally, data.scale, data.density, data.mean_likes
         confidence = self.confidence or ("log" if self.alpha is None and likes.most > likes.least else "linear")
         epsilon = self.epsilon or (likes.total / likes.size if scale.weighted else likes.least)
-        total = data.summed(lambda part: _counts(scale.likes(part).values, confidence, epsilon).sum(dtype=np.float64))
+        total = data.summed(lambda part: _counts(scale.likes(part).data, confidence, epsilon).sum(dtype=np.float64))
         typical = float(total) / likes.size
         by_popularity = self.c0 is not None or self.popularity_exponent is not None
         missing = self.missing or ("popularity" if by_popularity else "uniform")
@@ -106,15 +106,15 @@ class WMF(IterativeModel):
             "cg_steps": 1 if weight <= 2 else 2 if weight <= 100 else 8,
         }
 
-    def _stopping(self, data: TrainingSet) -> Stopping:
+    def _stopping(self, data: Dataset) -> Stopping:
         if self.solver == "sgd":
             return Stopping(usual=60, fewest=15, most=150, patience=10, least_gain=2e-3)
         return Stopping(usual=15, fewest=4, most=30, patience=2, least_gain=1e-3)
 
-    def _search(self, data: TrainingSet) -> Search | None:
+    def _search(self, data: Dataset) -> Search | None:
         return Search(("reg",)) if self.solver == "als" else None
 
-    def _idle(self) -> set[str]:
+    def inactive_params(self) -> set[str]:
         return {"popularity_exponent"} if self.missing == "uniform" else set()
 
     def _missing_weights(self, likes_per_item: NDArray[Any]) -> Floats:
@@ -123,9 +123,9 @@ class WMF(IterativeModel):
         shares = np.maximum(likes_per_item, 1, dtype=np.float64) ** self.popularity_exponent
         return (self.c0 * shares / shares.sum()).astype(np.float32)
 
-    def _cells(self, histories: Rows, scale: Scale) -> tuple[Rows, Flags]:
+    def _cells(self, histories: CSR, scale: Scale) -> tuple[CSR, Flags]:
         """c − 1 for each observed cell, negated for a zero; and which of `histories` those are."""
-        values, is_like = histories.values, scale.is_like(histories.values)
+        values, is_like = histories.data, scale.is_like(histories.data)
         counts = scale.counts(values)
         all_liked = np.count_nonzero(is_like) == len(is_like)  # For one visitor, `all` is several times slower.
         if not all_liked:
@@ -137,12 +137,12 @@ class WMF(IterativeModel):
         observed = is_like | (extra > 0)
         return histories.with_values(np.where(is_like, extra, -extra)).where(observed), observed
 
-    def _terms(self, cells: Rows, row_weights: Floats, column_weights: Floats) -> Terms:
+    def _terms(self, cells: CSR, row_weights: Floats, column_weights: Floats) -> Terms:
         """One side's rows, where a missing cell weighs its row's weight times its column's."""
-        pulls, weights = NO_VALUES, abs(cells.values)
+        pulls, weights = NO_VALUES, abs(cells.data)
         if self.missing != "uniform":
-            pulls = np.where(cells.values < 0, np.float32(0), 1 + weights)
-            weights = 1 + weights - row_weights[cells.owners()] * column_weights[cells.columns]
+            pulls = np.where(cells.data < 0, np.float32(0), 1 + weights)
+            weights = 1 + weights - row_weights[cells.row_indices()] * column_weights[cells.indices]
             cells = cells.with_values(weights)
         totals: Any = 1
         if self.reg_exponent:
@@ -155,7 +155,7 @@ class WMF(IterativeModel):
         ridge = gram_diagonal if self.reg else np.maximum(gram_diagonal, 1e-5 * gram_diagonal.max())
         return LeastSquares(fixed, ridge, np.full(self.factors, self.reg), gram_diagonal / weights.sum())
 
-    def _trainer(self, data: TrainingSet, generator: np.random.Generator) -> Trainer:
+    def _trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
         require_room(data, self.factors)
         return (_ALS if self.solver == "als" else _SGD)(self, data, generator)
 
@@ -223,7 +223,7 @@ class _Side:
         return _moments(self.table, self.equations.scales)
 
 
-def _side_terms(model: WMF, scale: Scale, own: Floats, others: Floats, rows: Rows, span: slice) -> Terms:
+def _side_terms(model: WMF, scale: Scale, own: Floats, others: Floats, rows: CSR, span: slice) -> Terms:
     return model._terms(model._cells(rows, scale)[0], own[span], others)
 
 
@@ -232,7 +232,7 @@ class _ALS(Trainer):
     turned into the eigenbasis of the fixed side's Gram matrix, so its k×k term costs k a step.
     """
 
-    def __init__(self, model: WMF, data: TrainingSet, generator: np.random.Generator) -> None:
+    def __init__(self, model: WMF, data: Dataset, generator: np.random.Generator) -> None:
         self._model, terms = model, partial(_side_terms, model, data.scale)
         ones, weights = np.ones(data.n_users, np.float32), model._missing_weights(data.tally.items)
         items = random_table(data.n_items, model.factors, 0.03, generator)
@@ -283,7 +283,7 @@ class _ALS(Trainer):
 class _SGD(_ALS):
     """It ends as ALS does, so that explanations are exact and visitors are served alike."""
 
-    def __init__(self, model: WMF, data: TrainingSet, generator: np.random.Generator) -> None:
+    def __init__(self, model: WMF, data: Dataset, generator: np.random.Generator) -> None:
         super().__init__(model, data, generator)
         weights, scales = self._items.weights, self._items.equations.scales
         by_user = _side_terms(model, data.scale, self._users.weights, weights, data.histories, slice(None))
@@ -310,17 +310,17 @@ class _Scorer(DotScorer):
     @cached_property
     def _problem(self) -> LeastSquares:
         gram_diagonal = self._state.learned("item_gram_diagonal", self._model.factors)
-        return self._model._against(padded(self.members), gram_diagonal, self._weights)
+        return self._model._against(padded(self.item_factors), gram_diagonal, self._weights)
 
-    def _terms(self, histories: Rows) -> tuple[Terms, Flags]:
+    def _terms(self, histories: CSR) -> tuple[Terms, Flags]:
         cells, observed = self._model._cells(histories, self._state.scale)
         return self._model._terms(cells, np.ones(len(cells), np.float32), self._weights), observed
 
-    def visitors(self, histories: Rows, users: Ints) -> Probes:
+    def fold_in(self, histories: CSR, users: Ints) -> QueryVectors:
         vectors = self._problem.solve(self._terms(histories)[0])
-        return Probes(np.ascontiguousarray(vectors[:, : self._model.factors]), np.zeros(len(users), np.float32))
+        return QueryVectors(np.ascontiguousarray(vectors[:, : self._model.factors]), np.zeros(len(users), np.float32))
 
-    def shares(self, history: Rows, user: int, item: int) -> Doubles:
+    def contributions(self, history: CSR, user: int, item: int) -> Doubles:
         (terms, observed), shares = self._terms(history), np.zeros(history.size)
-        shares[observed] = self._problem.shares(terms, self.members[item])
+        shares[observed] = self._problem.contributions(terms, self.item_factors[item])
         return shares

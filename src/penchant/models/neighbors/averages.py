@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from penchant.compute.jit import Doubles, Floats, Ints, Longs, Matrix, OutFloats, OutMatrix, Single, kernel
-from penchant.compute.lanes import LANES, at_least, load, ones_at, padded_zeros, splat, store
-from penchant.compute.pool import run, spans
-from penchant.compute.rows import Rows
-from penchant.core.scorer import Scorer
-from penchant.core.state import State
-from penchant.core.training_set import Centres
+from penchant.data.dataset import Centres
+from penchant.linalg.csr import CSR
+from penchant.runtime.jit import Doubles, Floats, Ints, Longs, Matrix, OutFloats, OutMatrix, Single, kernel
+from penchant.runtime.pool import run, spans
+from penchant.runtime.simd import LANES, at_least, load, ones_at, padded_zeros, splat, store
+from penchant.scoring.scorer import Scorer
+from penchant.store.state import State
 
 _PAIRS_PER_TASK = 4096
 _FEWEST_SIDE_BY_SIDE = 2
@@ -20,7 +20,7 @@ _USERS_AT_ONCE = 2048
 
 
 class _Queries(NamedTuple):
-    rows: Rows
+    rows: CSR
     offsets: Floats
     users: Ints
 
@@ -31,19 +31,19 @@ class _Averages(Scorer[_Queries]):
         self.width = state.n_items
 
     def stored(self, indices: Ints) -> _Queries:
-        return self.visitors(self._state.histories.take(indices), indices)
+        return self.fold_in(self._state.histories.take(indices), indices)
 
     def part(self, queries: _Queries, span: slice) -> _Queries:
         return _Queries(queries.rows.part(span), queries.offsets[span], queries.users[span])
 
-    def _averages(self, links: Rows, linked: Ints, deviations: Rows, deviating: Ints) -> Floats:
+    def _averages(self, links: CSR, linked: Ints, deviations: CSR, deviating: Ints) -> Floats:
         """For each pair of a row of `links` and one of `deviations`; equal `deviating` should come together."""
         result = np.empty(len(linked), np.float32)
 
         def work(span: slice) -> None:
             _average_pairs(
-                links.starts, links.columns, links.values, linked[span],
-                deviations.starts, deviations.columns, deviations.values, deviating[span],
+                links.indptr, links.indices, links.data, linked[span],
+                deviations.indptr, deviations.indices, deviations.data, deviating[span],
                 self._neighbors, self._damping, np.zeros((links.width, 2), np.float32), result[span],
             )  # fmt: skip
 
@@ -54,39 +54,39 @@ class _Averages(Scorer[_Queries]):
 class ItemAverages(_Averages):
     """The query is the user's deviations."""
 
-    def __init__(self, state: State, centres: Centres, neighbors: int, damping: float, links: Rows) -> None:
+    def __init__(self, state: State, centres: Centres, neighbors: int, damping: float, links: CSR) -> None:
         super().__init__(state, centres, neighbors, damping)
         self._links, self.cells_per_block = links, LANES * self.width
 
-    def visitors(self, histories: Rows, users: Ints) -> _Queries:
+    def fold_in(self, histories: CSR, users: Ints) -> _Queries:
         return _Queries(*self._centres.deviations(histories), users)
 
-    def pairs(self, queries: _Queries, which: Ints, members: Ints) -> Floats:
-        centres = queries.offsets[which] + self._centres.items[members]
-        return centres + self._averages(self._links, members, queries.rows, which)
+    def score_pairs(self, queries: _Queries, which: Ints, items: Ints) -> Floats:
+        centres = queries.offsets[which] + self._centres.items[items]
+        return centres + self._averages(self._links, items, queries.rows, which)
 
-    def block(self, queries: _Queries, count: int) -> OutMatrix:
+    def score_all(self, queries: _Queries, count: int) -> OutMatrix:
         if count < _FEWEST_SIDE_BY_SIDE:
-            return super().block(queries, count)
+            return super().score_all(queries, count)
         averages = (self._side_by_side(queries.rows.part(span)) for span in spans(count, LANES))
         return queries.offsets[:, None] + self._centres.items + np.concatenate(list(averages))
 
-    def _side_by_side(self, deviations: Rows) -> Matrix:
+    def _side_by_side(self, deviations: CSR) -> Matrix:
         """Reading the links takes most of the time, so each user has a lane and they share one pass."""
-        links, lanes, raters = self._links, deviations.owners(), np.zeros(self.width, np.int32)
+        links, lanes, raters = self._links, deviations.row_indices(), np.zeros(self.width, np.int32)
         by_item, averages = padded_zeros(self.width, LANES), padded_zeros(self.width, LANES)
-        by_item[deviations.columns, lanes] = deviations.values
-        np.bitwise_or.at(raters, deviations.columns, 1 << lanes)
+        by_item[deviations.indices, lanes] = deviations.data
+        np.bitwise_or.at(raters, deviations.indices, 1 << lanes)
         _average_lanes(
-            links.starts, links.columns, links.values, raters, by_item, self._neighbors, self._damping, averages
+            links.indptr, links.indices, links.data, raters, by_item, self._neighbors, self._damping, averages
         )
         return np.ascontiguousarray(averages.T[: len(deviations)])
 
-    def shares(self, history: Rows, user: int, item: int) -> Doubles:
+    def contributions(self, history: CSR, user: int, item: int) -> Doubles:
         links, shares = self._links.row(item), np.zeros(history.size)
-        nearest = np.flatnonzero(np.isin(links.columns, history.columns))[: self._neighbors]
-        entries, weights = history.columns.searchsorted(links.columns[nearest]), links.values[nearest]
-        deviations = self._centres.deviations(history)[0].values
+        nearest = np.flatnonzero(np.isin(links.indices, history.indices))[: self._neighbors]
+        entries, weights = history.indices.searchsorted(links.indices[nearest]), links.data[nearest]
+        deviations = self._centres.deviations(history)[0].data
         shares[entries] = weights * deviations[entries] / (weights.sum() + self._damping)
         return shares
 
@@ -95,33 +95,33 @@ class UserAverages(_Averages):
     """The query is the user's ratings. Neighbours run to thousands, so they are found for a few users at a time."""
 
     def __init__(
-        self, state: State, centres: Centres, neighbors: int, damping: float, find: Callable[[Rows, Ints], Rows]
+        self, state: State, centres: Centres, neighbors: int, damping: float, find: Callable[[CSR, Ints], CSR]
     ) -> None:
         super().__init__(state, centres, neighbors, damping)
         self.cells_per_block = min(self.cells_per_block, _USERS_AT_ONCE // 8 * self.width)
         self._find, self._deviations = find, centres.deviations(state.histories)[0]
 
     @cached_property
-    def _by_item(self) -> Rows:
+    def _by_item(self) -> CSR:
         return self._deviations.transposed()
 
-    def visitors(self, histories: Rows, users: Ints) -> _Queries:
+    def fold_in(self, histories: CSR, users: Ints) -> _Queries:
         return _Queries(histories, self._centres.offsets(histories), users)
 
-    def pairs(self, queries: _Queries, which: Ints, members: Ints) -> Floats:
+    def score_pairs(self, queries: _Queries, which: Ints, items: Ints) -> Floats:
         averages = np.empty(len(which), np.float32)
         for span in spans(len(queries.users), _USERS_AT_ONCE):
             theirs = np.flatnonzero((which >= span.start) & (which < span.stop))
-            theirs = theirs[np.argsort(members[theirs], kind="stable")]
+            theirs = theirs[np.argsort(items[theirs], kind="stable")]
             links = self._find(queries.rows.part(span), queries.users[span])
-            averages[theirs] = self._averages(links, which[theirs] - span.start, self._by_item, members[theirs])
-        return queries.offsets[which] + self._centres.items[members] + averages
+            averages[theirs] = self._averages(links, which[theirs] - span.start, self._by_item, items[theirs])
+        return queries.offsets[which] + self._centres.items[items] + averages
 
-    def block(self, queries: _Queries, count: int) -> OutMatrix:
+    def score_all(self, queries: _Queries, count: int) -> OutMatrix:
         links, deviations = self._find(queries.rows, queries.users), self._deviations
         averages = np.empty((count, self.width), np.float32)
         _average_all(
-            links.starts, links.columns, links.values, deviations.starts, deviations.columns, deviations.values,
+            links.indptr, links.indices, links.data, deviations.indptr, deviations.indices, deviations.data,
             self._neighbors, self._damping, np.empty((self.width, 4), np.float32), averages,
         )  # fmt: skip
         return queries.offsets[:, None] + self._centres.items + averages
@@ -129,21 +129,21 @@ class UserAverages(_Averages):
 
 @kernel
 def _average_pairs(
-    link_starts: Longs, links: Ints, similarities: Floats, linked: Ints,
-    starts: Longs, columns: Ints, deviations: Floats, deviating: Ints,
+    link_indptr: Longs, links: Ints, similarities: Floats, linked: Ints,
+    indptr: Longs, columns: Ints, deviations: Floats, deviating: Ints,
     neighbors: int, damping: Single, spread: OutMatrix, result: OutFloats,
 ) -> None:  # fmt: skip
     """`spread` holds one row of deviations in full: whether there is one, and its value."""
     held = deviating[0]
     for pair in range(len(result)):
         if pair == 0 or deviating[pair] != held:
-            for entry in range(starts[held], starts[held + 1]):
+            for entry in range(indptr[held], indptr[held + 1]):
                 spread[columns[entry], 0] = spread[columns[entry], 1] = 0
             held = deviating[pair]
-            for entry in range(starts[held], starts[held + 1]):
+            for entry in range(indptr[held], indptr[held + 1]):
                 spread[columns[entry], 0], spread[columns[entry], 1] = 1, deviations[entry]
         weight = deviation = found = np.float32(0)
-        for link in range(np.uint64(link_starts[linked[pair]]), np.uint64(link_starts[linked[pair] + 1])):
+        for link in range(np.uint64(link_indptr[linked[pair]]), np.uint64(link_indptr[linked[pair] + 1])):
             cell = spread[np.uint32(links[link])]
             weight += similarities[link] * cell[0]
             deviation += similarities[link] * cell[1]
@@ -155,13 +155,13 @@ def _average_pairs(
 
 @kernel
 def _average_lanes(
-    link_starts: Longs, links: Ints, similarities: Floats, holders: Ints, deviations: Matrix,
+    link_indptr: Longs, links: Ints, similarities: Floats, holders: Ints, deviations: Matrix,
     neighbors: int, damping: Single, result: OutMatrix,
 ) -> None:  # fmt: skip
     """The same sums in the same order. `holders` has a bit for each lane that has a deviation."""
     for row in range(len(result)):
         weight = deviation = found = splat(0)
-        for link in range(np.uint64(link_starts[row]), np.uint64(link_starts[row + 1])):
+        for link in range(np.uint64(link_indptr[row]), np.uint64(link_indptr[row + 1])):
             column, wanting = np.uint32(links[link]), ~at_least(found, splat(neighbors))
             similarity = splat(similarities[link]) * ones_at(holders[column] & wanting)
             weight, deviation = weight + similarity, deviation + similarity * load(deviations, column, 0)
@@ -174,15 +174,15 @@ def _average_lanes(
 
 @kernel
 def _average_all(
-    link_starts: Longs, links: Ints, similarities: Floats, starts: Longs, columns: Ints, deviations: Floats,
+    link_indptr: Longs, links: Ints, similarities: Floats, indptr: Longs, columns: Ints, deviations: Floats,
     neighbors: int, damping: Single, sums: OutMatrix, result: OutMatrix,
 ) -> None:  # fmt: skip
     """The same sums in the same order, for every column at once."""
     for row in range(len(result)):
         for column in range(len(sums)):
             sums[column, 0] = sums[column, 1] = sums[column, 2] = 0
-        for link in range(link_starts[row], link_starts[row + 1]):
-            for entry in range(np.uint64(starts[links[link]]), np.uint64(starts[links[link] + 1])):
+        for link in range(link_indptr[row], link_indptr[row + 1]):
+            for entry in range(np.uint64(indptr[links[link]]), np.uint64(indptr[links[link] + 1])):
                 cell = sums[np.uint32(columns[entry])]
                 if cell[2] < neighbors:
                     cell[0] += similarities[link]

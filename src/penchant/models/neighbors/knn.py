@@ -5,22 +5,22 @@ from typing import Any, Literal
 
 import numpy as np
 
-from penchant.compute.jit import Doubles, Floats, Ints, Longs
-from penchant.compute.limits import require_memory
-from penchant.compute.rows import Rows
-from penchant.compute.similarity import Similarity
-from penchant.core.arrays import Named, nested, pack_rows
-from penchant.core.scorer import Scorer
-from penchant.core.search import Search
-from penchant.core.settings import setting
-from penchant.core.state import State
-from penchant.core.training import Loop
-from penchant.core.training_set import Centres, Finder, Revalue, TrainingSet, shrunken
-from penchant.core.validation import Validation
-from penchant.core.weight_scorer import WeightScorer
+from penchant.data.dataset import Centres, Dataset, Finder, Revalue, shrunken
 from penchant.errors import SettingError
+from penchant.linalg.csr import CSR
+from penchant.linalg.similarity import Similarity
+from penchant.model.settings import setting
 from penchant.models.from_likes import EitherGoal
 from penchant.models.neighbors.averages import ItemAverages, UserAverages
+from penchant.runtime.jit import Doubles, Floats, Ints, Longs
+from penchant.runtime.limits import require_memory
+from penchant.scoring.item_weights import WeightScorer
+from penchant.scoring.scorer import Scorer
+from penchant.store.arrays import Named, nested, pack_csr
+from penchant.store.state import State
+from penchant.training.loop import Loop
+from penchant.training.search import Search
+from penchant.training.validation import Validation
 
 _LINK_BUDGET, _FEWEST_CANDIDATES = 30_000_000, 200
 _BM25_K1, _BM25_B = 1.2, 0.75
@@ -43,7 +43,7 @@ class _KNN(EitherGoal):
         str, "Ranking: BM25 discounts what nearly everything shares", choices=("none", "bm25")
     )
 
-    def _common_defaults(self, data: TrainingSet, members: int) -> dict[str, Any]:
+    def _common_defaults(self, data: Dataset, members: int) -> dict[str, Any]:
         defaults = super()._defaults(data)
         rates = defaults["goal"] == "rating"
         if self.similarity == "baseline" and not rates:
@@ -57,27 +57,27 @@ class _KNN(EitherGoal):
             "weighting": "none" if rates or self.similarity else "bm25",
         }
 
-    def _idle(self) -> set[str]:
+    def inactive_params(self) -> set[str]:
         return set() if self.goal == "rating" else {"damping"}
 
     @property
     def _kept(self) -> int:
         return self.candidates if self.goal == "rating" else self.neighbors
 
-    def _finder(self, weigh: Revalue, members: Rows) -> Finder:
+    def _finder(self, weigh: Revalue, members: CSR) -> Finder:
         """From rows like `members` to their neighbours, most similar first."""
         rates, n = self.goal == "rating", self._kept
         similarity = Similarity(weigh(members), self.shrink, rates, not rates and self.similarity == "pearson")
         return lambda rows, themselves: similarity.nearest(weigh(rows), themselves, n).rows(len(members))
 
-    def _compared(self, centres: Centres, means: Revalue, ratings: Rows) -> Rows:
+    def _compared(self, centres: Centres, means: Revalue, ratings: CSR) -> CSR:
         """What the similarity of ratings is taken of. `means` gives the mean that goes with each rating."""
         if self.similarity == "pearson":
-            return ratings.with_values(ratings.values - means(ratings).values)
+            return ratings.with_values(ratings.data - means(ratings).data)
         return centres.deviations(ratings)[0] if self.similarity == "baseline" else ratings
 
 
-def _as_they_are(rows: Rows) -> Rows:
+def _as_they_are(rows: CSR) -> CSR:
     return rows
 
 
@@ -85,17 +85,17 @@ def _means(sums: Doubles, counts: Longs, otherwise: float) -> Floats:
     return np.where(counts > 0, shrunken(sums, counts, 0), np.float32(otherwise))
 
 
-def _own_means(rows: Rows) -> Rows:
-    return rows.with_values(_means(rows.row_sums(), rows.lengths(), 0)[rows.owners()])
+def _own_means(rows: CSR) -> CSR:
+    return rows.with_values(_means(rows.row_sums(), rows.lengths(), 0)[rows.row_indices()])
 
 
 def _bm25(members: int, holders: Longs, total: float) -> Revalue:
     """Robertson's weighting, with rows as documents and columns as terms, for rows whose values sum to `total`."""
     rarity, usual_length = np.log1p((members - holders + 0.5) / (holders + 0.5)).astype(np.float32), total / members
 
-    def weigh(rows: Rows) -> Rows:
-        length = (1 - _BM25_B + _BM25_B * rows.row_sums() / usual_length).astype(np.float32)[rows.owners()]
-        return rows.with_values(rarity[rows.columns] * rows.values * (_BM25_K1 + 1) / (rows.values + _BM25_K1 * length))
+    def weigh(rows: CSR) -> CSR:
+        length = (1 - _BM25_B + _BM25_B * rows.row_sums() / usual_length).astype(np.float32)[rows.row_indices()]
+        return rows.with_values(rarity[rows.indices] * rows.data * (_BM25_K1 + 1) / (rows.data + _BM25_K1 * length))
 
     return weigh
 
@@ -120,16 +120,16 @@ class ItemKNN(_KNN):
         bool, "Ranking: divide s_ij by √(d_i d_j), d being the sum of an item's K; not where similarity is given"
     )
 
-    def _defaults(self, data: TrainingSet) -> dict[str, Any]:
+    def _defaults(self, data: Dataset) -> dict[str, Any]:
         defaults = self._common_defaults(data, data.n_items) | {"normalised": self.similarity is None}
         return defaults | (
             {"neighbors": 30, "shrink": 100} if defaults["goal"] == "rating" else {"neighbors": 100, "shrink": 5}
         )
 
-    def _search(self, data: TrainingSet) -> Search | None:
+    def _search(self, data: Dataset) -> Search | None:
         return Search(("neighbors",), step=2)
 
-    def _learn(self, data: TrainingSet, loop: Loop, validation: Validation | None) -> Named:
+    def _learn(self, data: Dataset, loop: Loop, validation: Validation | None) -> Named:
         rates = self.goal == "rating"
         links = data.n_items * min(data.n_items, self._kept)
         require_memory(
@@ -139,21 +139,21 @@ class ItemKNN(_KNN):
         weigh: Revalue = _as_they_are
         means = {}
         if rates:
-            means["item_means"] = theirs = _means(data.summed(Rows.column_sums), data.item_counts, data.mean)
-            revalue = partial(self._compared, data.biases.centres, lambda rows: rows.with_values(theirs[rows.columns]))
+            means["item_means"] = theirs = _means(data.summed(CSR.column_sums), data.item_counts, data.mean)
+            revalue = partial(self._compared, data.biases.centres, lambda rows: rows.with_values(theirs[rows.indices]))
         elif self.weighting == "bm25":
-            total = data.summed(lambda part: revalue(part).values.sum(dtype=np.float64))
+            total = data.summed(lambda part: revalue(part).data.sum(dtype=np.float64))
             weigh = _bm25(data.n_items, data.tally.users, total)
         nearest = data.nearest_items(revalue, partial(self._finder, weigh), self._kept, loop.stack)
         if not rates:
             if self.normalised:  # Otherwise items in tight little cliques outvote all others.
                 roots = np.sqrt(np.maximum(nearest.row_sums(), 1e-12))
-                nearest = nearest.with_values(nearest.values / (roots[nearest.owners()] * roots[nearest.columns]))
+                nearest = nearest.with_values(nearest.data / (roots[nearest.row_indices()] * roots[nearest.indices]))
             nearest = nearest.transposed()
-        return means | nested("neighbors", pack_rows(nearest))
+        return means | nested("neighbors", pack_csr(nearest))
 
     def _scorer(self, state: State) -> Scorer[Any]:
-        links = state.learned_rows("neighbors", state.n_items, state.n_items)
+        links = state.learned_csr("neighbors", state.n_items, state.n_items)
         if self.goal == "ranking":
             return WeightScorer(state, links, self.strength)
         means = state.learned("item_means", state.n_items)
@@ -176,16 +176,16 @@ class UserKNN(_KNN):
 
     name = "userknn"
 
-    def _defaults(self, data: TrainingSet) -> dict[str, Any]:
+    def _defaults(self, data: Dataset) -> dict[str, Any]:
         defaults = self._common_defaults(data, data.n_users)
         return defaults | (
             {"neighbors": 40, "shrink": 100} if defaults["goal"] == "rating" else {"neighbors": 100, "shrink": 5}
         )
 
-    def _search(self, data: TrainingSet) -> Search | None:
+    def _search(self, data: Dataset) -> Search | None:
         return Search(("neighbors",), step=2, most_pairs=1_000_000)
 
-    def _learn(self, data: TrainingSet, loop: Loop, validation: Validation | None) -> Named:
+    def _learn(self, data: Dataset, loop: Loop, validation: Validation | None) -> Named:
         return {}
 
     def _scorer(self, state: State) -> Scorer[Any]:
@@ -193,7 +193,7 @@ class UserKNN(_KNN):
             likes = state.scale.strengths(state.histories, self.strength)
             weigh: Revalue = _as_they_are
             if self.weighting == "bm25":
-                weigh = _bm25(len(likes), likes.column_counts(), likes.values.sum(dtype=np.float64))
+                weigh = _bm25(len(likes), likes.column_counts(), likes.data.sum(dtype=np.float64))
             return _NeighborsLikes(state, likes, self, self._finder(weigh, likes))
         compared = partial(self._compared, state.biases.centres, _own_means)
         find = self._finder(_as_they_are, compared(state.histories))
@@ -207,12 +207,12 @@ class UserKNN(_KNN):
 class _NeighborsLikes(WeightScorer):
     """The query is the user's neighbours, and the weights are their likes."""
 
-    def __init__(self, state: State, likes: Rows, model: UserKNN, find: Finder) -> None:
+    def __init__(self, state: State, likes: CSR, model: UserKNN, find: Finder) -> None:
         super().__init__(state, likes, model.strength)
         self._find = find
 
-    def visitors(self, histories: Rows, users: Ints) -> Rows:
-        return self._find(super().visitors(histories, users), users)
+    def fold_in(self, histories: CSR, users: Ints) -> CSR:
+        return self._find(super().fold_in(histories, users), users)
 
-    def shares(self, history: Rows, user: int, item: int) -> None:
+    def contributions(self, history: CSR, user: int, item: int) -> None:
         return None

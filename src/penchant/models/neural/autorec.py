@@ -5,19 +5,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from penchant.compute.adagrad import Adagrad
-from penchant.compute.dot_search import Probes
-from penchant.compute.jit import Ints, Matrix
-from penchant.compute.lanes import padded_zeros
-from penchant.compute.rows import Rows
-from penchant.core.dot_scorer import DotScorer
-from penchant.core.search import Search
-from penchant.core.settings import setting
-from penchant.core.state import Side, State
-from penchant.core.training import Stopping, Trainer
-from penchant.core.training_set import TrainingSet
+from penchant.data.dataset import Dataset
 from penchant.errors import SettingError
+from penchant.linalg.csr import CSR
+from penchant.linalg.dot_search import QueryVectors
+from penchant.model.settings import setting
 from penchant.models.factors.tables import random_table
+from penchant.models.neural.adagrad import Adagrad
 from penchant.models.neural.batched import Autoencoder
 from penchant.models.neural.layers import (
     MOST_PAIRS_TO_SEARCH,
@@ -39,6 +33,12 @@ from penchant.models.neural.layers import (
     usual_side,
 )
 from penchant.models.neural.network import Network, NetworkScorer, NetworkTrainer, Wiring
+from penchant.runtime.jit import Ints, Matrix
+from penchant.runtime.simd import padded_zeros
+from penchant.scoring.dot import DotScorer
+from penchant.store.state import Side, State
+from penchant.training.loop import Stopping, Trainer
+from penchant.training.search import Search
 
 
 class AutoRec(Network):
@@ -73,7 +73,7 @@ class AutoRec(Network):
     batch: int = batch_setting()
     averaging: float = averaging_setting(0.7)
 
-    def _defaults(self, data: TrainingSet) -> dict[str, Any]:
+    def _defaults(self, data: Dataset) -> dict[str, Any]:
         by = self.by or usual_side(data)
         pairs, cases, slope = data.histories.size, count_of(by, data), slope_of(self.activation)
         # Where most cells are filled, being rated says nothing, and would only saturate the hidden units.
@@ -92,16 +92,16 @@ class AutoRec(Network):
             "batch": usual_batch(cases, 64),
         }
 
-    def _search(self, data: TrainingSet) -> Search | None:
+    def _search(self, data: Dataset) -> Search | None:
         # With Adagrad, stopping early does what a better penalty would.
         return Search(("reg",), most_pairs=MOST_PAIRS_TO_SEARCH) if self.solver == "lbfgs" else None
 
-    def _stopping(self, data: TrainingSet) -> Stopping:
+    def _stopping(self, data: Dataset) -> Stopping:
         if self.solver == "lbfgs":
             return super()._stopping(data)
         return Stopping(usual=40, fewest=2, most=60, patience=3, least_gain=2e-4)
 
-    def _trainer(self, data: TrainingSet, generator: np.random.Generator) -> Trainer:
+    def _trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
         if self.solver == "lbfgs":
             return super()._trainer(data, generator)
         if self.output_activation == "sigmoid":
@@ -117,18 +117,18 @@ class AutoRec(Network):
             self.by, self.hidden, self.activation, self.unit, self.baseline, True, self.reg / 2, 0.0, self.bias_reg / 2
         )
 
-    def _inputs(self, deviations: Rows) -> Rows:
-        return deviations.with_values(deviations.values / self.unit + self.presence)
+    def _inputs(self, deviations: CSR) -> CSR:
+        return deviations.with_values(deviations.data / self.unit + self.presence)
 
     def _linear_scorer(self, state: State) -> DotScorer:
         return _ByUser(self, state) if self.by == "user" else super()._linear_scorer(state)
 
 
 class _BatchTrainer(NetworkTrainer):
-    def __init__(self, model: AutoRec, data: TrainingSet, generator: np.random.Generator) -> None:
+    def __init__(self, model: AutoRec, data: Dataset, generator: np.random.Generator) -> None:
         super().__init__(model, data)
         self._model, self._generator, hidden, ratings = model, generator, model.hidden, self._ratings
-        self._targets = ratings.with_values((ratings.values - self._starts) / model.unit)
+        self._targets = ratings.with_values((ratings.data - self._starts) / model.unit)
         encoder, decoder = (random_table(ratings.width, hidden, model.init_sd, generator, spare=1) for _ in range(2))
         decoder[:, hidden] = self._first_bias
         # Each rating of a unit carries an equal share of the penalty on its weights.
@@ -166,7 +166,7 @@ class _ByUser(NetworkScorer):
     def _encoder(self) -> InputLayer:
         return InputLayer.kept(self._state, self._model.hidden)
 
-    def visitors(self, histories: Rows, users: Ints) -> Probes:
+    def fold_in(self, histories: CSR, users: Ints) -> QueryVectors:
         model, (deviations, offsets) = self._model, self._expected.centres.deviations(histories)
         codes = activated(self._encoder.sums(model._inputs(deviations)), model.activation, model.hidden)
-        return Probes(codes[:, : model.hidden].copy(), offsets)
+        return QueryVectors(codes[:, : model.hidden].copy(), offsets)

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from penchant.compute.adagrad import Adagrad, step_row
-from penchant.compute.jit import Floats, Ints, Longs, Matrix, OutMatrix, Single, helper, kernel
-from penchant.compute.lanes import LANES, Lanes, fma, load, padded_zeros, splat, store
-from penchant.compute.logistic import logistic
-from penchant.compute.rows import Rows, four_columns, one_hot
+from penchant.linalg.csr import CSR, four_columns, one_hot
+from penchant.models.neural.adagrad import Adagrad, step_row
 from penchant.models.neural.layers import Activation, InputLayer, activated, before_activation, four_dots
+from penchant.runtime.jit import Floats, Ints, Longs, Matrix, OutMatrix, Single, helper, kernel
+from penchant.runtime.logistic import logistic
+from penchant.runtime.simd import LANES, Lanes, fma, load, padded_zeros, splat, store
 
 _ZERO = np.float32(0)
 
@@ -27,7 +27,7 @@ class Autoencoder:
     sampled: bool = False
     """Whether a target of −n stands for n targets of 0."""
 
-    def descend(self, inputs: Rows, targets: Rows, extra_sums: Matrix | float = 0.0) -> tuple[float, Matrix]:
+    def descend(self, inputs: CSR, targets: CSR, extra_sums: Matrix | float = 0.0) -> tuple[float, Matrix]:
         """One step on a batch, with a row of `targets` for each output. Returns its squared error, and the gradient by
         each case's hidden sums.
         """
@@ -58,13 +58,13 @@ class Autoencoder:
 
 @kernel
 def _decode(
-    codes: Matrix, squashed: bool, sampled: bool, by_codes: OutMatrix, starts: Longs, cases: Ints, targets: Floats,
+    codes: Matrix, squashed: bool, sampled: bool, by_codes: OutMatrix, indptr: Longs, cases: Ints, targets: Floats,
     table: OutMatrix, squares: OutMatrix, decays: Floats, by_column: Matrix, lr: Single, gradient: OutMatrix,
 ) -> float:  # fmt: skip
     """The output layer's scores, both its gradients and its step, with one visit to each unit's weights."""
     loss = 0.0
     for unit in range(len(table)):
-        first, last, uses = starts[unit], starts[unit + 1] - 1, _ZERO
+        first, last, uses = indptr[unit], indptr[unit + 1] - 1, _ZERO
         for a in range(first, last + 1, 4):
             b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
             four = four_columns(cases, a, last)

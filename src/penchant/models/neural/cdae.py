@@ -5,24 +5,16 @@ from typing import Any, Literal
 
 import numpy as np
 
-from penchant.compute.adagrad import Adagrad
-from penchant.compute.dot_search import Probes
-from penchant.compute.jit import Bytes, Ints, Longs, OutFloats, OutInts, OutLongs, kernel
-from penchant.compute.lanes import padded_zeros
-from penchant.compute.pool import run, spans
-from penchant.compute.random import below, new_stream
-from penchant.compute.rows import Rows, one_hot
-from penchant.compute.sampling import entry_filter, is_entry
-from penchant.core.arrays import Named
-from penchant.core.dot_scorer import DotScorer
-from penchant.core.iterative import IterativeModel
-from penchant.core.settings import setting
-from penchant.core.state import State
-from penchant.core.training import Stopping, Trainer
-from penchant.core.training_set import TrainingSet
+from penchant.data.dataset import Dataset
+from penchant.linalg.csr import CSR, one_hot
+from penchant.linalg.dot_search import QueryVectors
+from penchant.model.iterative import IterativeModel
+from penchant.model.settings import setting
 from penchant.models.factors.pooled import by_length
+from penchant.models.factors.sampling import entry_filter, is_entry
 from penchant.models.factors.tables import random_table
 from penchant.models.from_likes import FromLikes
+from penchant.models.neural.adagrad import Adagrad
 from penchant.models.neural.batched import Autoencoder
 from penchant.models.neural.layers import (
     Activation,
@@ -38,6 +30,14 @@ from penchant.models.neural.layers import (
     usual_batch,
     usual_hidden,
 )
+from penchant.runtime.jit import Bytes, Ints, Longs, OutFloats, OutInts, OutLongs, kernel
+from penchant.runtime.pool import run, spans
+from penchant.runtime.random import below, new_stream
+from penchant.runtime.simd import padded_zeros
+from penchant.scoring.dot import DotScorer
+from penchant.store.arrays import Named
+from penchant.store.state import State
+from penchant.training.loop import Stopping, Trainer
 
 _BATCHES_AHEAD = 8
 _MOST_DRAWN = 5e7  # in an epoch, beyond the paper's five for each like
@@ -79,7 +79,7 @@ class CDAE(FromLikes, IterativeModel):
     averaging: float = averaging_setting(0.6)
     init_sd: float = setting(float, "The standard deviation of the weights at the start", default=0.02, above=0)
 
-    def _defaults(self, data: TrainingSet) -> dict[str, Any]:
+    def _defaults(self, data: Dataset) -> dict[str, Any]:
         return super()._defaults(data) | {
             "hidden": usual_hidden(data.likes, 127),
             "negatives": int(np.clip(min(1 / data.density**0.5, _MOST_DRAWN / data.likes.size), 5, 10)),
@@ -89,10 +89,10 @@ class CDAE(FromLikes, IterativeModel):
             "batch": usual_batch(data.n_users, int(np.clip(data.mean_likes[1], 32, 64))),
         }
 
-    def _stopping(self, data: TrainingSet) -> Stopping:
+    def _stopping(self, data: Dataset) -> Stopping:
         return Stopping(usual=30, fewest=4, most=20 if data.likes.size > 5e5 else 60, patience=3, least_gain=4e-3)
 
-    def _trainer(self, data: TrainingSet, generator: np.random.Generator) -> Trainer:
+    def _trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
         require_units(8 * data.n_items + 6 * data.n_users, self.hidden)
         return _Trainer(self, data, generator)
 
@@ -101,11 +101,11 @@ class CDAE(FromLikes, IterativeModel):
 
 
 class _Trainer(Trainer):
-    def __init__(self, model: CDAE, data: TrainingSet, generator: np.random.Generator) -> None:
+    def __init__(self, model: CDAE, data: Dataset, generator: np.random.Generator) -> None:
         self._model, self._generator, hidden = model, generator, model.hidden
         likes = data.scale.strengths(data.histories, model.strength)
-        self._scaling = np.float32(model.gain / (np.sqrt(np.square(likes.values).mean(dtype=np.float64)) or 1))
-        self._likes = by_length(likes.with_values(likes.values * self._scaling), model.alpha)
+        self._scaling = np.float32(model.gain / (np.sqrt(np.square(likes.data).mean(dtype=np.float64)) or 1))
+        self._likes = by_length(likes.with_values(likes.data * self._scaling), model.alpha)
         self._filter = entry_filter(likes)
         encoder, decoder = (random_table(data.n_items, hidden, model.init_sd, generator, spare=1) for _ in range(2))
         # Starting from popularity spares Adagrad the large first gradients, which would slow it for good.
@@ -132,23 +132,23 @@ class _Trainer(Trainer):
         self._users.update_average(epoch, model.averaging)
         return total / (self._likes.size * (1 + model.negatives))
 
-    def _corrupted(self, users: Ints) -> Rows:
+    def _corrupted(self, users: Ints) -> CSR:
         likes, dropout = self._likes.take(users), self._model.dropout
         kept = likes.where(self._generator.random(likes.size, np.float32) >= dropout)
-        return kept.with_values(kept.values / (1 - dropout))
+        return kept.with_values(kept.data / (1 - dropout))
 
-    def _targets(self, users: Ints, stream: int) -> Rows:
+    def _targets(self, users: Ints, stream: int) -> CSR:
         """1 for each like, and −n for each item that is drawn n times."""
         likes, negatives = self._likes, self._model.negatives
-        room = np.minimum((likes.starts[users + 1] - likes.starts[users]) * (1 + negatives), likes.width).sum() + 1
+        room = np.minimum((likes.indptr[users + 1] - likes.indptr[users]) * (1 + negatives), likes.width).sum() + 1
         starts, items, targets = (
             np.zeros(len(users) + 1, np.int64),
             np.empty(room, np.int32),
             np.empty(room, np.float32),
         )
         times = np.zeros(likes.width, np.float32)
-        _draw(users, likes.starts, likes.columns, self._filter, negatives, stream, times, starts, items, targets)
-        return Rows(starts, items[: starts[-1]], targets[: starts[-1]], likes.width)
+        _draw(users, likes.indptr, likes.indices, self._filter, negatives, stream, times, starts, items, targets)
+        return CSR(starts, items[: starts[-1]], targets[: starts[-1]], likes.width)
 
     def arrays(self) -> Named:
         size, encoder, decoder = self._model.hidden, self._network.average_encoder, self._network.decoder.average
@@ -179,31 +179,31 @@ class _Scorer(DotScorer):
     def _encoder(self) -> InputLayer:
         return InputLayer.kept(self._state, self._model.hidden)
 
-    def visitors(self, histories: Rows, users: Ints) -> Probes:
+    def fold_in(self, histories: CSR, users: Ints) -> QueryVectors:
         model, state, size = self._model, self._state, self._model.hidden
         inputs = by_length(state.scale.strengths(histories, model.strength), model.alpha)
         sums, known = self._encoder.sums(inputs), users >= 0
         sums[known, :size] += state.learned("user_inputs", state.n_users, size)[users[known]]
-        return Probes(activated(sums, model.activation, size)[:, :size].copy(), np.zeros(len(users), np.float32))
+        return QueryVectors(activated(sums, model.activation, size)[:, :size].copy(), np.zeros(len(users), np.float32))
 
 
 @kernel
 def _draw(
-    users: Ints, starts: Longs, likes: Ints, bits: Bytes, negatives: int, stream: int,
+    users: Ints, indptr: Longs, likes: Ints, bits: Bytes, negatives: int, stream: int,
     times: OutFloats, places: OutLongs, items: OutInts, targets: OutFloats,
 ) -> None:  # fmt: skip
     width, place = len(times), np.uint64(0)
     for at in range(len(users)):
         user, counter = users[at], stream + (np.int64(users[at]) << 30)
-        for entry in range(starts[user], starts[user + 1]):
+        for entry in range(indptr[user], indptr[user + 1]):
             items[place], targets[place] = likes[entry], _ONE
             place += np.uint64(1)
-        length, first_drawn = starts[user + 1] - starts[user], place
+        length, first_drawn = indptr[user + 1] - indptr[user], place
         wanted = negatives * length if length < width else 0
         while wanted:
             counter += 1
             items[place] = item = np.uint32(below(width, counter))
-            counts = not is_entry(user, item, width, starts, likes, bits)
+            counts = not is_entry(user, item, width, indptr, likes, bits)
             place += np.uint64(counts & (times[item] == 0))
             times[item] += np.float32(counts)
             wanted -= counts

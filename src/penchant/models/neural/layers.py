@@ -10,17 +10,17 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-from penchant.compute.jit import Floats, Ints, Matrix, OutMatrix, helper, kernel
-from penchant.compute.lanes import LANES, LINE, fma, load, padded_width, padded_zeros, splat, totals
-from penchant.compute.limits import require_memory
-from penchant.compute.pool import run, spans
-from penchant.compute.products import times_dense
-from penchant.compute.rows import Rows
-from penchant.core.arrays import Named
-from penchant.core.settings import setting
-from penchant.core.state import Side, State
-from penchant.core.training_set import USER_SHRINK, Centres, TrainingSet
+from penchant.data.dataset import USER_SHRINK, Centres, Dataset
+from penchant.linalg.csr import CSR
+from penchant.linalg.products import times_dense
+from penchant.model.settings import setting
 from penchant.models.factors.tables import MOST_FACTORS
+from penchant.runtime.jit import Floats, Ints, Matrix, OutMatrix, helper, kernel
+from penchant.runtime.limits import require_memory
+from penchant.runtime.pool import run, spans
+from penchant.runtime.simd import LANES, LINE, fma, load, padded_width, padded_zeros, splat, totals
+from penchant.store.arrays import Named
+from penchant.store.state import Side, State
 
 Activation = Literal["sigmoid", "tanh", "relu", "identity"]
 Four = tuple[int, int, int, int]
@@ -34,7 +34,7 @@ def hidden_setting() -> Any:
     return setting(int, "The number of hidden units", least=1, most=MOST_FACTORS, search=(20, 500))
 
 
-def usual_hidden(rows: Rows, most: int) -> int:
+def usual_hidden(rows: CSR, most: int) -> int:
     """Little data or a narrow matrix can fill few units, and much data makes each one costly."""
     wanted = min(rows.size**0.5 / 2, min(rows.shape) / 2, _MOST_WORK / rows.size)
     return int(np.clip(round(wanted / LINE) * LINE - 1, _FEWEST_HIDDEN, most))  # The bias completes a cache line.
@@ -58,7 +58,7 @@ def by_setting() -> Any:
     return setting(str, meaning, choices=("item", "user"))
 
 
-def usual_side(data: TrainingSet) -> Side:
+def usual_side(data: Dataset) -> Side:
     """A hundred items are too few cases to learn from, where their audiences are many thousands."""
     return "user" if data.n_items < 300 and data.n_users > 20 * data.n_items else "item"
 
@@ -76,11 +76,11 @@ def other(side: Side) -> Side:
     return "user" if side == "item" else "item"
 
 
-def count_of(side: Side, data: TrainingSet | State) -> int:
+def count_of(side: Side, data: Dataset | State) -> int:
     return data.n_users if side == "user" else data.n_items
 
 
-def as_cases(by_user: Rows, by: Side) -> Rows:
+def as_cases(by_user: CSR, by: Side) -> CSR:
     return by_user if by == "user" else by_user.transposed()
 
 
@@ -90,7 +90,7 @@ def require_units(rows: int, hidden: int) -> None:
     require_memory(needed, f"A network with {hidden} hidden units", "Use a smaller hidden layer.")
 
 
-def batches(cases: Rows, size: int, generator: np.random.Generator) -> Iterator[Ints]:
+def batches(cases: CSR, size: int, generator: np.random.Generator) -> Iterator[Ints]:
     """The cases that have entries, in a random order."""
     order = generator.permutation(np.flatnonzero(cases.lengths())).astype(np.int32)
     return (order[span] for span in spans(len(order), size))
@@ -147,7 +147,7 @@ class InputLayer(NamedTuple):
         weights = state.learned("item_encoder", state.n_items, hidden)
         return cls(widened(weights), widened(state.learned("hidden_biases", hidden)[None]))
 
-    def sums(self, inputs: Rows) -> OutMatrix:
+    def sums(self, inputs: CSR) -> OutMatrix:
         sums = times_dense(inputs, self.weights)
         sums += self.biases
         return sums
@@ -160,7 +160,7 @@ class Expected(NamedTuple):
     centres: Centres
 
     @classmethod
-    def of(cls, data: TrainingSet, used: bool) -> Self:
+    def of(cls, data: Dataset, used: bool) -> Self:
         if used:
             return cls(data.biases.users, data.biases.centres)
         return cls(np.zeros(data.n_users, np.float32), Centres(np.zeros(data.n_items, np.float32), np.inf))
@@ -173,9 +173,9 @@ class Expected(NamedTuple):
     def arrays(self) -> Named:
         return {"user_offsets": self.users, "item_centres": self.centres.items}
 
-    def at(self, ratings: Rows) -> Floats:
+    def at(self, ratings: CSR) -> Floats:
         """For each of all users' ratings."""
-        return np.repeat(self.users, ratings.lengths()) + self.centres.items[ratings.columns]
+        return np.repeat(self.users, ratings.lengths()) + self.centres.items[ratings.indices]
 
 
 @helper

@@ -4,9 +4,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from penchant.compute.jit import Floats, Ints, Matrix, OutFloats, OutMatrix
-from penchant.core.arrays import Named
-from penchant.core.state import State
+from penchant.runtime.jit import Floats, Ints, Matrix, OutFloats, OutMatrix
+from penchant.store.arrays import Named
+from penchant.store.state import State
 
 _MOST_KEPT_APART, _USUAL_BINS = 12, 8
 _ROUNDS, _MOST_SAMPLED = 20, 20_000

@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from penchant.compute.rows import Rows, one_hot
-from penchant.core.search import Search
-from penchant.core.settings import setting
-from penchant.core.training_set import TrainingSet
+from penchant.data.dataset import Dataset
+from penchant.linalg.csr import CSR, one_hot
+from penchant.model.settings import setting
 from penchant.models.factors.tables import factors_setting
 from penchant.models.neural.layers import (
     MOST_PAIRS_TO_SEARCH,
@@ -17,6 +16,7 @@ from penchant.models.neural.layers import (
     usual_hidden,
 )
 from penchant.models.neural.network import Network, Wiring
+from penchant.training.search import Search
 
 
 class MFNet(Network):
@@ -42,7 +42,7 @@ class MFNet(Network):
     bias_ridge: float = setting(float, "The penalty on each user's b", default=10.0, least=0)
     unit: float = setting(float, "By default the ratings' standard deviation; 1 where reg is given", above=0)
 
-    def _defaults(self, data: TrainingSet) -> dict[str, Any]:
+    def _defaults(self, data: Dataset) -> dict[str, Any]:
         slope = slope_of(self.activation)
         return {
             "factors": usual_hidden(data.histories, 63),
@@ -52,7 +52,7 @@ class MFNet(Network):
             "init_sd": 0.05 / slope**0.5,
         }
 
-    def _search(self, data: TrainingSet) -> Search:
+    def _search(self, data: Dataset) -> Search:
         return Search(("reg", "ridge"), step=1.4, most_pairs=MOST_PAIRS_TO_SEARCH)
 
     @property
@@ -62,5 +62,5 @@ class MFNet(Network):
             self.ridge, self.reg, self.bias_ridge,
         )  # fmt: skip
 
-    def _inputs(self, deviations: Rows) -> Rows:
+    def _inputs(self, deviations: CSR) -> CSR:
         return one_hot(np.arange(len(deviations), dtype=np.int32), len(deviations))

@@ -6,22 +6,14 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from penchant.compute.dot_search import Probes
-from penchant.compute.jit import Doubles, Floats, Ints, Matrix, OutMatrix
-from penchant.compute.lanes import padded_zeros
-from penchant.compute.lbfgs import LBFGS, combine
-from penchant.compute.least_squares import LeastSquares, Terms
-from penchant.compute.products import times_dense
-from penchant.compute.rows import Rows
-from penchant.core.arrays import Named
-from penchant.core.dot_scorer import DotScorer
-from penchant.core.iterative import IterativeModel
-from penchant.core.scorer import Ranker
-from penchant.core.settings import setting
-from penchant.core.state import Side, State
-from penchant.core.training import Stopping, Trainer
-from penchant.core.training_set import TrainingSet
+from penchant.data.dataset import Dataset
 from penchant.data.values import Scale
+from penchant.linalg.csr import CSR
+from penchant.linalg.dot_search import QueryVectors
+from penchant.linalg.least_squares import LeastSquares, Terms
+from penchant.linalg.products import times_dense
+from penchant.model.iterative import IterativeModel
+from penchant.model.settings import setting
 from penchant.models.factors.tables import random_table
 from penchant.models.neural.layers import (
     Activation,
@@ -35,6 +27,14 @@ from penchant.models.neural.layers import (
     outputs,
     require_units,
 )
+from penchant.models.neural.lbfgs import LBFGS, combine
+from penchant.runtime.jit import Doubles, Floats, Ints, Matrix, OutMatrix
+from penchant.runtime.simd import padded_zeros
+from penchant.scoring.dot import DotScorer
+from penchant.scoring.scorer import Ranker
+from penchant.store.arrays import Named
+from penchant.store.state import Side, State
+from penchant.training.loop import Stopping, Trainer
 
 _STIFFNESS = 0.02  # about the square of a hidden unit's output
 
@@ -67,13 +67,13 @@ class Network(IterativeModel):
     def _wiring(self) -> Wiring: ...
 
     @abstractmethod
-    def _inputs(self, deviations: Rows) -> Rows:
+    def _inputs(self, deviations: CSR) -> CSR:
         """The input layer for each case, given its ratings less their baseline."""
 
-    def _stopping(self, data: TrainingSet) -> Stopping:
+    def _stopping(self, data: Dataset) -> Stopping:
         return Stopping(usual=40, fewest=4, most=100, patience=5, least_gain=2e-4)
 
-    def _trainer(self, data: TrainingSet, generator: np.random.Generator) -> Trainer:
+    def _trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
         return FullBatchTrainer(self, data, generator)
 
     def _scorer(self, state: State) -> DotScorer:
@@ -94,12 +94,12 @@ def squashed(sums: Floats, scale: Scale) -> tuple[Floats, Floats]:
 class NetworkTrainer(Trainer):
     """The data by case, and the way from weights to the arrays that are kept."""
 
-    def __init__(self, model: Network, data: TrainingSet) -> None:
+    def __init__(self, model: Network, data: Dataset) -> None:
         self._wiring = wiring = model._wiring
         self._expected, by_user = Expected.of(data, wiring.baseline), data.histories
         self._ratings = ratings = as_cases(by_user, wiring.by)
-        self._starts = as_cases(by_user.with_values(self._expected.at(by_user)), wiring.by).values
-        self._inputs = model._inputs(ratings.with_values(ratings.values - self._starts))
+        self._starts = as_cases(by_user.with_values(self._expected.at(by_user)), wiring.by).data
+        self._inputs = model._inputs(ratings.with_values(ratings.data - self._starts))
         self._first_bias = data.mean / wiring.unit * (wiring.biased and not wiring.baseline)
 
     @abstractmethod
@@ -126,7 +126,7 @@ class NetworkTrainer(Trainer):
 class FullBatchTrainer(NetworkTrainer):
     """L-BFGS on one matrix: a row for each input, one of hidden biases, and a row for each output."""
 
-    def __init__(self, model: Network, data: TrainingSet, generator: np.random.Generator) -> None:
+    def __init__(self, model: Network, data: Dataset, generator: np.random.Generator) -> None:
         super().__init__(model, data)
         wiring, ratings = self._wiring, self._ratings
         self._scale = data.scale if model.output_activation == "sigmoid" else None
@@ -134,12 +134,12 @@ class FullBatchTrainer(NetworkTrainer):
         height = self._split + 1 + ratings.width
         require_units((LBFGS.COPIES + 4) * height + 4 * len(ratings), hidden)
 
-        self._owners, self._by_input = ratings.owners(), self._inputs.transposed()
+        self._owners, self._by_input = ratings.row_indices(), self._inputs.transposed()
         # Entry numbers ride through the transposition in the place of the values, bit for bit.
         numbers = np.arange(ratings.size, dtype=np.int32).view(np.float32)
         self._by_unit = ratings.with_values(numbers).transposed()
 
-        fed = self._by_input.with_values(ratings.lengths()[self._by_input.columns]).row_sums()
+        fed = self._by_input.with_values(ratings.lengths()[self._by_input.indices]).row_sums()
         counts = np.concatenate([fed, [ratings.size], self._by_unit.lengths()])
         self._penalties = padded_zeros(height, hidden + 1)
         self._penalties[:, :hidden] = (wiring.ridge + wiring.per_rating * counts)[:, None]
@@ -167,9 +167,9 @@ class FullBatchTrainer(NetworkTrainer):
         wiring, ratings, split = self._wiring, self._ratings, self._split
         encoder, decoder = self._apart(weights)
         codes = self._codes(encoder)
-        predictions = self._starts + wiring.unit * outputs(codes, self._owners, decoder, ratings.columns)[0]
+        predictions = self._starts + wiring.unit * outputs(codes, self._owners, decoder, ratings.indices)[0]
         predictions, slopes = squashed(predictions, self._scale) if self._scale else (predictions, 1)
-        errors = (predictions - ratings.values) / wiring.unit
+        errors = (predictions - ratings.data) / wiring.unit
         loss = float(np.square(errors).sum(dtype=np.float64))
         self._error = loss / ratings.size * wiring.unit**2
         errors *= slopes
@@ -179,7 +179,7 @@ class FullBatchTrainer(NetworkTrainer):
         penalty = combine(gradient, 1, weights, 0, weights, weights, self._penalties)
         gradient[:split] += times_dense(self._by_input, by_sums)
         gradient[split] = by_sums.sum(axis=0) * wiring.biased
-        by_unit = self._by_unit.with_values(errors.take(self._by_unit.values.view(np.int32)))
+        by_unit = self._by_unit.with_values(errors.take(self._by_unit.data.view(np.int32)))
         gradient[split + 1 :] += times_dense(by_unit, codes)
         return (loss + penalty) / 2
 
@@ -209,15 +209,15 @@ class NetworkScorer(DotScorer):
         wiring = self._wiring
         ridge = np.append(np.full(wiring.hidden, wiring.ridge), wiring.bias_ridge)
         per_rating = np.append(np.full(wiring.hidden, wiring.per_rating), 0)
-        return LeastSquares.with_constant(self.members, ridge, per_rating, constant=wiring.biased)
+        return LeastSquares.with_constant(self.item_factors, ridge, per_rating, constant=wiring.biased)
 
-    def visitors(self, histories: Rows, users: Ints) -> Probes:
+    def fold_in(self, histories: CSR, users: Ints) -> QueryVectors:
         deviations, offsets = self._expected.centres.deviations(histories)
         solutions, size = self._problem.solve(Terms.of(deviations)), self._wiring.hidden
-        return Probes(solutions[:, :size].copy(), offsets + solutions[:, size])
+        return QueryVectors(solutions[:, :size].copy(), offsets + solutions[:, size])
 
-    def user_rows(self, histories: Rows, users: Ints) -> Named:
-        (vectors, offsets), expected = self.visitors(histories, users), self._expected.centres.offsets(histories)
+    def user_rows(self, histories: CSR, users: Ints) -> Named:
+        (vectors, offsets), expected = self.fold_in(histories, users), self._expected.centres.offsets(histories)
         if self._wiring.by == "user":
             return {"user_codes": vectors, "user_offsets": expected}
         return {"user_decoder": vectors, "user_offsets": expected, "user_biases": offsets - expected}
@@ -227,19 +227,19 @@ class _Squashed(DotScorer):
     """The sigmoid can make two scores equal, so lists are chosen after it."""
 
     def __init__(self, linear: DotScorer, scale: Scale) -> None:
-        super().__init__(linear.askers, linear.members, linear.offsets, linear.biases)
+        super().__init__(linear.user_factors, linear.item_factors, linear.offsets, linear.biases)
         self._linear, self._scale = linear, scale
 
-    def visitors(self, histories: Rows, users: Ints) -> Probes:
-        return self._linear.visitors(histories, users)
+    def fold_in(self, histories: CSR, users: Ints) -> QueryVectors:
+        return self._linear.fold_in(histories, users)
 
-    def pairs(self, queries: Probes, which: Ints, members: Ints) -> Floats:
-        return squashed(super().pairs(queries, which, members), self._scale)[0]
+    def score_pairs(self, queries: QueryVectors, which: Ints, items: Ints) -> Floats:
+        return squashed(super().score_pairs(queries, which, items), self._scale)[0]
 
-    def block(self, queries: Probes, count: int) -> OutMatrix:
-        return squashed(super().block(queries, count), self._scale)[0]
+    def score_all(self, queries: QueryVectors, count: int) -> OutMatrix:
+        return squashed(super().score_all(queries, count), self._scale)[0]
 
-    def user_rows(self, histories: Rows, users: Ints) -> Named | None:
+    def user_rows(self, histories: CSR, users: Ints) -> Named | None:
         return self._linear.user_rows(histories, users)
 
-    best, best_for = Ranker.best, Ranker.best_for
+    top_k, top_k_for = Ranker.top_k, Ranker.top_k_for

@@ -5,25 +5,15 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from penchant.compute.adagrad import Adagrad
-from penchant.compute.jit import Floats, Ints, Longs, Matrix, OutMatrix
-from penchant.compute.lanes import padded, padded_zeros
-from penchant.compute.least_squares import LeastSquares, Terms
-from penchant.compute.pool import spans, using_threads
-from penchant.compute.rows import Rows, one_hot
-from penchant.core.arrays import Named
-from penchant.core.iterative import IterativeModel
-from penchant.core.lists import Askers
-from penchant.core.predictions import fallback_scores
-from penchant.core.scorer import Scorer
-from penchant.core.search import Search
-from penchant.core.settings import setting
-from penchant.core.state import Side, State
-from penchant.core.training import Stopping, Trainer
-from penchant.core.training_set import TrainingSet
+from penchant.data.dataset import Dataset
 from penchant.data.frames import FrameKind, make_frame
-from penchant.data.reader import read_pairs
+from penchant.io.read import read_pairs
+from penchant.linalg.csr import CSR, one_hot
+from penchant.linalg.least_squares import LeastSquares, Terms
+from penchant.model.iterative import IterativeModel
+from penchant.model.settings import setting
 from penchant.models.factors.tables import random_table
+from penchant.models.neural.adagrad import Adagrad
 from penchant.models.neural.layers import (
     MOST_PAIRS_TO_SEARCH,
     Expected,
@@ -45,6 +35,16 @@ from penchant.models.neural.layers import (
     widened,
 )
 from penchant.models.neural.levels import Levels, usual_levels
+from penchant.recommend.lists import RequestedIds
+from penchant.recommend.predict import fallback_scores
+from penchant.runtime.jit import Floats, Ints, Longs, Matrix, OutMatrix
+from penchant.runtime.pool import spans, using_threads
+from penchant.runtime.simd import padded, padded_zeros
+from penchant.scoring.scorer import Scorer
+from penchant.store.arrays import Named
+from penchant.store.state import Side, State
+from penchant.training.loop import Stopping, Trainer
+from penchant.training.search import Search
 
 _PAIRS_PER_BATCH = 1 << 16
 _MOST_USES_IN_A_BATCH = 150  # More ratings of a unit would make its step no better, and steps fewer.
@@ -81,27 +81,27 @@ class RBM(IterativeModel):
     averaging: float = averaging_setting(0.8)
     init_sd: float = setting(float, "The standard deviation of the weights at the start", default=0.02, above=0)
 
-    def _defaults(self, data: TrainingSet) -> dict[str, Any]:
+    def _defaults(self, data: Dataset) -> dict[str, Any]:
         by = self.by or usual_side(data)
         pairs, cases = data.histories.size, count_of(by, data)
         per_unit = pairs // count_of(other(by), data)
         return {
             "by": by,
             "hidden": usual_hidden(data.histories, 191 if by == "item" else 111),
-            "levels": usual_levels(data.histories.values),
+            "levels": usual_levels(data.histories.data),
             "lr": 0.07 * min(1, (1000 * cases / pairs) ** 0.5),  # A hidden unit sums over a whole case, however long.
             "reg": 0.003,
             "ridge": min(0.5 * pairs**0.25, 12.0) if self.reg is None else 0.0,
             "batch": usual_batch(cases, max(16, per_unit // _MOST_USES_IN_A_BATCH)),
         }
 
-    def _search(self, data: TrainingSet) -> Search:
+    def _search(self, data: Dataset) -> Search:
         return Search(("ridge",), step=2, most_steps=2, most_pairs=MOST_PAIRS_TO_SEARCH)
 
-    def _stopping(self, data: TrainingSet) -> Stopping:
+    def _stopping(self, data: Dataset) -> Stopping:
         return Stopping(usual=25, fewest=2, most=30, patience=2, least_gain=3e-4)
 
-    def _trainer(self, data: TrainingSet, generator: np.random.Generator) -> Trainer:
+    def _trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
         require_units(5 * (self.levels + 1) * count_of(other(self.by), data) + 2 * count_of(self.by, data), self.hidden)
         return _Trainer(self, data, generator)
 
@@ -114,7 +114,10 @@ class RBM(IterativeModel):
         Where the user or the item is unknown, the probabilities follow from the baseline alone.
         """
         fitted, (user_column, item_column) = self.fitted, read_pairs(pairs)
-        users, items = Askers.among(fitted.state.users, *user_column), Askers.among(fitted.state.items, *item_column)
+        users, items = (
+            RequestedIds.among(fitted.state.users, *user_column),
+            RequestedIds.among(fitted.state.items, *item_column),
+        )
         scorer = cast(_Scorer, fitted.scorer)
         at_users, at_items = users.indices[users.codes], items.indices[items.codes]
         fallback, levels = ~fitted.state.informative[at_users] | (at_items < 0), scorer.levels
@@ -142,34 +145,34 @@ class _Machine(NamedTuple):
     """D, which has no rows without the conditional form."""
     biases: Matrix
 
-    def resting(self, ratings: Rows) -> Matrix:
+    def resting(self, ratings: CSR) -> Matrix:
         """The part of the hidden units' sums that no level changes."""
         return InputLayer(self.presence, self.biases).sums(_ones(ratings)) if len(self.presence) else self.biases
 
-    def codes(self, visible: Rows, resting: Matrix, hidden: int) -> OutMatrix:
+    def codes(self, visible: CSR, resting: Matrix, hidden: int) -> OutMatrix:
         """Each hidden unit's chance of being on, less a half."""
         return activated(InputLayer(self.weights, resting).sums(visible), "sigmoid", hidden)
 
 
-def _ones(rows: Rows) -> Rows:
+def _ones(rows: CSR) -> CSR:
     return rows.with_values(np.ones(rows.size, np.float32))
 
 
-def _visible(ratings: Rows, levels: Ints, depth: int) -> Rows:
+def _visible(ratings: CSR, levels: Ints, depth: int) -> CSR:
     """A column for each level of each unit, with 1 where a rating is at that level."""
-    columns = ratings.columns * np.int32(depth) + levels
-    return _ones(Rows(ratings.starts, columns, ratings.values, ratings.width * depth))
+    columns = ratings.indices * np.int32(depth) + levels
+    return _ones(CSR(ratings.indptr, columns, ratings.data, ratings.width * depth))
 
 
 class _Trainer(Trainer):
-    def __init__(self, model: RBM, data: TrainingSet, generator: np.random.Generator) -> None:
+    def __init__(self, model: RBM, data: Dataset, generator: np.random.Generator) -> None:
         self._model, self._generator, by_user = model, generator, data.histories
         self._expected = Expected.of(data, True)
         expected = self._expected.at(by_user)
-        self._levels = levels = Levels.of(by_user.values, expected, model.levels, model.baseline)
+        self._levels = levels = Levels.of(by_user.data, expected, model.levels, model.baseline)
         ratings = as_cases(by_user, model.by)
         self._baselines = as_cases(by_user.with_values(expected), model.by)
-        self._visible = _visible(ratings, levels.nearest(ratings.values), len(levels.values))
+        self._visible = _visible(ratings, levels.nearest(ratings.data), len(levels.values))
 
         def optimizer(table: OutMatrix, uses: Longs) -> Adagrad:
             return Adagrad(table, model.lr, model.reg + model.ridge / np.maximum(uses, 1))
@@ -191,22 +194,20 @@ class _Trainer(Trainer):
         model, levels, random = self._model, self._levels, self._generator.random
         machine = _Machine(self._weights.table, self._presence.table, self._biases.table)
         visible, baselines, depth = self._visible.take(cases), self._baselines.take(cases), len(levels.values)
-        resting, owners, hidden = machine.resting(baselines), baselines.owners(), model.hidden
+        resting, owners, hidden = machine.resting(baselines), baselines.row_indices(), model.hidden
         codes = dreamt_codes = machine.codes(visible, resting, hidden)
         for _ in range(model.steps):
             states = dreamt_codes.copy()
             states[:, :hidden] = (random((len(cases), hidden), np.float32) - 0.5 < states[:, :hidden]) - 0.5
-            chances = levels.chances(
-                baselines.values, outputs(states, owners, machine.weights, baselines.columns, depth)
-            )
+            chances = levels.chances(baselines.data, outputs(states, owners, machine.weights, baselines.indices, depth))
             dreamt = _visible(baselines, levels.drawn(chances, random(visible.size, np.float32)), depth)
             dreamt_codes = machine.codes(dreamt, resting, hidden)
 
-        self._weights.descend(Rows.stacked([dreamt, visible]), np.concatenate([dreamt_codes, -codes]))
+        self._weights.descend(CSR.stacked([dreamt, visible]), np.concatenate([dreamt_codes, -codes]))
         if model.conditional:
             self._presence.descend(_ones(baselines), dreamt_codes - codes)
         self._biases.descend(one_hot(np.zeros_like(cases), 1), dreamt_codes - codes)
-        errors = levels.values[dreamt.columns % depth] - levels.values[visible.columns % depth]
+        errors = levels.values[dreamt.indices % depth] - levels.values[visible.indices % depth]
         return float(np.square(errors).sum())
 
     def arrays(self) -> Named:
@@ -266,14 +267,14 @@ class _Scorer(Scorer[_Queries]):
             sums = outputs(self._codes, items, queries.table, queries.places[which], self._depth)
         return self.levels.chances(queries.offsets[which] + self._expected.centres.items[items], sums)
 
-    def pairs(self, queries: _Queries, which: Ints, members: Ints) -> Floats:
-        scores = np.empty(len(members), np.float32)
-        for span in spans(len(members), _PAIRS_PER_BATCH):
-            scores[span] = self.levels.mean(self.chances(queries, which[span], members[span]))
+    def score_pairs(self, queries: _Queries, which: Ints, items: Ints) -> Floats:
+        scores = np.empty(len(items), np.float32)
+        for span in spans(len(items), _PAIRS_PER_BATCH):
+            scores[span] = self.levels.mean(self.chances(queries, which[span], items[span]))
         return scores
 
-    def user_rows(self, histories: Rows, users: Ints) -> Named:
-        (table, _, offsets), size = self.visitors(histories, users), self._model.hidden
+    def user_rows(self, histories: CSR, users: Ints) -> Named:
+        (table, _, offsets), size = self.fold_in(histories, users), self._model.hidden
         if self._model.by == "user":
             return {"user_codes": table[:, :size], "user_offsets": offsets}
         return {"user_weights": table[:, : size + 1].reshape(len(users), self._depth, -1), "user_offsets": offsets}
@@ -294,8 +295,8 @@ class _ByUser(_Scorer):
         )
         return _Machine(self._weights, widened(presence), widened(state.learned("hidden_biases", size)[None]))
 
-    def visitors(self, histories: Rows, users: Ints) -> _Queries:
-        visible = _visible(histories, self.levels.nearest(histories.values), self._depth)
+    def fold_in(self, histories: CSR, users: Ints) -> _Queries:
+        visible = _visible(histories, self.levels.nearest(histories.data), self._depth)
         codes = self._machine.codes(visible, self._machine.resting(histories), self._model.hidden)
         return _Queries(codes, np.arange(len(users), dtype=np.int32), self._expected.centres.offsets(histories))
 
@@ -309,10 +310,10 @@ class _ByItem(_Scorer):
         ridge = np.full(self._model.hidden + 1, float(self._model.hidden))
         return LeastSquares.with_constant(self._plain_codes, ridge, np.zeros_like(ridge))
 
-    def visitors(self, histories: Rows, users: Ints) -> _Queries:
+    def fold_in(self, histories: CSR, users: Ints) -> _Queries:
         deviations, offsets = self._expected.centres.deviations(histories)
         if not self._model.baseline:
-            deviations = histories.with_values(histories.values - self.levels.tilting[0])
+            deviations = histories.with_values(histories.data - self.levels.tilting[0])
         rises = self._problem.solve(Terms.of(deviations))
         weights = (rises[:, None] * self.levels.slopes[:, None]).reshape(-1, rises.shape[1])
         return _Queries(weights, np.arange(len(users), dtype=np.int32), offsets)

@@ -1,1 +1,0 @@
-"""Compiled building blocks that know nothing of users or items."""

@@ -1,0 +1,1 @@
+"""Sparse and dense linear algebra, with no word of users or items."""

@@ -1,0 +1,395 @@
+"""Sparse rows (CSR) with 64-bit offsets, in the form that kernels take."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from penchant.runtime.jit import (
+    Doubles,
+    Flags,
+    Floats,
+    Ints,
+    Longs,
+    OutDoubles,
+    OutFloats,
+    OutInts,
+    OutLongs,
+    helper,
+    kernel,
+)
+from penchant.runtime.pool import run, spans, spans_by_cost, thread_count
+
+NO_VALUES = np.empty(0, np.float32)  # what a kernel is given for an array that it can do without
+_ENTRIES_PER_THREAD = 200_000
+_SPAN = 1 << 18
+_SHORT_ROW, _DIGIT_BITS = 32, 8
+
+
+@dataclass(eq=False, slots=True)  # Never changed; but `frozen` would triple the cost of making one.
+class CSR:
+    """Row r holds the columns `indices[indptr[r] : indptr[r + 1]]` and their `data`, as in SciPy."""
+
+    indptr: Longs
+    indices: Ints
+    data: Floats
+    width: int
+
+    @classmethod
+    def group(cls, rows: Ints, columns: Ints, values: Floats, shape: tuple[int, int]) -> Self:
+        """Gather entries by row, each row's in the order given. `values` may be one number broadcast."""
+        return cls._grouped(rows, columns.__getitem__, values, shape)
+
+    @classmethod
+    def _grouped(cls, rows: Ints, columns: Callable[[slice], Ints], values: Floats, shape: tuple[int, int]) -> Self:
+        """Columns and values are asked for a span at a time, so neither need exist whole."""
+        height, width = shape
+        parts = min(thread_count(), len(rows) // max(_ENTRIES_PER_THREAD, 4 * height)) or 1
+        chunks = spans(len(rows), -(-len(rows) // parts) or 1)
+        counts = np.zeros((len(chunks), height), np.int64)
+        run(lambda at: _count(rows[chunks[at]], counts[at]), range(len(chunks)))
+        starts = indptr_of(counts.sum(axis=0))
+        cursors = list(accumulate(counts[:-1], initial=starts[:-1].copy()))
+        grouped = cls(starts, np.empty(len(rows), np.int32), np.empty(len(rows), np.float32), width)
+
+        def scatter(at: int) -> None:
+            for first in range(chunks[at].start, chunks[at].stop, _SPAN):
+                span = slice(first, min(first + _SPAN, chunks[at].stop))
+                entries = rows[span], columns(span), np.ascontiguousarray(values[span])
+                _scatter(*entries, cursors[at], grouped.indices, grouped.data)
+
+        run(scatter, range(len(chunks)))
+        return grouped
+
+    @classmethod
+    def merge(
+        cls,
+        rows: Ints,
+        columns: Ints,
+        values: Floats,
+        shape: tuple[int, int],
+        add: bool,
+    ) -> Self:
+        """Rows with rising columns, each once: repeats add up, or else the last one given wins."""
+        ordered = cls.group(rows, columns, values, shape)
+
+        def sort(span: slice) -> None:
+            starts = ordered.indptr[span.start : span.stop + 1]
+            longest = np.diff(starts).max()
+            spare = np.empty(longest, np.int32), np.empty(longest, np.float32), np.empty(1 << _DIGIT_BITS, np.int64)
+            _sort_rows(starts, ordered.indices, ordered.data, int(shape[1]).bit_length(), *spare)
+
+        run(sort, spans_by_cost(ordered.indptr, 1 + ordered.size // _ENTRIES_PER_THREAD))
+        size = _merge_repeats(ordered.indptr, ordered.indices, ordered.data, add)
+        return cls(ordered.indptr, ordered.indices[:size], ordered.data[:size], shape[1])
+
+    @classmethod
+    def empty(cls, height: int, width: int) -> Self:
+        return cls(np.zeros(height + 1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32), width)
+
+    @classmethod
+    def stacked(cls, parts: list[CSR]) -> Self:
+        columns, values = (
+            np.concatenate([part.indices for part in parts]),
+            np.concatenate([part.data for part in parts]),
+        )
+        return cls(indptr_of(np.concatenate([part.lengths() for part in parts])), columns, values, parts[0].width)
+
+    @classmethod
+    def single(cls, columns: Ints, values: Floats, width: int) -> Self:
+        return cls(np.array((0, len(columns))), columns, values, width)
+
+    def __len__(self) -> int:
+        return len(self.indptr) - 1
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), self.width
+
+    @property
+    def size(self) -> int:
+        return len(self.indices)
+
+    def lengths(self) -> Longs:
+        return np.diff(self.indptr)
+
+    def column_counts(self) -> Longs:
+        counts = np.zeros(self.width, np.int64)
+        _count(self.indices, counts)
+        return counts
+
+    def row_sums(self) -> Doubles:
+        sums = np.empty(len(self))
+        _sum_rows(self.indptr, self.data, sums)
+        return sums
+
+    def column_sums(self) -> Doubles:
+        sums = np.zeros(self.width)
+        _sum_columns(self.indices, self.data, sums)
+        return sums
+
+    def row_indices(self) -> Ints:
+        """The row of each entry."""
+        return np.repeat(np.arange(len(self), dtype=np.int32), self.lengths())
+
+    def row(self, index: int) -> CSR:
+        entries = slice(self.indptr[index], self.indptr[index + 1])
+        return CSR.single(self.indices[entries], self.data[entries], self.width)
+
+    def part(self, span: slice) -> CSR:
+        starts = self.indptr[span.start : span.stop + 1]
+        entries = slice(starts[0], starts[-1])
+        return CSR(starts - starts[0], self.indices[entries], self.data[entries], self.width)
+
+    def take(self, indices: NDArray[np.integer]) -> CSR:
+        """These rows, in this order; -1 gives an empty row."""
+        firsts = self.indptr[indices]
+        lengths = np.where(indices < 0, 0, self.indptr[indices + 1] - firsts)
+        starts = indptr_of(lengths)
+        taken = self._blank(starts)
+        _copy_rows(firsts, self.indices, self.data, starts, taken.indices, taken.data)
+        return taken
+
+    def where(self, keep: Flags) -> CSR:
+        """Only the entries that `keep` marks."""
+        if keep.all():
+            return self
+        starts = np.empty_like(self.indptr)
+        _count_kept(self.indptr, keep, starts)
+        kept = self._blank(starts)
+        _copy_kept(keep, self.indices, self.data, kept.indices, kept.data)
+        return kept
+
+    def _blank(self, starts: Longs) -> CSR:
+        return CSR(starts, np.empty(starts[-1], np.int32), np.empty(starts[-1], np.float32), self.width)
+
+    def with_values(self, values: NDArray[Any]) -> CSR:
+        return CSR(self.indptr, self.indices, values.astype(np.float32, copy=False), self.width)
+
+    def transposed(self) -> CSR:
+        def row_indices(span: slice) -> Ints:
+            first, last = self.indptr.searchsorted((span.start, span.stop - 1), "right") - 1
+            lengths = np.diff(self.indptr[first : last + 2].clip(span.start, span.stop))
+            return np.repeat(np.arange(first, last + 1, dtype=np.int32), lengths)
+
+        return CSR._grouped(self.indices, row_indices, self.data, self.shape[::-1])
+
+    def union(self, other: CSR, add: bool = False) -> CSR:
+        """The entries of both. Where both have one, they add up or else `other`'s wins."""
+        owners = np.concatenate([self.row_indices(), other.row_indices()])
+        columns = np.concatenate([self.indices, other.indices])
+        return CSR.merge(owners, columns, np.concatenate([self.data, other.data]), self.shape, add)
+
+    def beside(self, other: CSR) -> CSR:
+        """Both, with `other`'s columns after these."""
+        owners = np.concatenate([self.row_indices(), other.row_indices()])
+        columns = np.concatenate([self.indices, other.indices + np.int32(self.width)])
+        return CSR.group(
+            owners, columns, np.concatenate([self.data, other.data]), (len(self), self.width + other.width)
+        )
+
+    def renumbered(self, row_places: Ints, column_places: Ints) -> CSR:
+        """Row r and column c moved to their places. Entries keep their order, so columns no longer rise."""
+        moved = self.take(inverse(row_places))
+        return CSR(moved.indptr, column_places[moved.indices], moved.data, self.width)
+
+    def entries(self, indices: Ints) -> Longs:
+        """The positions of these rows' entries."""
+        lengths = self.lengths()[indices]
+        starts = indptr_of(lengths)
+        return np.repeat(self.indptr[indices] - starts[:-1], lengths) + np.arange(starts[-1])
+
+    def one_each(self) -> CSR:
+        """A row for each entry."""
+        return CSR(np.arange(self.size + 1), self.indices, self.data, self.width)
+
+    def gathered(self, columns: Ints, terms: NDArray[np.floating]) -> Doubles:
+        """For each entry of a single row, the sum of the `terms` that are in its column."""
+        return np.bincount(self.indices.searchsorted(columns), terms, self.size).astype(np.float64)
+
+    def find(self, rows: Ints, columns: Ints) -> Longs:
+        """The position of each (row, column), or -1; always that for -1. Columns must rise within rows."""
+        found = np.empty(len(rows), np.int64)
+        _find(self.indptr, self.indices, rows, columns, found)
+        return found
+
+    def holds(self, rows: Ints, columns: Ints) -> Flags:
+        return self.find(rows, columns) >= 0
+
+    def to_scipy(self) -> Any:
+        from scipy.sparse import csr_array
+
+        return csr_array((self.data, self.indices, self.indptr), shape=self.shape)
+
+
+def one_hot(indices: NDArray[np.integer], width: int) -> CSR:
+    """A row for each index, which is empty for -1."""
+    rows = CSR(np.arange(len(indices) + 1), indices.astype(np.int32), np.ones(len(indices), np.float32), width)
+    return rows.where(indices >= 0)
+
+
+def inverse(permutation: Ints) -> Ints:
+    places = np.empty_like(permutation)
+    places[permutation] = np.arange(len(permutation))
+    return places
+
+
+def indptr_of(lengths: NDArray[np.integer | np.bool_]) -> Longs:
+    starts = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=starts[1:])
+    return starts
+
+
+@kernel
+def _count(keys: Ints, counts: OutLongs) -> None:
+    for key in keys:
+        counts[key] += 1
+
+
+@kernel
+def _scatter(
+    rows: Ints, columns: Ints, values: Floats, cursors: OutLongs, out_columns: OutInts, out_values: OutFloats
+) -> None:
+    for entry in range(len(rows)):
+        place = cursors[rows[entry]]
+        cursors[rows[entry]] = place + 1
+        out_columns[place] = columns[entry]
+        out_values[place] = values[entry]
+
+
+@kernel
+def _sum_rows(indptr: Longs, values: Floats, sums: OutDoubles) -> None:
+    for row in range(len(sums)):
+        running = 0.0
+        for value in values[indptr[row] : indptr[row + 1]]:
+            running += value
+        sums[row] = running
+
+
+@kernel
+def _sum_columns(columns: Ints, values: Floats, sums: OutDoubles) -> None:
+    for entry in range(len(columns)):
+        sums[columns[entry]] += values[entry]
+
+
+@kernel
+def _copy_rows(
+    firsts: Longs, columns: Ints, values: Floats, indptr: Longs, out_columns: OutInts, out_values: OutFloats
+) -> None:
+    for row in range(len(firsts)):
+        source, target = np.uint64(firsts[row]), np.uint64(indptr[row])
+        for step in range(np.uint64(indptr[row + 1] - indptr[row])):
+            out_columns[target + step] = columns[source + step]
+            out_values[target + step] = values[source + step]
+
+
+@kernel
+def _sort_rows(
+    indptr: Longs, columns: OutInts, values: OutFloats, bits: int,
+    spare_columns: OutInts, spare_values: OutFloats, cursors: OutLongs,
+) -> None:  # fmt: skip
+    """A stable sort of each row in place, by radix where the row is long."""
+    for row in range(len(indptr) - 1):
+        keys, carried = columns[indptr[row] : indptr[row + 1]], values[indptr[row] : indptr[row + 1]]
+        falls = 0
+        for at in range(1, len(keys)):
+            falls += int(keys[np.uint64(at)] < keys[np.uint64(at - 1)])
+        if falls and len(keys) <= _SHORT_ROW:
+            _insertion_sort(keys, carried)
+        elif falls:
+            for shift in range(0, bits, 2 * _DIGIT_BITS):
+                _sort_by_digit(keys, carried, shift, spare_columns, spare_values, cursors)
+                _sort_by_digit(spare_columns[: len(keys)], spare_values, shift + _DIGIT_BITS, keys, carried, cursors)
+
+
+@helper
+def _insertion_sort(keys: OutInts, carried: OutFloats) -> None:
+    for at in range(1, len(keys)):
+        key, value, place = keys[at], carried[at], at
+        while place and keys[np.uint64(place - 1)] > key:
+            keys[np.uint64(place)], carried[np.uint64(place)] = (
+                keys[np.uint64(place - 1)],
+                carried[np.uint64(place - 1)],
+            )
+            place -= 1
+        keys[place], carried[place] = key, value
+
+
+@helper
+def _sort_by_digit(
+    keys: Ints, carried: Floats, shift: int, out_keys: OutInts, out_carried: OutFloats, cursors: OutLongs
+) -> None:
+    mask, before = (1 << _DIGIT_BITS) - 1, 0
+    for digit in range(mask + 1):
+        cursors[digit] = 0
+    for at in range(len(keys)):
+        cursors[np.uint64(keys[at] >> shift & mask)] += 1
+    for digit in range(mask + 1):
+        cursors[digit], before = before, before + cursors[digit]
+    for at in range(len(keys)):
+        own = np.uint64(keys[at] >> shift & mask)
+        place = np.uint64(cursors[own])
+        cursors[own] += 1
+        out_keys[place], out_carried[place] = keys[at], carried[at]
+
+
+@kernel
+def _merge_repeats(indptr: OutLongs, columns: OutInts, values: OutFloats, add: bool) -> int:
+    size = first = 0
+    for row in range(len(indptr) - 1):
+        previous, running = -1, 0.0
+        for entry in range(first, indptr[row + 1]):
+            repeat = columns[entry] == previous
+            running = running + values[entry] if repeat and add else np.float64(values[entry])
+            size += not repeat
+            previous = columns[entry]
+            columns[size - 1] = previous
+            values[size - 1] = running
+        first = indptr[row + 1]
+        indptr[row + 1] = size
+    return size
+
+
+@kernel
+def _count_kept(indptr: Longs, keep: Flags, kept_indptr: OutLongs) -> None:
+    kept = kept_indptr[0] = 0
+    for row in range(len(indptr) - 1):
+        for entry in range(indptr[row], indptr[row + 1]):
+            kept += int(keep[entry])
+        kept_indptr[row + 1] = kept
+
+
+@kernel
+def _copy_kept(keep: Flags, columns: Ints, values: Floats, out_columns: OutInts, out_values: OutFloats) -> None:
+    entry = kept = np.uint64(0)
+    while kept < len(out_columns):  # Every entry is written, and the next covers it unless it is kept: no branch.
+        out_columns[kept], out_values[kept] = columns[entry], values[entry]
+        kept, entry = kept + np.uint64(keep[entry]), entry + np.uint64(1)
+
+
+@kernel
+def _find(indptr: Longs, columns: Ints, rows: Ints, wanted: Ints, found: OutLongs) -> None:
+    for pair in range(len(rows)):
+        first, count = (indptr[rows[pair]], indptr[rows[pair] + 1] - indptr[rows[pair]]) if rows[pair] >= 0 else (0, 0)
+        found[pair] = position(columns, first, count, wanted[pair])
+
+
+@helper
+def position(columns: Ints, first: int, count: int, wanted: int) -> int:
+    """Where `wanted` is among `count` rising columns from `first`, or -1."""
+    while count > 1:
+        half = count >> 1
+        first += half * (columns[np.uint64(first + half)] <= wanted)
+        count -= half
+    return first if count and columns[first] == wanted else -1
+
+
+@helper
+def four_columns(columns: Ints, first: int, last: int) -> Any:
+    """From `first` on, with `last` for any beyond it. Unsigned, so that none is checked for being negative."""
+    a, b = columns[np.uint64(min(first, last))], columns[np.uint64(min(first + 1, last))]
+    c, d = columns[np.uint64(min(first + 2, last))], columns[np.uint64(min(first + 3, last))]
+    return np.uint32(a), np.uint32(b), np.uint32(c), np.uint32(d)

@@ -1,0 +1,132 @@
+"""The n best of many scores, with ties going to the lower index.
+
+A score and its index are packed into one int64 key that sorts in that order, and the best so
+far are a min-heap of keys.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from penchant.linalg.csr import CSR, indptr_of
+from penchant.runtime.jit import (
+    Floats,
+    Ints,
+    Longs,
+    Matrix,
+    OutIntMatrix,
+    OutLongMatrix,
+    OutMatrix,
+    helper,
+    kernel,
+)
+from penchant.runtime.simd import LANES, at_least, load, lowest_bit, splat
+
+_MAGNITUDE = 0x7FFFFFFF
+_VACANT = (-0x7F800001 << 32) | 0x80000000  # the key of score −inf at index −1
+
+
+class TopK(NamedTuple):
+    """A row of indices and a row of scores for each query, best first. Vacant places have index -1."""
+
+    indices: NDArray[np.int32]
+    scores: NDArray[np.float32]
+
+    def rows(self, width: int) -> CSR:
+        """Without the vacant places, and still best first."""
+        filled = self.indices >= 0
+        return CSR(indptr_of(filled.sum(axis=1)), self.indices[filled], self.scores[filled], width)
+
+
+def blank_lists(rows: int, n: int) -> TopK:
+    return TopK(np.empty((rows, n), np.int32), np.empty((rows, n), np.float32))
+
+
+def top_k_of_rows(scored: CSR, n: int) -> TopK:
+    """The best entries of each sparse row."""
+    best = blank_lists(len(scored), n)
+    _choose_entries(scored.indptr, scored.indices, scored.data, np.empty((1, n), np.int64), *best)
+    return best
+
+
+def top_k_of_matrix(scores: Matrix, n: int) -> TopK:
+    """The best columns of each row. A score of −inf is never chosen."""
+    best = blank_lists(len(scores), n)
+    _choose_columns(scores, np.empty((1, n), np.int64), *best)
+    return best
+
+
+@helper
+def clear(heaps: OutLongMatrix, heap: int) -> None:
+    for place in range(heaps.shape[1]):
+        heaps[heap, place] = _VACANT
+
+
+@helper
+def worst_kept(heaps: OutLongMatrix, heap: int) -> np.float32:
+    """The score to reach for a place in the heap."""
+    order = heaps[heap, 0] >> 32
+    return np.int32(order ^ (order >> 31 & _MAGNITUDE)).view(np.float32)
+
+
+@helper
+def offer(heaps: OutLongMatrix, heap: int, score: np.float32, index: int) -> None:
+    bits = np.int64(np.float32(score + np.float32(0)).view(np.int32))  # Adding zero makes −0 equal +0.
+    key = (bits ^ (bits >> 31 & _MAGNITUDE)) << 32 | _MAGNITUDE - index
+    if key > heaps[heap, 0]:
+        _replace_worst(heaps, heap, key, heaps.shape[1])
+
+
+@helper
+def unload(heaps: OutLongMatrix, heap: int, indices: OutIntMatrix, scores: OutMatrix, row: int) -> None:
+    """Empty the heap into a row of the lists, best first."""
+    for last in range(heaps.shape[1] - 1, -1, -1):
+        indices[row, last] = _MAGNITUDE - (heaps[heap, 0] & 0xFFFFFFFF)
+        scores[row, last] = worst_kept(heaps, heap)
+        _replace_worst(heaps, heap, heaps[heap, last], last)
+
+
+@helper
+def _replace_worst(heaps: OutLongMatrix, heap: int, key: Any, size: int) -> None:
+    place, child = 0, 1
+    while child < size:
+        child += heaps[heap, min(child + 1, size - 1)] < heaps[heap, child]
+        if heaps[heap, child] >= key:
+            break
+        heaps[heap, place] = heaps[heap, child]
+        place, child = child, 2 * child + 1
+    heaps[heap, place] = key
+
+
+@kernel
+def _choose_entries(
+    indptr: Longs,
+    columns: Ints,
+    values: Floats,
+    heaps: OutLongMatrix,
+    indices: OutIntMatrix,
+    scores: OutMatrix,
+) -> None:
+    for row in range(len(indices)):
+        clear(heaps, 0)
+        for entry in range(indptr[row], indptr[row + 1]):
+            offer(heaps, 0, values[entry], columns[entry])
+        unload(heaps, 0, indices, scores, row)
+
+
+@kernel
+def _choose_columns(values: Matrix, heaps: OutLongMatrix, indices: OutIntMatrix, scores: OutMatrix) -> None:
+    for row in range(len(indices)):
+        clear(heaps, 0)
+        whole = values.shape[1] // LANES * LANES
+        for first in range(0, whole, LANES):
+            # Columns come in order, so a tie with the worst loses; skipping those saves sparse rows much work.
+            hits = ~at_least(splat(worst_kept(heaps, 0)), load(values, row, first)) & (1 << LANES) - 1
+            while hits:
+                column = first + lowest_bit(hits)
+                hits &= hits - 1
+                offer(heaps, 0, values[row, column], column)
+        for column in range(whole, values.shape[1]):
+            offer(heaps, 0, values[row, column], column)
+        unload(heaps, 0, indices, scores, row)

@@ -1,0 +1,1 @@
+"""The base of all models: settings, tags, the verbs and the registry."""

@@ -1,0 +1,1 @@
+"""Item-to-item weights that are found by regression."""

@@ -1,0 +1,1 @@
+"""From a snapshot and a request to lists, predictions and explanations."""

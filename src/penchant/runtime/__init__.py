@@ -1,0 +1,1 @@
+"""Compiling, SIMD, threads and the limits of the machine."""

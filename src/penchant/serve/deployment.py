@@ -1,0 +1,71 @@
+"""One model with one deny list. A request takes the current edition once, so it never sees half a switch."""
+
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from penchant.data.dataset import Dataset
+from penchant.data.ids import Ids
+from penchant.errors import DataError
+from penchant.model.base import Model
+from penchant.models import load
+from penchant.recommend.filters import Filters
+from penchant.runtime.jit import Flags, Longs
+from penchant.serve.options import Options
+from penchant.serve.search import TitleSearch
+
+
+def read_deny_file(path: Path, items: Ids) -> Flags:
+    """Which items may still be listed."""
+    allowed = Filters.of(None, path, Ids(np.array([""], object)), items).allowed
+    if allowed is None:
+        raise DataError(f"{path} should hold one item a row, which is then denied to everyone.")
+    allowed.flags.writeable = False  # This lets a search keep what it derives from them.
+    return allowed
+
+
+@dataclass(frozen=True, eq=False)
+class Deployment:
+    options: Options
+    model: Model
+    people: Longs
+    """How many touched each item; for a ranking model, which goes by nothing else, how many liked it."""
+    loaded_at: str
+    standing: Filters | None = None
+    """What the deny file leaves."""
+    quick: bool = False
+    """Whether a stored user's list costs less than handing the work to a thread would."""
+
+    @classmethod
+    def opened(cls, path: Path, options: Options) -> Self:
+        model = load(path)
+        state = model.fitted.state
+        state.arrays.check_all()
+        ranks = state.goal == "ranking"
+        people = Dataset(state.histories, state.scale).tally.items if ranks else state.evidence.column_counts()
+        return cls(options, model, people, datetime.now(UTC).isoformat(timespec="seconds"))
+
+    def denying(self, path: Path) -> Self:
+        allowed = read_deny_file(path, self.model.fitted.state.items)
+        return replace(self, standing=None if allowed.all() else Filters(allowed))
+
+    def candidates(self, *filters: Flags | None) -> Filters | None:
+        """What these filters and the deny file all allow."""
+        given = [flags for flags in filters if flags is not None]
+        if given and self.standing and self.standing.allowed is not None:
+            given.append(self.standing.allowed)
+        return Filters(np.logical_and.reduce(given)) if given else self.standing
+
+    @cached_property
+    def denied(self) -> int:
+        allowed = self.standing.allowed if self.standing else None
+        return 0 if allowed is None else int((~allowed).sum())
+
+    @cached_property
+    def search(self) -> TitleSearch:
+        state = self.model.fitted.state
+        return TitleSearch(state, state.evidence.column_counts())
