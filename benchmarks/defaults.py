@@ -15,8 +15,8 @@ _MOST_ITEMS = 20_000  # Gowalla would take EASE 7 GB, and it and FM several minu
 
 
 def _models(goal: str, *variants: pc.Model) -> list[pc.Model]:
-    kinds = (kind for kind in pc.MODELS.values() if goal in kind.goals)
-    models = [*(kind(goal=goal) if len(kind.goals) > 1 else kind() for kind in kinds), *variants]
+    kinds = (kind for kind in pc.MODELS.values() if goal in kind.tags.goals)
+    models = [*(kind(goal=goal) if len(kind.tags.goals) > 1 else kind() for kind in kinds), *variants]
     small = generate(20_000, 400, 300)
     return [model.fit(small) for model in models]  # so that compiling is not timed
 

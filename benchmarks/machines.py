@@ -42,13 +42,13 @@ def _myfm(
     """myFM on the very features that `model` was fitted with, in relation blocks. It has one thread only."""
     import myfm
 
-    state, rank = model.fitted.state, 32 if isinstance(model, pc.BayesianMF) else model.factors
+    snapshot, rank = model.snapshot, 32 if isinstance(model, pc.BayesianMF) else model.factors
     blocks, groups = {}, []
-    for side, histories in (("user", state.histories), ("item", state.histories.transposed())):
+    for side, histories in (("user", snapshot.dataset.histories), ("item", snapshot.dataset.histories.transposed())):
         parts = [sparse.identity(len(histories))]
         groups.append(len(histories))
-        if state.features:
-            described = getattr(state.features, side)
+        if snapshot.features:
+            described = getattr(snapshot.features, side)
             parts.append(described.rows.to_scipy())
             groups += [count for count in np.bincount(described.encoder.groups()) if count]
         if history:
@@ -56,10 +56,13 @@ def _myfm(
             groups.append(histories.width)
         block = sparse.hstack(parts)
         blocks[side] = sparse.vstack([block, sparse.csr_matrix((1, block.shape[1]))], "csr", float)  # for unknown ids
-    encoder = state.encoder("context")
+    encoder = snapshot.encoder("context")
 
     def design(rows: pc.Interactions) -> tuple[Any, list[Any]]:
-        indices = state.users.find_all(rows.users)[rows.user_index], state.items.find_all(rows.items)[rows.item_index]
+        indices = (
+            snapshot.dataset.users.find_all(rows.users)[rows.user_index],
+            snapshot.dataset.items.find_all(rows.items)[rows.item_index],
+        )
         related = [
             myfm.RelationBlock(at % block.shape[0], block) for at, block in zip(indices, blocks.values(), strict=True)
         ]
@@ -102,12 +105,15 @@ class _LightFM:
     """LightFM's WARP on ids and on the attributes as `model` has encoded them."""
 
     def __init__(self, model: pc.Model) -> None:
-        self._state = state = model.fitted.state
-        self._matrix = peers.narrow(state.histories.to_scipy()).tocoo()
+        self._snapshot = snapshot = model.snapshot
+        self._matrix = peers.narrow(snapshot.dataset.histories.to_scipy()).tocoo()
         self._features = {}
-        for side, counts in (("user", state.histories.lengths()), ("item", state.histories.column_counts())):
+        for side, counts in (
+            ("user", snapshot.dataset.histories.lengths()),
+            ("item", snapshot.dataset.histories.column_counts()),
+        ):
             ids = sparse.diags((counts > 0).astype(np.float32))
-            features = sparse.hstack([ids, getattr(state.features, side).rows.to_scipy()], "csr")
+            features = sparse.hstack([ids, getattr(snapshot.features, side).rows.to_scipy()], "csr")
             self._features[f"{side}_features"] = peers.narrow(features)
 
     def fit(self) -> _LightFM:
@@ -118,7 +124,7 @@ class _LightFM:
         return self
 
     def lists(self, allow: Any = None) -> pd.DataFrame:
-        users, items = self._state.users.values, self._state.items.values
+        users, items = self._snapshot.dataset.users.values, self._snapshot.dataset.items.values
         vectors = self._peer.get_user_representations(self._features["user_features"])[1]
         biases, members = self._peer.get_item_representations(self._features["item_features"])
         scores = vectors @ members.T + biases - (0 if allow is None else 1e9 * ~np.isin(items, allow))

@@ -112,7 +112,7 @@ def _time_to_target(blank: pc.Model, goal: _Goal) -> Row:
 def neural_peers(data: Datasets) -> Iterator[Row]:
     """Both sides stop at the first epoch that meets the target on the test part."""
     for blank, target in _TARGETS:
-        split = data.ratings("ML-1M") if "rating" in blank.goals else data.clicks("ML-1M")
+        split = data.ratings("ML-1M") if "rating" in blank.tags.goals else data.clicks("ML-1M")
         yield _time_to_target(blank, _Goal(peers.Indexed(split), target))
 
 

@@ -133,10 +133,10 @@ def _wide(model: pc.Model, path: Path) -> Row:
         loading, model = timed(partial(pc.load, Path(folder, "model")))
         calls = {"ours": lambda: [model.recommend_one(user) for user in users]}
         if isinstance(model, pc.WMF):
-            state = model.fitted.state
-            matrix = peers.narrow(state.histories.to_scipy())
+            snapshot = model.snapshot
+            matrix = peers.narrow(snapshot.dataset.histories.to_scipy())
             peer = peers.implicit_with(model)
-            asked = [(at, matrix[at]) for at in map(state.users.find, users)]
+            asked = [(at, matrix[at]) for at in map(snapshot.dataset.users.find, users)]
             calls["peer"] = lambda: [peer.recommend(*pair) for pair in asked]
         ours, *theirs = (result.seconds / len(users) for result in race(calls).values())
     row = {"Fit": duration(seconds), "Load": duration(loading), "One user's top 10": duration(ours)}

@@ -80,7 +80,7 @@ def _folder(model: pc.Model) -> Iterator[Path]:
         folder = Path(name)
         model.save(folder / "model")
         (folder / "script.lua").write_text(_SCRIPT)
-        np.savetxt(folder / "users", np.random.default_rng(0).permutation(model.fitted.state.users.values), "%d")
+        np.savetxt(folder / "users", np.random.default_rng(0).permutation(model.snapshot.dataset.users.values), "%d")
         yield folder
 
 
@@ -124,7 +124,7 @@ def serving(data: Datasets) -> Iterator[Row]:
     """One worker each, with the same vectors and the same settings of uvicorn."""
     model = _wmf(data)
     with _folder(model) as folder, ExitStack() as stack:
-        items, user = model.fitted.state.items.values, model.fitted.state.users.values[0]
+        items, user = model.snapshot.dataset.items.values, model.snapshot.dataset.users.values[0]
         np.savetxt(folder / "deny.txt", items[::10], "%d")
         ours, denying = (stack.enter_context(_penchant(folder, *f)) for f in ((), ("--deny", folder / "deny.txt")))
         peer, bare = (stack.enter_context(_server(__name__, app, folder / "model")) for app in ("implicit", "bare"))
@@ -150,7 +150,7 @@ def serving(data: Datasets) -> Iterator[Row]:
 def serving_swaps(data: Datasets) -> Iterator[Row]:
     """Two models take turns, and each swap is waited for until the answers show it."""
     models = _wmf(data), _wmf(data, seed=1)
-    user = models[0].fitted.state.users.values[0]
+    user = models[0].snapshot.dataset.users.values[0]
     with _folder(models[0]) as folder, _penchant(folder) as server:
         wrk, memory, waits = _wrk(server, _PLAIN, folder, 100), [], []
         try:
@@ -226,9 +226,9 @@ def _around_implicit(path: str) -> Any:
     from scipy import sparse
 
     model, app = pc.load(path), FastAPI()
-    state = model.fitted.state
-    matrix, ids = sparse.csr_matrix(state.histories.to_scipy(), copy=True), state.items.values
-    rows = {user: row for row, user in enumerate(state.users.values.tolist())}
+    snapshot = model.snapshot
+    matrix, ids = sparse.csr_matrix(snapshot.dataset.histories.to_scipy(), copy=True), snapshot.dataset.items.values
+    rows = {user: row for row, user in enumerate(snapshot.dataset.users.values.tolist())}
     peer = peers.implicit_with(model)
     threadpool_limits(1, "blas")
 

@@ -25,7 +25,7 @@ def later_rows(train: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 def updating(data: Datasets) -> Iterator[Row]:
     for kind in (pc.MF, pc.SVDpp, pc.WMF, pc.BPR):
-        rates = "rating" in kind.goals
+        rates = "rating" in kind.tags.goals
         (train, test), metric = (data.ratings("ML-1M"), "rmse") if rates else (data.clicks("ML-1M"), "ndcg@10")
         early, late = later_rows(train)
         test, everything, before = test[test.user.isin(late.user)], pc.read(train), kind().fit(early)

@@ -4,7 +4,7 @@ import inspect
 from pathlib import Path
 
 import penchant as pc
-from penchant.model.settings import Setting
+from penchant.training.settings import Setting
 
 _INTRODUCTION = """# Models
 
@@ -29,7 +29,7 @@ def _table(settings: dict[str, Setting]) -> str:
 def reference() -> str:
     parts = [_INTRODUCTION, _table(pc.Model.settings)]
     for name, model in pc.MODELS.items():
-        parts.append(f"## {model.__name__}\n\n`--model {name}`, for {' or '.join(model.goals)}.\n")
+        parts.append(f"## {model.__name__}\n\n`--model {name}`, for {' or '.join(model.tags.goals)}.\n")
         parts.append(inspect.cleandoc(model.__doc__ or "") + "\n")
         if own := {key: one for key, one in model.settings.items() if key not in pc.Model.settings}:
             parts.append(_table(own))

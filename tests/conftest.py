@@ -9,8 +9,9 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 import penchant as pc
-from penchant.data.dataset import Dataset
+from penchant.linalg.csr import CSR
 from penchant.store.arrays import checksum
+from penchant.store.layout import packed
 
 ROOT = Path(__file__).parents[1]
 
@@ -35,19 +36,35 @@ def dense(frame, value="rating"):
     return frame.pivot(index="user", columns="item", values=value).to_numpy(np.float64)
 
 
+def last_rows(frame, count):
+    """Each user's latest rows with all that tie with them, but never the earliest time."""
+    times = frame.groupby("user").time
+    cut = times.transform(lambda own: own.nlargest(count).min())
+    return frame[(frame.time >= cut) & (frame.time > times.transform("min"))]
+
+
 def learned(model, name):
-    return model.fitted.state.arrays[f"model/{name}"].astype(np.float64)
+    return model.snapshot.learned[name].astype(np.float64)
+
+
+def stored(model):
+    """Every array of its file."""
+    return packed(model.name, model.snapshot)[1]
 
 
 def trainer_of(model, frame, implicit=None):
     """A fresh trainer, with the settings that `model` resolves to."""
-    rows, views = model._with_views(pc.read(frame), implicit)
     resolved = type(model)(**model.fit(frame, implicit=implicit).resolved_params)
-    return resolved._trainer(Dataset(rows.histories(), rows.scale, views), np.random.default_rng(0))
+    return resolved.trainer(model.snapshot.dataset, np.random.default_rng(0))
 
 
 def copied(trainer):
-    return {name: array.astype(np.float64) for name, array in trainer.arrays().items()}
+    """A sparse matrix gives its entries, and under a name of its own their rows and columns."""
+    arrays = trainer.arrays()
+    sparse = {name: one for name, one in arrays.items() if isinstance(one, CSR)}
+    arrays |= {name: one.data for name, one in sparse.items()}
+    cells = {f"{name}/cells": (one.row_indices(), one.indices) for name, one in sparse.items()}
+    return {name: array.astype(np.float64) for name, array in arrays.items()} | cells
 
 
 def assert_descends(before, after, lr, objective, tolerance=0.03):
@@ -66,10 +83,12 @@ def assert_descends(before, after, lr, objective, tolerance=0.03):
 
 def all_scores(model):
     """The unclipped score of every pair, as a matrix."""
-    state = model.fitted.state
-    pairs = pd.MultiIndex.from_product([state.users.values, state.items.values], names=["user", "item"])
+    snapshot = model.snapshot
+    pairs = pd.MultiIndex.from_product(
+        [snapshot.dataset.users.values, snapshot.dataset.items.values], names=["user", "item"]
+    )
     scores = model.predict(pairs.to_frame(index=False), clip=False).score
-    return scores.to_numpy().reshape(state.n_users, state.n_items)
+    return scores.to_numpy().reshape(snapshot.n_users, snapshot.n_items)
 
 
 def rewrite(path, change):

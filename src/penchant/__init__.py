@@ -1,5 +1,6 @@
 """Model-based collaborative filtering: ratings or clicks in, recommendations and their reasons out."""
 
+import concurrent.futures.thread  # noqa: F401  # Once Python begins to exit it cannot be imported, and Arrow needs it.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -16,13 +17,9 @@ from penchant.errors import (
 
 if TYPE_CHECKING:
     from penchant.data.interactions import Interactions
-    from penchant.data.splits import split
-    from penchant.estimators import FMClassifier as FMClassifier
-    from penchant.estimators import FMRegressor as FMRegressor
     from penchant.io.read import read
     from penchant.model.base import Model
-    from penchant.model.choice import Choice
-    from penchant.models import MODELS, load
+    from penchant.model.files import load
     from penchant.models.baseline import Baseline
     from penchant.models.blend import Blend
     from penchant.models.factors.bpr import BPR
@@ -34,10 +31,13 @@ if TYPE_CHECKING:
     from penchant.models.factors.truncated_svd import TruncatedSVD
     from penchant.models.factors.wmf import WMF
     from penchant.models.fm.bayesian_mf import BayesianMF
+    from penchant.models.fm.estimators import FMClassifier as FMClassifier
+    from penchant.models.fm.estimators import FMRegressor as FMRegressor
     from penchant.models.fm.fm import FM
     from penchant.models.linear.ease import EASE
     from penchant.models.linear.slim import SLIM
     from penchant.models.neighbors.knn import ItemKNN, UserKNN
+    from penchant.models.neighbors.rp3beta import RP3beta
     from penchant.models.neural.autorec import AutoRec
     from penchant.models.neural.cdae import CDAE
     from penchant.models.neural.mfnet import MFNet
@@ -47,7 +47,11 @@ if TYPE_CHECKING:
     from penchant.selection.comparing import compare
     from penchant.selection.comparison import Comparison
     from penchant.selection.evaluation import Evaluation, evaluate
+    from penchant.selection.splits import split
     from penchant.selection.tuning import tune
+    from penchant.store.choice import Choice
+
+    MODELS: dict[str, type[Model]]
 
 __version__ = "0.1.0"
 
@@ -82,6 +86,7 @@ __all__ = [
     "NotFittedError",
     "PenchantError",
     "Popular",
+    "RP3beta",
     "SVDpp",
     "SettingError",
     "TrainingError",
@@ -101,12 +106,13 @@ _ESTIMATORS = ("FMClassifier", "FMRegressor")  # Not in __all__, since they need
 # Names are imported when first used, so that `penchant --help` does not wait for Numba.
 _HOMES = {
     "Model": "model.base",
+    "load": "model.files",
     "Interactions": "data.interactions",
     "read": "io.read",
-    "split": "data.splits",
+    "split": "selection.splits",
     "Evaluation": "selection.evaluation",
     "evaluate": "selection.evaluation",
-    "Choice": "model.choice",
+    "Choice": "store.choice",
     "Comparison": "selection.comparison",
     "compare": "selection.comparing",
     "tune": "selection.tuning",
@@ -118,10 +124,14 @@ def __getattr__(name: str) -> Any:
     if name in ("plots", "cluster"):
         return extra(f"penchant.{name}", name.removesuffix("s"))
     if name in _ESTIMATORS:
-        return getattr(extra("penchant.estimators", "sklearn"), name)
+        return getattr(extra("penchant.models.fm.estimators", "sklearn"), name)
     if name not in __all__:
         raise AttributeError(f"module 'penchant' has no attribute {name!r}")
-    globals()[name] = getattr(import_module(f"penchant.{_HOMES.get(name, 'models')}"), name)
+    if name in _HOMES:
+        globals()[name] = getattr(import_module(f"penchant.{_HOMES[name]}"), name)
+    else:
+        registry = import_module("penchant.model.registry")
+        globals()[name] = registry.all_models() if name == "MODELS" else registry.find_model(name.lower())
     return globals()[name]
 
 

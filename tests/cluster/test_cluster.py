@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import ray
-from conftest import all_scores, make_ratings
+from conftest import all_scores, make_ratings, stored
 from pandas.testing import assert_frame_equal
 from ray.cluster_utils import Cluster
 from sklearn.base import clone
@@ -55,10 +55,10 @@ def files(rows, tmp_path_factory):
 def assert_alike(spread, local):
     assert spread.resolved_params == pytest.approx(local.resolved_params)
     np.testing.assert_allclose(all_scores(spread), all_scores(local), atol=2e-3)
-    theirs = local.fitted.state.arrays
-    assert set(spread.fitted.state.arrays) == set(theirs)
+    theirs = stored(local)
+    assert set(stored(spread)) == set(theirs)
     for name in (name for name in theirs if not name.startswith("model/")):
-        np.testing.assert_allclose(spread.fitted.state.arrays[name], theirs[name], atol=1e-5, err_msg=name)
+        np.testing.assert_allclose(stored(spread)[name], theirs[name], atol=1e-5, err_msg=name)
 
 
 @pytest.mark.parametrize(
@@ -109,13 +109,13 @@ def test_histories_stay_in_shards_beside_the_model(files, tmp_path, monkeypatch)
     pc.cluster.fit(pc.WMF(factors=8, epochs=3), files, beside=path).save(path)
     pc.load(path).save(tmp_path / "copy")
     model = pc.load(tmp_path / "copy")
-    assert "histories/columns" not in model.fitted.state.arrays
+    assert "histories/indices" not in stored(model)
     assert_frame_equal(model.recommend(), whole.recommend())
     assert model.recommend_one("u13") == whole.recommend_one("u13")
     assert_frame_equal(model.explain("u13", 1000), whole.explain("u13", 1000))
     some = pd.DataFrame({"user": ["u13", "u10", "new", "u1207"], "item": [1000, 1007, 1000, 1014]})
     assert pc.evaluate(model, some).counts == pc.evaluate(whole, some).counts
-    assert "_whole" not in vars(model.fitted.state.histories)
+    assert "_whole" not in vars(model.snapshot.dataset.histories)
 
     with serving(tmp_path, path) as server:
         served = httpx2.get(f"{server.url}/recommend?user=u13").json()["items"]

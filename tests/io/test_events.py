@@ -16,7 +16,7 @@ bob,tea,buy ,1,3,2024-01-21
 bob,pie,view,,4,2024-01-21
 """
 WEIGHTS = {"view": 1, "cart": 3, "buy": 10}
-RANKERS = [model for model in pc.MODELS.values() if "ranking" in model.goals]
+RANKERS = [model for model in pc.MODELS.values() if "ranking" in model.tags.goals]
 
 
 def counts(data):

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from conftest import last_rows
 
 import penchant as pc
 from penchant.data.column import text_buffers
@@ -13,7 +14,8 @@ from penchant.data.ids import Ids
 from penchant.io.tokenizer import plain_columns, plain_integers
 from penchant.linalg.csr import CSR
 from penchant.runtime.pool import using_threads
-from penchant.store.arrays import Arrays, nested, pack_ids
+from penchant.store.arrays import FileArrays, pack_ids
+from penchant.store.learned import nested
 
 COUNT = 1500
 COUNTING_POOL = pa.proxy_memory_pool(pa.default_memory_pool())  # It must outlive every buffer that it gives out.
@@ -140,7 +142,7 @@ def test_groups_of_users_change_no_result(small_blocks, table):
     histories = pc.read(table).histories()
     assert histories.data.tolist() == by_time.groupby(["user", "item"]).rating.last().tolist()
     np.testing.assert_array_equal(histories.transposed().to_scipy().toarray(), histories.to_scipy().toarray().T)
-    assert_same(pc.split(table, by="last", test=2)[1], by_time.groupby("user").tail(2).sort_index())
+    assert_same(pc.split(table, by="last", test=2)[1], last_rows(table, 2))
 
 
 ID_SETS = {
@@ -177,6 +179,6 @@ def test_text_ids_are_sorted():
 
 def test_a_stored_id_is_found_without_python_strings():
     names = [f"user_{number}" for number in range(60_000)]
-    ids = Arrays(nested("users", pack_ids(Ids.of(names, "ids")[0]))).ids("users", len(names))
+    ids = FileArrays(nested("users", pack_ids(Ids.of(names, "ids")[0])), "file").ids("users", len(names))
     assert (ids.find("user_10"), ids.find("user_")) == (2, -1)
     assert "values" not in vars(ids)

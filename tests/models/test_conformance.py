@@ -9,7 +9,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from conftest import all_scores, learned, make_ratings
+from conftest import all_scores, learned, make_ratings, stored
 from pandas.testing import assert_frame_equal
 from scipy import sparse
 from sklearn.base import clone
@@ -49,7 +49,7 @@ def seen(ratings):
 
 
 def rates(model):
-    return model.fitted.state.goal == "rating"
+    return model.snapshot.goal == "rating"
 
 
 def items_of(recommendations):
@@ -69,7 +69,7 @@ def two_tastes():
 
 @pytest.mark.parametrize("count", [1, 37])
 def test_a_block_has_the_bits_of_its_pairs(model, count):
-    scorer = model.fitted.scorer
+    scorer = model.snapshot.scorer
     queries = scorer.stored(np.arange(count, dtype=np.int32))
     np.testing.assert_array_equal(scorer.score_all(queries, count), Ranker.score_all(scorer, queries, count))
 
@@ -91,7 +91,7 @@ class TestTraining:
         films = films.filter(min_per_item=15)
         counts = (2, 2, 2) if isinstance(blank, pc.EASE) else (1, 2, 5)  # LAPACK rounds by its thread count.
         fits = [clone(blank).set_params(threads=threads, **short).fit(films) for threads in counts]
-        first, *others = (model.fitted.state.arrays for model in fits)
+        first, *others = (stored(model) for model in fits)
         for other in others:
             for name in first:
                 np.testing.assert_array_equal(first[name], other[name], err_msg=name)
@@ -161,7 +161,9 @@ class TestTraining:
     def test_clicks(self, blank, model, ratings):
         for clicks in (ratings[["user", "item"]], ratings.assign(rating=1)):
             if rates(model) and (
-                len(blank.goals) == 1 or blank.get_params().get("goal") or blank.get_params().get("solver") == "als"
+                len(blank.tags.goals) == 1
+                or blank.get_params().get("goal")
+                or blank.get_params().get("solver") == "als"
             ):
                 with pytest.raises(pc.DataError, match=r"ranking model.*WMF"):
                     clone(blank).fit(clicks)
@@ -170,7 +172,7 @@ class TestTraining:
 
     def test_the_latest_rating_of_a_pair_wins(self, blank, model, ratings):
         earlier = ratings[:50].assign(rating=2.0, time=1)
-        again = clone(blank).fit(pd.concat([ratings.assign(time=2), earlier]))
+        again = type(model)(**model.resolved_params).fit(pd.concat([ratings.assign(time=2), earlier]))
         np.testing.assert_array_equal(all_scores(again), all_scores(model))
         assert again.info()["repeats"] == 50
 
@@ -204,8 +206,8 @@ class TestIds:
 
 class TestLists:
     def test_are_the_sorted_pair_scores(self, model, ratings):
-        state = model.fitted.state
-        scores = pd.DataFrame(all_scores(model), state.users.values, state.items.values).stack()
+        snapshot = model.snapshot
+        scores = pd.DataFrame(all_scores(model), snapshot.dataset.users.values, snapshot.dataset.items.values).stack()
         scores = scores.drop(list(zip(ratings.user, ratings.item, strict=True)))
         table = scores.rename_axis(["user", "item"]).rename("score").reset_index()
         expected = table.sort_values(["user", "score", "item"], ascending=[True, False, True]).groupby("user")
@@ -368,12 +370,12 @@ class TestExplanations:
 
     def test_the_base_holds_only_what_no_item_brings(self, model, seen, ratings):
         """The base is what is left of the score, so only this shows that the contributions are whole."""
-        parts, state = model.explain(10, 1413), model.fitted.state
+        parts, snapshot = model.explain(10, 1413), model.snapshot
         if parts.method[0] != "exact":
             pytest.skip("contributions by leaving one out need not add up")
 
         def own(name, at=-1):
-            return learned(model, name)[at] if state.has_learned(name) else 0
+            return learned(model, name)[at] if name in snapshot.learned else 0
 
         base = own("mean") + own("item_biases") + own("item_means") * isinstance(model, pc.Baseline)
         if isinstance(model, pc.Popular):
@@ -442,23 +444,21 @@ class TestUpdates:
         target = copy(model)
         with pytest.raises(pc.DataError, match="ratings from 1 to 5"):
             target.update(self.NEW.assign(rating=80))
-        assert target.fitted is model.fitted
+        assert target.snapshot is model.snapshot
 
     def test_a_forgotten_user_leaves_the_file(self, blank, ratings, tmp_path):
         ratings = ratings[ratings.user != 13]  # Now no other table has as many rows as there are users.
         model = clone(blank).fit(ratings.assign(user=ratings.user.map("person{:04}".format)))
         before, sizes = (
             all_scores(model),
-            {name: len(array) for name, array in model.fitted.state.all_learned().items()},
+            {name: len(array) for name, array in model.snapshot.learned.items()},
         )
         model.forget(["person0010", "nobody"]).save(tmp_path / "m")
         again = pc.load(tmp_path / "m")
         assert b"person0010" not in (tmp_path / "m").read_bytes()
         assert again.recommend_one("person0010").fallback
         assert again.info()["rows"] == (ratings.user != 10).sum()
-        assert [
-            name for name, array in again.fitted.state.all_learned().items() if len(array) == sizes[name] == 119
-        ] == []
+        assert [name for name, array in again.snapshot.learned.items() if len(array) == sizes[name] == 119] == []
         assert np.corrcoef(all_scores(again).ravel(), before[1:].ravel())[0, 1] > 0.98
 
 
@@ -478,7 +478,7 @@ class TestCheckpoints:
         monkeypatch.setattr(checkpoint, "write_model_file", counted)
         monkeypatch.setattr(checkpoint, "_TIME_PER_SAVE", 0)
         stop = 0
-        expected = model.fit(data, checkpoint=path).fitted.state.arrays
+        expected = stored(model.fit(data, checkpoint=path))
         assert not path.exists()
         if total := len(writes):
             stop = total + int(share * total) + 1
@@ -486,7 +486,7 @@ class TestCheckpoints:
                 model.fit(data, checkpoint=path)
             with pytest.raises(pc.SettingError, match="not a checkpoint of this fit"):
                 model.fit(data[1:], checkpoint=path)
-            resumed = model.fit(data, checkpoint=path).fitted.state.arrays
+            resumed = stored(model.fit(data, checkpoint=path))
             assert len(writes) <= 2 * total
             for name in expected:
                 np.testing.assert_array_equal(resumed[name], expected[name], err_msg=name)

@@ -19,6 +19,7 @@ from penchant.models.fm.cases import Cases
 from penchant.models.fm.coordinates import Coordinates
 from penchant.models.fm.descent import Descent
 from penchant.models.fm.design import Block, Design, Part
+from penchant.models.fm.encoding import Encoder
 from penchant.models.fm.polynomials import Layout, power_sums
 from penchant.models.fm.solver import Targets
 from penchant.runtime.simd import padded
@@ -98,7 +99,7 @@ def test_on_ids_alone_it_is_matrix_factorization(ratings):
 def test_with_the_rated_items_it_contains_svdpp(ratings):
     model = pc.FM(solver="als", factors=3, reg=3, other_items=True, epochs=5).fit(ratings)
     rated = ~np.isnan(dense(ratings))
-    y = learned(model, "shared_features")[-60:, 1:]
+    y = learned(model, "other_item_features")[:, 1:]
     pools = rated / np.sqrt(rated.sum(axis=1, keepdims=True)) @ y
     assert abs(pools).mean() > 0.02
     # What is left of a user's vector is a p_u of their own: the ridge solution for what the pool leaves.
@@ -106,7 +107,7 @@ def test_with_the_rated_items_it_contains_svdpp(ratings):
     biases = learned(model, "user_biases")[:, None] + learned(model, "item_biases")
     np.testing.assert_allclose(all_scores(model), biases + (own + pools) @ items.T, atol=1e-4)
     settled = pc.FM(**model.resolved_params | {"epochs": 300}).fit(ratings)
-    pools = rated / np.sqrt(rated.sum(axis=1, keepdims=True)) @ learned(settled, "shared_features")[-60:, 1:]
+    pools = rated / np.sqrt(rated.sum(axis=1, keepdims=True)) @ learned(settled, "other_item_features")[:, 1:]
     errors = np.nan_to_num(dense(ratings) - all_scores(settled))
     slopes = errors @ learned(settled, "item_factors") + errors.sum(axis=1, keepdims=True) * pools
     np.testing.assert_allclose(slopes / 3, learned(settled, "user_factors") - pools, atol=0.02)
@@ -231,7 +232,11 @@ def test_estimators_find_an_interaction(solver):
 
 
 def kinds(model, side="item"):
-    return {field.column: field.kind for field in model.fitted.state.encoder(side).fields if field.levels}
+    return {
+        field.column: field.kind
+        for field in Encoder.learned(model.snapshot.dataset.attributes[side], calendar=False).fields
+        if field.levels
+    }
 
 
 def test_tables_of_items_as_they_are_published(ratings, write):

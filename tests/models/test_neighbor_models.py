@@ -15,8 +15,8 @@ PLAYS = RATINGS.rename(columns={"rating": "plays"})
 
 
 def weights_of(model):
-    state = model.fitted.state
-    return state.learned_csr("weights", state.n_items, state.n_items).to_scipy().toarray()
+    snapshot = model.snapshot
+    return snapshot.learned["weights"].to_scipy().toarray()
 
 
 @pytest.mark.parametrize("centre", ["baseline", "mean"])

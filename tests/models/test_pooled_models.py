@@ -36,8 +36,7 @@ class Koren:
         if isinstance(model, pc.AsymmetricSVD):
             self.pool = np.hstack([self.pool, normalised(RESIDUALS, RATED)])
         if isinstance(model, pc.Integrated):
-            items = np.repeat(np.arange(10), np.diff(arrays["neighbors/starts"]).astype(int))
-            self.links = items, arrays["neighbors/columns"].astype(int)
+            self.links = arrays["neighbors/cells"]
 
     def parameters(self, arrays):
         names = (
@@ -45,10 +44,11 @@ class Koren:
             "user_biases",
             "item_biases",
             "history_factors",
-            "neighbors/values",
+            "neighbors",
             "neighbor_offsets",
         )
         found = {name: arrays[name] for name in names if name in arrays}
+        found["history_factors"] = found["history_factors"].reshape(-1, 3)
         if not isinstance(self.model, pc.AsymmetricSVD):
             found["user_factors"] = arrays["user_factors"] - self.pool @ arrays["history_factors"]
         return found
@@ -67,7 +67,7 @@ class Koren:
             scores -= self.pool[:, 10:] * (table[10:] * q).sum(axis=1)
         if isinstance(self.model, pc.Integrated):
             near = self.matrices(1)
-            scores += RESIDUALS @ self.matrices(θ["neighbors/values"]).T / np.sqrt(np.maximum(RATED @ near.T, 1))
+            scores += RESIDUALS @ self.matrices(θ["neighbors"]).T / np.sqrt(np.maximum(RATED @ near.T, 1))
             scores += (
                 self.touched @ self.matrices(θ["neighbor_offsets"]).T / np.sqrt(np.maximum(self.touched @ near.T, 1))
             )
@@ -79,7 +79,7 @@ class Koren:
         uses = {"user_factors": by_user, "user_biases": by_user, "item_factors": by_item, "item_biases": by_item}
         uses["history_factors"] = by_user @ np.hstack([self.touched, RATED])[:, : self.pool.shape[1]]
         if isinstance(self.model, pc.Integrated):
-            uses["neighbors/values"] = (RATED.T.astype(int) @ RATED)[self.links]
+            uses["neighbors"] = (RATED.T.astype(int) @ RATED)[self.links]
             uses["neighbor_offsets"] = (RATED.T.astype(int) @ self.touched)[self.links]
         penalty = sum((uses[name] * np.square(array).T).sum() for name, array in θ.items())
         return (np.nansum((MATRIX - self.predict(θ, training=True)) ** 2) + self.model.reg * penalty) / 2
@@ -170,7 +170,7 @@ def test_pmf(kind, link, centred):
 def test_constrained_pmf_shrinks_a_short_history():
     model = pc.ConstrainedPMF(factors=3, link="identity", shrink=4, user_reg=1e6, lr=1e-7, init_sd=0.5, epochs=1)
     model.fit(RATINGS)
-    first, second, *others = model.fitted.state.items.values.tolist()
+    first, second, *others = model.snapshot.dataset.items.values.tolist()
     vector = learned(model, "prior_of_users")[0] + learned(model, "history_factors")[:2].sum(0) / (2 + 4)
     found = dict(model.recommend_one(history=[first, second], n=99))
     np.testing.assert_allclose(
@@ -186,5 +186,5 @@ def test_an_adaptive_prior_recovers_from_a_bad_start(covariance):
         for prior in ("fixed", "adaptive")
     )
     assert pc.evaluate(adaptive, test)["rmse"] < pc.evaluate(fixed, test)["rmse"] - 0.01
-    penalties = adaptive.fitted.state.learned("prior_of_users", 2, 8)[1]
+    penalties = adaptive.snapshot.learned["prior_of_users"][1]
     assert (len(set(penalties)) == 1) == (covariance == "spherical")

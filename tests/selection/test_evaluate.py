@@ -31,9 +31,9 @@ def test_rating_metrics_count_cold_rows(parts):
 @pytest.mark.parametrize("model", [pc.WMF(), pc.Popular(), pc.MF()], ids=repr)
 def test_ranking_metrics(parts, model):
     train, test = parts
-    state, n = model.fit(train).fitted.state, 5
-    scores = pd.DataFrame(all_scores(model), state.users.values, state.items.values)
-    audience, rows, listed = train.groupby("item").size() / state.n_users, [], []
+    snapshot, n = model.fit(train).snapshot, 5
+    scores = pd.DataFrame(all_scores(model), snapshot.dataset.users.values, snapshot.dataset.items.values)
+    audience, rows, listed = train.groupby("item").size() / snapshot.n_users, [], []
     for user, liked in test[test.rating >= 3].groupby("user").item:
         unseen = scores.loc[user].drop(train.item[train.user == user])
         order = unseen.sort_values(ascending=False, kind="stable").index
@@ -50,7 +50,7 @@ def test_ranking_metrics(parts, model):
             "auc": metrics.roc_auc_score(relevant, unseen[order]),
         })  # fmt: skip
     expected = pd.DataFrame(rows).mean().to_dict()
-    expected["coverage@5"] = len(set(listed)) / state.n_items
+    expected["coverage@5"] = len(set(listed)) / snapshot.n_items
     expected["novelty@5"] = np.mean([-math.log2(audience[item]) for item in listed])
     assert dict(pc.evaluate(model, test, list(expected))) == pytest.approx(expected, abs=1e-4)
 

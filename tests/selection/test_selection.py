@@ -8,7 +8,7 @@ from pandas.testing import assert_frame_equal
 from scipy import stats
 
 import penchant as pc
-from penchant.selection.folds import make_folds, validation_fold
+from penchant.selection.folds import make_folds
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +56,7 @@ class TestCompare:
         )
         assert all(train.to_frame().merge(test.to_frame(), on=["user", "item"]).empty for train, test in folds)
         timed = pc.read(rows.assign(time=rows.index // 7))
-        for train, test in (*make_folds(timed, 3, None, 0), validation_fold(timed, 0)):
+        for train, test in make_folds(timed, 3, None, 0):
             assert train.times.max() <= test.times.min()
 
 
@@ -101,7 +101,7 @@ class TestAuto:
         assert len(again.explain(10, 1000)) > 1
 
     def test_running_out_of_memory_ends_one_trial(self, rows, monkeypatch):
-        monkeypatch.setattr(pc.EASE, "_learn", lambda *_: np.empty(1 << 60, np.uint8))
+        monkeypatch.setattr(pc.EASE, "train", lambda *_: np.empty(1 << 60, np.uint8))
         model = pc.auto(rows, "ranking", seconds=2, models=["ease", "itemknn"])
         assert model.choice.to_frame().outcome.str.contains("out of memory").any()
         assert not model.recommend_one(10).fallback

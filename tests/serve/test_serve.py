@@ -486,7 +486,7 @@ def test_a_bad_model_file_changes_nothing_even_if_written_in_place(model, other,
         assert str(site.model_file) in site.get("/health")["problems"]["model"]
     assert Reloader(site.options, site.private).deployment.model.recommend_one(10) == model.recommend_one(10)
     assert metric(site.client.get("/metrics").text, "penchant_refused_files") == 1
-    old = weakref.ref(site.reloader.deployment.model.fitted.state.arrays)
+    old = weakref.ref(site.reloader.deployment.model.snapshot)
     site.model_file.write_bytes(good)
     site.look()
     assert pairs(site.get("/recommend", user=10)) == other.recommend_one(10)

@@ -78,8 +78,8 @@ def test_a_flipped_bit_is_refused_or_harmless(path):
 
 
 FORGERIES = {
-    "item out of range": lambda arrays, *_: arrays["histories/columns"].put(0, 10**6),
-    "offsets out of order": lambda arrays, *_: arrays["histories/starts"].put(1, 10**9),
+    "item out of range": lambda arrays, *_: arrays["histories/indices"].put(0, 10**6),
+    "offsets out of order": lambda arrays, *_: arrays["histories/indptr"].put(1, 10**9),
     "text out of range": lambda arrays, *_: arrays["users/starts"].put(1, 10**9),
     "NaN": lambda arrays, *_: arrays["model/item_factors"].put(0, np.nan),
     "short table": lambda arrays, *_: arrays.update({"model/user_factors": arrays["model/user_factors"][:1]}),
@@ -114,7 +114,7 @@ def test_a_newer_format_asks_for_an_upgrade(path):
 
 @pytest.mark.parametrize("name", ["out.csv", "out.tsv", "out.csv.gz", "out.parquet"])
 def test_lists_stream_to_files(model, tmp_path, name, monkeypatch):
-    monkeypatch.setattr("penchant.recommend.lists._PLACES_PER_BATCH", 64)
+    monkeypatch.setattr("penchant.recommend.requests._PLACES_PER_BATCH", 64)
     expected, path = model.recommend(), tmp_path / name
     assert model.recommend_to(path) == len(expected)
     separator = "\t" if "tsv" in name else ","

@@ -19,8 +19,8 @@ FILES = sorted(FOLDER.glob("*.penchant"))
 each_file = pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
 
 
-def test_every_model_has_one():
-    assert set(pc.MODELS) <= {path.stem for path in FILES}
+def test_every_model_of_the_first_release_has_one():
+    assert len({type(pc.load(path)) for path in FILES}) == 23
 
 
 @each_file
@@ -75,7 +75,7 @@ def test_a_forged_file_is_refused_or_harmless(path, tmp_path, request):
     generator, forged = np.random.default_rng(FILES.index(path)), tmp_path / "forged"
     failures = []
     changes = [("array", name, at) for name in load_file(path) for at in range(len(ARRAY_FORGERIES))]
-    changes += [("value", place, value) for place in places(open_model_file(path)[0]) for value in VALUE_FORGERIES]
+    changes += [("value", place, value) for place in places(open_model_file(path)[1]) for value in VALUE_FORGERIES]
     for at in generator.permutation(len(changes))[: request.config.getoption("forgeries")]:
         kind, where, how = changes[at]
 

@@ -27,10 +27,10 @@ CLICKS = log(("a", "x"), ("a", "x"), ("a", "y"), ("b", "x"), ("b", "z"))
         (CLICKS, {"x": 2, "y": 1}),
         (pd.concat([CLICKS, log(("a", "z"))]), {"x": 2, "y": 1, "z": 1}),
         (log(("a", "x")), {"x": 3, "y": 1}),
-        (log(*[("a", "y")] * 5), {"x": 2, "y": 5}),
+        (log(*[("a", "y")] * 5), {"x": 2, "y": 6}),
         (CLICKS[:0], {"x": 2, "y": 1}),
     ],
-    ids=["the same log", "a longer log", "one more", "the first among more", "nothing"],
+    ids=["the same log", "a longer log", "one more", "five more", "nothing"],
 )
 def test_clicks_without_times_count_once(batch, expected):
     model = pc.EASE().fit(CLICKS)
@@ -66,10 +66,10 @@ def test_rows_are_read_as_the_first_were():
     assert counts(uncounted.update(pc.read(log(("a", "z")).assign(rating=5))))["z"] == 1
 
 
-def test_a_stray_rating_leaves_the_likes_as_they_were(ratings):
-    model = pc.Popular().fit(ratings)
+def test_a_new_extreme_rating_leaves_the_likes_as_they_were(ratings):
+    model = pc.Popular().fit(ratings.assign(rating=ratings.rating.clip(1, 4).replace(2, 2.75)))
     before = model.recommend_one("new")
-    assert model.update([(10, 5, 8)]).recommend_one("new") == before
+    assert model.update([(10, 5, 5)]).recommend_one("new") == before
 
 
 def test_attributes_alone_and_in_part(ratings):
@@ -77,13 +77,13 @@ def test_attributes_alone_and_in_part(ratings):
     model = pc.FM(epochs=5).fit(ratings, item_features=items)
 
     def encoded(item):
-        state = model.fitted.state
-        return state.features.item.rows.row(state.items.find(item)).to_scipy().toarray()
+        data = model.snapshot.dataset
+        return [one.distinct[one.codes[data.items.find(item)]].as_py() for one in data.attributes["item"].values()]
 
     model.update(item_features=pd.DataFrame({"item": [5], "genre": "a", "price": 59}))
     assert not model.predict([(10, 5)]).fallback[0]
     model.update(item_features=pd.DataFrame({"item": items.item[:1], "price": 59}))
-    np.testing.assert_array_equal(encoded(items.item[0]), encoded(5))
+    assert encoded(items.item[0]) == encoded(5) == ["a", 59]
 
 
 def test_a_blend_says_when_it_refits(ratings):
@@ -141,7 +141,7 @@ def test_a_followed_user_is_scored_as_a_visitor_with_their_history(arrivals):
     )
     assert not model.last_update["refitted"]
     assert stored == pytest.approx(visitor, abs=0.05)
-    np.testing.assert_array_equal(model.fitted.state.biases.items, pc.Baseline().fit(old).fitted.state.biases.items)
+    np.testing.assert_array_equal(model.snapshot.biases.items, pc.Baseline().fit(old).snapshot.biases.items)
 
 
 def test_faded_counts_change_every_history_and_so_bring_a_refit(arrivals):

@@ -56,7 +56,7 @@ def _add_settings(command: argparse.ArgumentParser, words: list[str]) -> str:
     chosen = peek.parse_known_args(words)[0].model
     if chosen is None and {"-h", "--help"} & set(words):
         return DEFAULT_MODEL
-    from penchant.models import model_named
+    from penchant.model.registry import model_named
 
     model = model_named(chosen or DEFAULT_MODEL)
     group = command.add_argument_group(f"settings of {model.name}")
@@ -73,7 +73,7 @@ def _train(command: argparse.ArgumentParser) -> None:
     flags.add_new_model(command)
     command.add_argument("--checkpoint", metavar="FILE", help="keep the work so far here, and resume from it")
     flags.add_ray(command)
-    command.add_argument("--validation", metavar="FILE", help="rows to stop by, instead of a random part")
+    command.add_argument("--validation", metavar="FILE", help="rows to stop by, instead of a part of DATA")
     flags.add_training(command)
 
 
@@ -85,7 +85,7 @@ def _recommend(command: argparse.ArgumentParser) -> None:
     flags.add_situation(command)
     flags.add_lists(command)
     flags.add_ray(command)
-    command.add_argument("--include-seen", action="store_true", help="also list items that the user has already")
+    flags.add_include_seen(command)
     command.add_argument("--reasons", action="store_true", help="name the items that lead to each one")
 
 

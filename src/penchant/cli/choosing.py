@@ -8,15 +8,15 @@ import pandas as pd
 from penchant.cli import inputs
 from penchant.cli.output import note, save, show
 from penchant.data.frames import make_frame
-from penchant.data.splits import split
 from penchant.errors import SettingError
 from penchant.metrics.names import parse_metrics
 from penchant.metrics.rating import RATING_METRICS
 from penchant.model.base import Model
-from penchant.models import load
+from penchant.model.files import load
 from penchant.models.baseline import Baseline
 from penchant.models.popular import Popular
 from penchant.selection import automatic, comparing, evaluation, tuning
+from penchant.selection.splits import split
 from penchant.store.file import is_model_file
 
 
@@ -39,7 +39,7 @@ def evaluate(arguments: Namespace) -> None:
         inputs.refuse(arguments, unused, "a saved model is measured as it is, on all of TEST")
         model = load(first)
         training, test = (
-            model.fitted.state.interactions(),
+            model.snapshot.dataset.interactions(),
             inputs.filtered(inputs.rows_for(model, others or test_size, arguments), arguments),
         )
     else:
@@ -49,9 +49,9 @@ def evaluate(arguments: Namespace) -> None:
         else:
             training, test = split(training, arguments.by, test_size, model.seed)
         model.fit(training, **inputs.extras(arguments))
-    rates = any(name in RATING_METRICS for name in names) if names else model.fitted.state.goal == "rating"
+    rates = any(name in RATING_METRICS for name in names) if names else model.snapshot.goal == "rating"
     results = {model.name: evaluation.evaluate(model, test, metrics)}
-    if (trivial := Baseline() if rates else Popular()).name != model.name:
+    if type(trivial := Baseline() if rates else Popular()) is not type(model):
         results[trivial.name] = evaluation.evaluate(trivial.fit(training), test, list(results[model.name]))
     table = pd.concat({name: result.to_frame() for name, result in results.items()}, names=["model", None])
     note(results[model.name].summary())

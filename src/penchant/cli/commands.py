@@ -21,15 +21,16 @@ from penchant.cli.libfm import fm as fm
 from penchant.cli.output import note, save, show
 from penchant.cli.serving import serve as serve
 from penchant.data.frames import make_frame
+from penchant.data.ids import Side
 from penchant.errors import SettingError, check_count
-from penchant.io.write import changing
+from penchant.io.later_rows import read_like
+from penchant.io.replace import changing
 from penchant.model.base import Model
-from penchant.models import MODELS, load, model_named
+from penchant.model.files import load
+from penchant.model.registry import all_models, model_named
 from penchant.recommend.explain import leading_items
-from penchant.recommend.visitor import identify
-from penchant.store.fitted import Fitted
-from penchant.store.state import Side
-from penchant.training.update import read_like
+from penchant.recommend.requests import query_of_one
+from penchant.store.snapshot import Snapshot
 
 
 def train(arguments: Namespace) -> None:
@@ -54,14 +55,16 @@ def update(arguments: Namespace) -> None:
     inputs.refuse(arguments, ("half_life", "liked", "scale", "values"), "the model keeps what it was trained with")
     with changing(arguments.model_file):
         model = load(arguments.model_file)
-        rows = read_like(model.fitted, arguments.data, **inputs.reading_options(arguments))
+        rows = read_like(model.snapshot.dataset, arguments.data, **inputs.reading_options(arguments))
         report = model.update(rows, **inputs.extras(arguments)).last_update
         assert report
-        note(
+        how = ", by a refit" * report["refitted"] + " with settings chosen again" * report["settings_chosen"]
+        done = (
             f"Added {report['rows']:,} rows, with {report['new_users']:,} new users and {report['new_items']:,} new "
-            f"items{', by a refit' if report['refitted'] else ''}. Skipped {report['skipped']:,} that it had already."
+            f"items{how}. Skipped {report['skipped']:,} that it had already."
         )
-        save(model, arguments.output or arguments.model_file)
+        done += f" Dropped {report['dropped']:,} invalid rows." if report["dropped"] else ""
+        save(model, arguments.output or arguments.model_file, done)
 
 
 def forget(arguments: Namespace) -> None:
@@ -69,10 +72,11 @@ def forget(arguments: Namespace) -> None:
         raise SettingError("Name the users to forget: their ids, or a file of them.")
     with changing(arguments.model_file):
         model = load(arguments.model_file)
-        known = model.fitted.state.users
-        count = len(known) - model.forget(inputs.id_list(words, known)).fitted.state.n_users
-        note(f"Forgot {count:,} of the model's {len(known):,} users.")
-        save(model, arguments.output or arguments.model_file)
+        before = model.snapshot.dataset
+        after = model.forget(inputs.id_list(words, before.users)).snapshot.dataset
+        done = f"Forgot {before.n_users - after.n_users:,} of the model's {before.n_users:,} users"
+        done += f", and {gone:,} items that nobody else had." if (gone := before.n_items - after.n_items) else "."
+        save(model, arguments.output or arguments.model_file, done)
 
 
 def _short(value: object) -> str:
@@ -80,10 +84,11 @@ def _short(value: object) -> str:
 
 
 def recommend(arguments: Namespace) -> None:
-    model = load(arguments.model_file)
-    items = model.fitted.state.items
+    # For one answer, reading a large file would take most of the time.
+    model = load(arguments.model_file, mmap=arguments.history is not None or len(arguments.user or ()) == 1)
+    items = model.snapshot.dataset.items
     users, history = (
-        inputs.askers(arguments.user, model.fitted.state.users, "user"),
+        inputs.askers(arguments.user, model.snapshot.dataset.users, "user"),
         inputs.history(arguments.history, items),
     )
     lists = {name: inputs.id_list(getattr(arguments, name), items) for name in ("allow", "deny")}
@@ -105,33 +110,35 @@ def recommend(arguments: Namespace) -> None:
     else:
         raise SettingError("--history and --attributes go with one --user at most.")
     if arguments.reasons:
-        batches = (batch.append_column("because", _reasons(model.fitted, batch, person)) for batch in batches)
+        batches = (batch.append_column("because", _reasons(model.snapshot, batch, person)) for batch in batches)
     return show(batches, arguments.output)
 
 
 def _visitor_table(model: Model, user: str | None, options: dict[str, Any]) -> Any:
-    found, state = model.recommend_one(user, **options), model.fitted.state
+    found, snapshot = model.recommend_one(user, **options), model.snapshot
     columns = {
         "user": pd.array([user] * len(found), "string"),
         "rank": np.arange(len(found)) + 1,
-        **state.item_columns(state.items.find_each([item for item, _ in found], "items")),
+        **snapshot.dataset.item_columns(snapshot.dataset.items.find_each([item for item, _ in found], "items")),
         "score": np.array([score for _, score in found], np.float32),
-        "fallback": np.full(len(found), found.fallback),
+        "fallback": np.isin(np.arange(len(found)), found.filled) | found.fallback,
     }
     return make_frame(columns, "arrow")
 
 
-def _reasons(fitted: Fitted, batch: Any, asked: dict[str, Any]) -> Any:
-    reasons, situation = [], fitted.situation(asked["attributes"], asked["context"])
+def _reasons(snapshot: Snapshot, batch: Any, asked: dict[str, Any]) -> Any:
+    reasons = []
     for user, rows in groupby(batch.select(["user", "item"]).to_pylist(), itemgetter("user")):
-        person = identify(fitted, user, asked["history"], situation)
-        reasons += [" + ".join(fitted.state.item_names(leading_items(fitted, person, row["item"]))) for row in rows]
+        query = query_of_one(snapshot.dataset, user, **asked)
+        reasons += [
+            " + ".join(snapshot.dataset.item_names(leading_items(snapshot, query, row["item"]))) for row in rows
+        ]
     return pa.array([reason or "it does well with everyone" for reason in reasons], pa.string())
 
 
 def predict(arguments: Namespace) -> None:
     model = load(arguments.model_file)
-    untimed = {} if model.fitted.state.encoder("context").columns else {"time": False}
+    untimed = {} if model.snapshot.dataset.context_columns else {"time": False}
     pairs = inputs.rows_for(model, arguments.pairs, arguments, value=False, **untimed)
     show([model.predict(pairs, interval=arguments.interval, frame="arrow")], arguments.output)
 
@@ -139,7 +146,7 @@ def predict(arguments: Namespace) -> None:
 def similar(arguments: Namespace) -> None:
     model = load(arguments.model_file)
     side: Side = "item" if arguments.user is None else "user"
-    known = model.fitted.state.ids(side)
+    known = model.snapshot.dataset.ids(side)
     names = inputs.askers([*arguments.ids, *(arguments.user or arguments.item or ())] or None, known, side)
     allow, deny = (inputs.id_list(words, known) for words in (arguments.allow, arguments.deny))
     find = model.similar_users if side == "user" else model.similar_items
@@ -147,15 +154,15 @@ def similar(arguments: Namespace) -> None:
 
 
 def explain(arguments: Namespace) -> None:
-    model = load(arguments.model_file)
-    history = inputs.history(arguments.history, model.fitted.state.items)
+    model = load(arguments.model_file, mmap=True)
+    history = inputs.history(arguments.history, model.snapshot.dataset.items)
     parts = model.explain(arguments.user, arguments.item, history=history, **inputs.situation(arguments), frame="arrow")
     show([parts if arguments.n is None else parts[: check_count("-n", arguments.n)]], arguments.output)
 
 
 def info(arguments: Namespace) -> None:
     model = load(arguments.model_file)
-    model.fitted.state.arrays.check_all()
+    model.snapshot.check_all()
     facts = model.info() | ({"choice": " ".join(model.choice.reasons)} if model.choice else {})
     table = {"property": list(facts), "value": [_short(value) for value in facts.values()]}
     show(
@@ -169,10 +176,10 @@ def models(arguments: Namespace) -> None:
         rows = [
             {
                 "model": name,
-                "goal": " or ".join(model.goals),
+                "goal": " or ".join(model.tags.goals),
                 "description": inspect.cleandoc(model.__doc__ or "").split("\n")[0],
             }
-            for name, model in MODELS.items()
+            for name, model in all_models().items()
         ]
     else:
         rows = [

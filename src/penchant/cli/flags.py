@@ -103,6 +103,14 @@ def add_lists(command: argparse.ArgumentParser) -> None:
     add_words(command, "--deny", "ID", "never list these; given in the same ways")
 
 
+def add_include_seen(command: argparse.ArgumentParser) -> None:
+    seen = command.add_mutually_exclusive_group()
+    seen.add_argument("--include-seen", action="store_true", help="also list items that the user has already")
+    seen.add_argument(
+        "--only-seen", dest="include_seen", action="store_const", const="only", help="list only those: buy again"
+    )
+
+
 add_history = partial(
     add_words, flag="--history", metavar="ITEM", help="a visitor's items, each alone or as ITEM=VALUE"
 )

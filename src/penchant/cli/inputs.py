@@ -15,9 +15,12 @@ from penchant.errors import DataError, SettingError, extra
 from penchant.io.files import expand
 from penchant.io.id_lists import ids_in_file, names_a_file
 from penchant.io.read import read, read_with_context
-from penchant.io.write import check_writable, table_format, user_path
+from penchant.io.replace import check_writable, user_path
+from penchant.io.write import table_format
 from penchant.model.base import Model
-from penchant.models import model_named
+from penchant.model.registry import model_named
+from penchant.store.file import check_replaceable
+from penchant.training.gather import check_takes_attributes
 
 _INPUTS = (
     "data", "files", "pairs", "model_file", "items", "validation", "implicit", "test", "allow", "deny",
@@ -45,7 +48,7 @@ def rows(source: Any, arguments: Namespace) -> Interactions:
 
 def rows_for(model: Model, source: Any, arguments: Namespace, **fixed: Any) -> Interactions:
     """With the context columns that the model has a use for."""
-    context = model.fitted.state.encoder("context").columns
+    context = model.snapshot.dataset.context_columns
     return read_with_context(source, context, **reading_options(arguments) | fixed)
 
 
@@ -145,7 +148,7 @@ def settings(arguments: Namespace) -> dict[str, str]:
 
 def untrained_model(arguments: Namespace) -> Model:
     model = model_named(arguments.model or DEFAULT_MODEL)
-    model()._check_features({}, arguments.context)
+    check_takes_attributes(model(), bool(arguments.context))
     return model(**{name: model.declared(name).parsed(name, text) for name, text in settings(arguments).items()})
 
 
@@ -191,6 +194,8 @@ def check_output(arguments: Namespace) -> None:
         with suppress(DataError, OSError):
             if any(output.samefile(path) for path in expand(word)):
                 raise SettingError(f"{output} is an input, and would be replaced. Choose another name for -o.")
+    if arguments.command in _WRITE_MODELS:
+        check_replaceable(arguments.output)
 
 
 def history(words: list[str] | None, known: Ids) -> list[str] | dict[str, float | None] | None:

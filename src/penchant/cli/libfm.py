@@ -10,14 +10,14 @@ import pyarrow.compute as pc
 from penchant.cli.output import note, show
 from penchant.data.frames import make_frame
 from penchant.errors import DataError, check_count, extra
+from penchant.io.replace import user_path
 from penchant.io.tables import reading
-from penchant.io.write import user_path
 from penchant.linalg.csr import indptr_of
 from penchant.metrics.rating import rmse
 
 
 def fm(arguments: Namespace) -> None:
-    estimators = extra("penchant.estimators", "sklearn")
+    estimators = extra("penchant.models.fm.estimators", "sklearn")
     (features, targets), (asked, truths) = map(_read, arguments.files)
     features, asked = _over_used_columns(features, asked)
     is_binary = set(np.unique(targets)) in ({0, 1}, {-1, 1})

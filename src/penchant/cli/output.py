@@ -20,8 +20,11 @@ def note(text: object) -> None:
     print(text, file=sys.stderr)
 
 
-def save(model: Model, path: str) -> None:
+def save(model: Model, path: str, *done: str) -> None:
+    """What was `done` to the model is said only once it is in the file."""
     model.save(path)
+    for line in done:
+        note(line)
     note(f"Saved {path}")
 
 

@@ -10,33 +10,36 @@ import numpy as np
 from penchant.cluster.connection import Workers, fetched
 from penchant.data.frames import make_frame
 from penchant.errors import WriteError, check_count
-from penchant.io.write import StrPath, user_path, write_table
+from penchant.io.replace import StrPath, user_path
+from penchant.io.write import write_table
 from penchant.model.base import Model
 from penchant.recommend.filters import Filters
-from penchant.recommend.lists import RequestedIds, recommendations
+from penchant.recommend.lists import recommendations
+from penchant.recommend.requests import RequestedIds
 from penchant.runtime.pool import spans
+from penchant.scoring.query import IncludeSeen
 
 _MOST_USERS = 1_000_000  # in one file
 
 
 def recommend(
-    model: Model, folder: StrPath, n: int = 10, include_seen: bool = False, allow: Any = None, deny: Any = None,
+    model: Model, folder: StrPath, n: int = 10, include_seen: IncludeSeen = False, allow: Any = None, deny: Any = None,
     *, workers: int | None = None,
 ) -> int:  # fmt: skip
     """Write `model.recommend()` as part-00000.parquet and so on, and return the number of rows.
 
     The folder must be new or empty, and in reach of every node. It appears only when it is whole.
     """
-    fitted, target, n = model.fitted, user_path(folder).resolve(), check_count("n", n)
-    users = fitted.state.users
-    candidates = Filters.of(allow, deny, users, fitted.state.items)
+    snapshot, target, n = model.snapshot, user_path(folder).resolve(), check_count("n", n)
+    users = snapshot.dataset.users
+    filters = Filters.of(allow, deny, users, snapshot.dataset.items)
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise WriteError(f"{folder} is there already. Name a new folder, so that old and new lists are not mixed.")
 
     def write(span: slice, path: Path) -> int:
         everyone = np.arange(len(users), dtype=np.int32)
         batches = recommendations(
-            fitted, RequestedIds(users, everyone[span], everyone, users), n, include_seen, candidates
+            snapshot, RequestedIds(users, everyone[span], everyone, users), n, include_seen, filters
         )
         return write_table((make_frame(columns, "arrow") for columns in batches), path)
 

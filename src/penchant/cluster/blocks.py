@@ -8,14 +8,16 @@ from typing import Any, Self
 import numpy as np
 
 from penchant.cluster.connection import Ref, Workers, fetched
-from penchant.cluster.regrouping import block_spans
-from penchant.data.dataset import Dataset, Finder, Revalue, Stack, parted
-from penchant.data.features import Side
+from penchant.cluster.regrouping import Regrouped, block_spans
+from penchant.data.clock import Clock
+from penchant.data.dataset import Dataset, Deferred, Finder, Revalue, Stack, cut_events, parted
+from penchant.data.events import Events
+from penchant.data.ids import Side
 from penchant.linalg.csr import CSR, indptr_of
 from penchant.linalg.equations import Equations, Improve, LocalEquations, MakeTerms, part_spans
 from penchant.linalg.gram import Gram, sparse_product
 from penchant.linalg.topk import top_k_of_rows
-from penchant.runtime.jit import Flags, Longs, Matrix, OutMatrix
+from penchant.runtime.jit import Doubles, Flags, Longs, Matrix, OutMatrix
 from penchant.runtime.pool import spans
 from penchant.runtime.progress import progress_bar
 from penchant.runtime.simd import padded_zeros
@@ -27,11 +29,48 @@ _TASKS_PER_WORKER = 8
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Blocks(Dataset):
-    """`histories` holds only those of the users by whom a model is being judged, if any."""
+    """`histories` holds only those of the users by whom a model is being judged, if any, and `events` none."""
 
     workers: Workers
     spans: list[slice]
     blocks: list[Ref]
+    """The matrix of pairs."""
+    event_blocks: list[Ref]
+
+    @classmethod
+    def spread_over(cls, found: Regrouped, workers: Workers) -> Self:
+        nobody, first = CSR.empty(len(found.users), len(found.items)), found.first
+        data = cls(
+            users=found.users, items=found.items, scale=found.scale, histories=nobody, n_rows=found.n_rows,
+            event_source=Deferred.of(Events.of_pairs(nobody, None)), batches=np.array([found.digest]),
+            reading=first.reading, workers=workers, spans=found.spans, blocks=[], event_blocks=found.events,
+        )  # fmt: skip
+        clock = (
+            Clock.of(data.times_by_parts, found.n_rows, first.dated, first.half_life)
+            if first.columns["times"]
+            else None
+        )
+        blocks = workers.map(partial(Events.pair_matrix, scale=found.scale, clock=clock), found.events)
+        return replace(data, clock=clock, blocks=blocks)
+
+    def by_events[Result](self, work: Callable[[Events], Result]) -> list[Result]:
+        found = self.workers.map(
+            lambda events: [work(events.part(span)) for span in events.part_spans()], self.event_blocks
+        )
+        return [result for results in fetched(found) for result in results]
+
+    def until(self, cuts: Doubles, judged: Flags, clock: Clock) -> tuple[Self, Events]:
+        scale = self.scale
+
+        def work(events: Events, own_cuts: Doubles, own_judged: Flags) -> tuple[CSR, Events, CSR]:
+            rest, later = cut_events(scale, clock, events, own_cuts, own_judged)
+            return rest, later, rest.where(np.repeat(own_judged, rest.lengths()))
+
+        own = ([by_user[span] for span in self.spans] for by_user in (cuts, judged))
+        rest, later, theirs = map(list, zip(*self.workers.map(work, self.event_blocks, *own, results=3), strict=True))
+        return replace(self, histories=CSR.stacked(fetched(theirs)), blocks=rest, clock=clock), Events.stacked(
+            fetched(later)
+        )
 
     def by_parts[Result](self, work: Callable[[CSR], Result]) -> list[Result]:
         found = fetched(
@@ -69,7 +108,7 @@ class Blocks(Dataset):
         # In a list, references are not fetched until the task asks, which it does for one at a time.
         return fetched(self.workers.map(partial(_meet, finder, n), self._item_spans, blocks, [blocks] * len(blocks)))
 
-    def parted(self, places: Longs, users: Flags, likes_only: bool) -> tuple[Self, CSR]:
+    def without_pairs(self, places: Longs, users: Flags, likes_only: bool) -> tuple[Self, CSR]:
         starts, scale = indptr_of(self.user_counts), self.scale if likes_only else None
         edges = [starts[[span.start, span.stop]] for span in self.spans]
         own = [places[slice(*places.searchsorted(ends))] - ends[0] for ends in edges]

@@ -2,30 +2,34 @@
 
 import inspect
 import secrets
-from dataclasses import replace
+from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 
 from penchant.cluster.blocks import Blocks, SpreadLoop
 from penchant.cluster.connection import Ref, Workers, fetched
 from penchant.cluster.regrouping import Regrouped, regrouped
+from penchant.data.dataset import Dataset, Deferred
+from penchant.data.events import Events
 from penchant.errors import SettingError, check_choice
 from penchant.io.read import read
-from penchant.io.titles import read_titles
-from penchant.io.write import StrPath, check_writable
+from penchant.io.replace import StrPath
 from penchant.linalg.csr import CSR, indptr_of
 from penchant.model.base import Model
 from penchant.runtime.limits import memory_limit
 from penchant.selection.suitable import as_model
-from penchant.store.arrays import Arrays, Named, nested, pack_csr
-from penchant.store.shards import shard_folder, shard_names, write_shard
-from penchant.store.state import State
-from penchant.training.corpus import Corpus
-from penchant.training.ledger import Ledger
+from penchant.store.file import check_replaceable
+from penchant.store.layout import events_of_shards
+from penchant.store.shards import ShardedCSR, shard_folder, shard_paths, write_shard
+from penchant.training import fit as training
+from penchant.training.fit import working
+from penchant.training.gather import prepared, with_titles
+from penchant.training.search import given_params
 
-_BYTES_PER_ROW = 48  # to gather the histories and to have room left for working with them
+_BYTES_PER_ROW = 96  # to gather the events and the pairs, and to have room left for working with them
 
 
 def fit(
@@ -46,64 +50,54 @@ def fit(
         raise SettingError(f"{unknown[0]}= is no option of reading, and does not work on a cluster.")
     check_choice("place for histories", histories, (None, "model", "shards"))
     if beside is not None:
-        check_writable(beside)
+        check_replaceable(beside)
     pool = Workers(workers)
-    with model._working():
+    with working(model, model.threads):
         found = regrouped(source, options, pool)
-        too_large = _BYTES_PER_ROW * found.record["rows"] > memory_limit()
+        too_large = _BYTES_PER_ROW * found.n_rows > memory_limit()
         in_shards = histories == "shards" or (histories is None and too_large)
         if in_shards and beside is None:
             raise SettingError("The histories are to stay in shards. Say where the model will be saved, with beside=.")
-        nobody = CSR.empty(len(found.users), len(found.items))
-        blocks = Blocks(nobody, found.scale, workers=pool, spans=found.spans, blocks=found.histories)
-        data, labels = (
-            learner._checked(blocks, found.has_values),
-            None if titles is None else read_titles(titles, found.items),
-        )
-        loop = SpreadLoop(type(model).__name__, progress, workers=pool)
-        corpus = Corpus(found.users, found.items, labels, data, Ledger(None, nobody, np.empty(0)))
-        resolved, state = learner._learned_state(corpus, loop)
-        state = _with_histories(state, found, pool, shard_folder(beside) if in_shards and beside else None)
-        return model._adopt(state, resolved, found.record | {"curve": loop.curve})
+        blocks = prepared(learner, with_titles(Blocks.spread_over(found, pool), titles), found.first.columns["values"])
+        snapshot = training.fit(learner, blocks, SpreadLoop(type(model).__name__, progress, workers=pool))
+        folder = shard_folder(beside) if in_shards and beside else None
+        return model.adopt(replace(snapshot, dataset=_gathered(cast(Blocks, blocks), found, folder)))
 
 
 def _spreadable(model: Model) -> Model:
     """A copy to train, small enough to send."""
-    solver = model.get_params().get("solver") or "als"
-    if model.name not in ("wmf", "mf", "slim", "itemknn") or solver != "als":
+    needed, given = model.tags.on_cluster, given_params(model)
+    if needed is None or any(given.get(name, value) != value for name, value in needed.items()):
         raise SettingError(
             f"{model!r} cannot be trained across a cluster. WMF and MF by ALS can, and SLIM and ItemKNN; "
             "any model's tune and compare trials can run on one."
         )
-    return model.clone_with(solver=solver) if "solver" in model.settings else model.clone_with()
+    return model.clone_with(**needed)
 
 
-def _with_histories(state: State, found: Regrouped, workers: Workers, folder: Path | None) -> State:
-    arrays = {name: state.arrays[name] for name in state.arrays if not name.startswith("histories/")}
-    for name, blocks in (("histories", found.histories), ("seen", found.seen)):
-        if blocks:
-            packed = (
-                _sharded(blocks, found.spans, workers, folder) if folder else pack_csr(CSR.stacked(fetched(blocks)))
-            )
-            arrays |= nested(name, packed)
-    if found.pair_times and folder:
-        until = max(fetched(workers.map(lambda times: float(times.max(initial=-np.inf)), found.pair_times)))
-        arrays |= Ledger(None, state.histories, np.empty(0), until).packed()
-    elif found.pair_times:
-        arrays |= Ledger(np.concatenate(fetched(found.pair_times)), state.histories, np.empty(0)).packed()
-    return replace(state, arrays=Arrays(arrays, shard_folder=folder or Path()))
+def _gathered(blocks: Blocks, found: Regrouped, folder: Path | None) -> Dataset:
+    """The dataset on this machine; or with a `folder`, its pairs in shards there."""
+
+    def whole(parts: list[Ref]) -> CSR:
+        return _sharded(parts, blocks, folder) if folder else CSR.stacked(fetched(parts))
+
+    histories = whole(blocks.blocks)
+    seen = whole(blocks.workers.map(Events.seen_pairs, blocks.event_blocks)) if found.first.columns["seen"] else None
+    if folder:
+        events = Deferred(partial(events_of_shards, histories, seen, blocks.clock))
+    else:
+        events = Deferred.of(Events.stacked(fetched(blocks.event_blocks)))
+    shared: dict[str, Any] = {one.name: getattr(blocks, one.name) for one in fields(Dataset)}
+    return replace(Dataset(**shared), histories=histories, seen_pairs=seen, event_source=events)
 
 
-def _sharded(blocks: list[Ref], spans: list[slice], workers: Workers, folder: Path) -> Named:
-    def write(rows: CSR, span: slice, name: str) -> np.ndarray:
-        write_shard(folder / name, rows, span.start)
+def _sharded(parts: list[Ref], blocks: Blocks, folder: Path) -> ShardedCSR:
+    def write(rows: CSR, span: slice, path: Path) -> np.ndarray:
+        write_shard(path, rows, span.start)
         return rows.lengths()
 
-    token = secrets.randbits(64)
+    token, spans = secrets.randbits(64), blocks.spans
+    paths, edges = shard_paths(folder, token, len(spans)), np.array([0, *(span.stop for span in spans)])
     folder.mkdir(0o700, exist_ok=True)
-    lengths = fetched(workers.map(write, blocks, spans, shard_names(token, len(spans))))
-    return {
-        "starts": indptr_of(np.concatenate(lengths)),
-        "shard_edges": np.array([0, *(span.stop for span in spans)]),
-        "shard_token": np.array([token], np.uint64),
-    }
+    lengths = fetched(blocks.workers.map(write, parts, spans, paths))
+    return ShardedCSR(indptr_of(np.concatenate(lengths)), blocks.n_items, edges, token, paths)

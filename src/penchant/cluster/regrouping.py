@@ -1,4 +1,4 @@
-"""From files to blocks of users' histories, over one dictionary of ids, with no process seeing all the rows."""
+"""From files to blocks of users' events, over one dictionary of ids, with no process seeing all the rows."""
 
 from dataclasses import replace
 from functools import partial
@@ -8,20 +8,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from penchant.cluster.connection import Ref, Workers, fetched
+from penchant.data.batches import digest, digest_of_parts
+from penchant.data.events import Events
 from penchant.data.ids import Ids
-from penchant.data.interactions import OPTIONAL_COLUMNS, Interactions
+from penchant.data.interactions import OPTIONAL_COLUMNS, Interactions, Reading
 from penchant.data.roles import kind_named
 from penchant.data.values import Scale, kind_by_spread
 from penchant.errors import DataError
 from penchant.io.files import expand
 from penchant.io.read import NoRows, read
 from penchant.io.tables import ParquetFile, RowGroups, reading
-from penchant.linalg.csr import CSR, indptr_of
+from penchant.linalg.csr import indptr_of
 from penchant.linalg.indexing import counted, looked_up
-from penchant.runtime.jit import Doubles, Ints, Longs
+from penchant.runtime.jit import Ints, Longs
 from penchant.runtime.pool import spans_by_cost
-from penchant.training.ledger import Ledger
-from penchant.training.update import origin_record
 
 BLOCK_ROWS = 20_000_000
 
@@ -30,22 +30,26 @@ class Regrouped(NamedTuple):
     users: Ids
     items: Ids
     scale: Scale
-    has_values: bool
-    record: dict[str, Any]
+    first: Piece
+    n_rows: int
+    digest: int
     spans: list[slice]
     """Each block's users."""
-    histories: list[Ref]
-    seen: list[Ref] | None
-    pair_times: list[Ref] | None
+    events: list[Ref]
 
 
-class _Piece(NamedTuple):
+class Piece(NamedTuple):
     """What the driver needs to know of some rows."""
 
-    scale: Scale
-    columns: tuple[bool, ...]
-    record: dict[str, Any]
     label: str
+    scale: Scale
+    columns: dict[str, bool]
+    """Which of the optional ones it has."""
+    n_rows: int
+    digest: int
+    reading: Reading
+    dated: bool
+    half_life: float | None
 
 
 def block_spans(counts: Longs, workers: int) -> list[slice]:
@@ -69,27 +73,10 @@ def regrouped(source: Any, options: dict[str, Any], workers: Workers) -> Regroup
         tallies = workers.map(_joined, tallies[:paired:2], tallies[1:paired:2]) + tallies[paired:]
     users, counts, items = fetched(tallies[0])
     spans, scale = block_spans(counts, workers.count), _common_scale(pieces, rows, options, workers)
-    record = pieces[0].record | {"rows": sum(piece.record["rows"] for piece in pieces)}
-    if "latest" in record["reading"]:
-        record["reading"]["latest"] = max(piece.record["reading"]["latest"] for piece in pieces)
-    cuts = workers.map(partial(_cut, users, items, spans, scale), rows, results=len(spans) + 1)
-    merge = partial(_merged, len(items), record["reading"])
-    blocks = workers.map(merge, spans, *(cut[:-1] for cut in cuts), results=3)
-    (has_values, has_times, has_seen), (histories, seen, times) = (
-        pieces[0].columns,
-        map(list, zip(*blocks, strict=True)),
-    )
-    return Regrouped(
-        users,
-        items,
-        scale,
-        has_values,
-        record,
-        spans,
-        histories,
-        seen if has_seen else None,
-        times if has_times else None,
-    )
+    cuts = workers.map(partial(_cut, users, items, spans), rows, results=len(spans) + 1)
+    events = workers.map(partial(_grouped, len(items)), spans, *(cut[:-1] for cut in cuts))
+    n_rows, whole = sum(piece.n_rows for piece in pieces), digest_of_parts([piece.digest for piece in pieces])
+    return Regrouped(users, items, scale, pieces[0], n_rows, whole, spans, events)
 
 
 def _pieces(source: Any, workers: int) -> list[Path | RowGroups]:
@@ -114,35 +101,33 @@ def _read(options: dict[str, Any], piece: Path | RowGroups) -> tuple[Any, ...]:
         rows = read(piece, **options)
     except NoRows:
         return None, None, None
-    columns = tuple(getattr(rows, name) is not None for name in OPTIONAL_COLUMNS)
-    summary = _Piece(rows.scale, columns, origin_record(rows), str(getattr(piece, "path", piece)))
+    columns = {name: getattr(rows, name) is not None for name in OPTIONAL_COLUMNS}
+    clock = (rows.is_dated, rows.half_life_in_seconds) if columns["times"] else (False, None)
+    label = str(getattr(piece, "path", piece))
+    summary = Piece(label, rows.scale, columns, len(rows), digest(rows), rows.origin.reading, *clock)
     return summary, rows, (rows.users, counted(rows.user_index, rows.n_users), rows.items)
 
 
 def _joined(first: tuple[Ids, Longs, Ids], second: tuple[Ids, Longs, Ids]) -> tuple[Ids, Longs, Ids]:
-    users, *places = first[0].union(second[0])
+    users, *places = first[0].union(second[0], exact=True)
     counts = np.bincount(np.concatenate(places), np.concatenate([first[1], second[1]]), len(users))
-    return users, counts.astype(np.int64), first[2].union(second[2])[0]
+    return users, counts.astype(np.int64), first[2].union(second[2], exact=True)[0]
 
 
-def _common_scale(pieces: list[_Piece], rows: list[Ref], options: dict[str, Any], workers: Workers) -> Scale:
+def _common_scale(pieces: list[Piece], rows: list[Ref], options: dict[str, Any], workers: Workers) -> Scale:
     first = pieces[0]
     low, high = min(piece.scale.low for piece in pieces), max(piece.scale.high for piece in pieces)
-    scale, column = replace(first.scale, low=low, high=high), first.record["reading"]["columns"].get("value")
+    scale, column = replace(first.scale, low=low, high=high), first.reading.columns.get("value")
     if column is None or options.get("values") or scale.stated or scale.weighted or kind_named(column):
         return scale
 
     def count_up_to(limit: float) -> int:
         return sum(fetched(workers.map(lambda part: np.count_nonzero(part.values <= limit), rows)))
 
-    return replace(scale, kind=kind_by_spread(low, high, sum(piece.record["rows"] for piece in pieces), count_up_to))
+    return replace(scale, kind=kind_by_spread(low, high, sum(piece.n_rows for piece in pieces), count_up_to))
 
 
-def _numbered(count: int) -> Ids:
-    return Ids(np.arange(count))
-
-
-def _cut(users: Ids, items: Ids, spans: list[slice], scale: Scale, rows: Interactions) -> list[Any]:
+def _cut(users: Ids, items: Ids, spans: list[slice], rows: Interactions) -> list[Any]:
     """The rows for each block in their order, without ids; and a spare result, so that there are always several."""
     places: Ints = users.find_all(rows.users)
     edges = np.array([span.start for span in spans])
@@ -151,23 +136,16 @@ def _cut(users: Ids, items: Ids, spans: list[slice], scale: Scale, rows: Interac
     order = np.argsort(blocks.astype(np.min_scalar_type(len(spans))), kind="stable")
     numbers = places - edges.astype(np.int32)[owners], items.find_all(rows.items)
 
-    def part(chosen: Longs) -> Interactions:
+    def part(chosen: Longs) -> dict[str, Any]:
         indices = map(looked_up, numbers, (rows.user_index[chosen], rows.item_index[chosen]), strict=True)
-        values, times, seen = (
-            None if (cells := getattr(rows, name)) is None else cells[chosen] for name in OPTIONAL_COLUMNS
-        )
-        nobody, (user_index, item_index) = _numbered(0), indices
-        return Interactions(nobody, nobody, user_index, item_index, values, times, scale, seen=seen)
+        columns = {name: cells[chosen] for name in ("values", "seen") if (cells := getattr(rows, name)) is not None}
+        columns |= {} if rows.times is None else {"times": rows.seconds(chosen)}
+        return dict(zip(("users", "items"), indices, strict=True)) | columns
 
     return [*map(part, np.split(order, counted(blocks, len(spans)).cumsum()[:-1])), None]
 
 
-def _merged(
-    n_items: int, reading: dict[str, Any], span: slice, *parts: Interactions
-) -> tuple[CSR, CSR | None, Doubles | None]:
-    present = (name for name in ("user_index", "item_index", *OPTIONAL_COLUMNS) if getattr(parts[0], name) is not None)
-    columns: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in present}
-    rows = replace(parts[0], users=_numbered(span.stop - span.start), items=_numbered(n_items), **columns)
-    # Ages count from the latest row of all, not of this block.
-    histories = (rows.faded_to(reading["latest"], reading["half_life"]) if "half_life" in reading else rows).histories()
-    return histories, rows.seen_pairs(), Ledger.opened(rows, histories).pair_times
+def _grouped(n_items: int, span: slice, *parts: dict[str, Any]) -> Events:
+    rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    shape, times = (span.stop - span.start, n_items), rows["times"].take if "times" in rows else None
+    return Events.grouped(rows["users"], rows["items"], shape, rows.get("values"), times, rows.get("seen"), {})

@@ -1,6 +1,6 @@
 """Columns that describe a user, an item or the circumstances of a row, before they are encoded."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -8,10 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from penchant.data.column import Column
-from penchant.data.ids import Ids, canonical, to_cells
-from penchant.errors import DataError, SettingError
-from penchant.io.sources import Source, open_keyed
+from penchant.data.column import Column, is_number
+from penchant.data.ids import to_cells
 from penchant.runtime.jit import Ints
 
 JOINER = "|"
@@ -22,6 +20,7 @@ class Attribute:
     distinct: Any
     """An Arrow array. Several values in one cell are text, joined by `JOINER`."""
     codes: Ints
+    """Each row's index in `distinct`, or -1 where no cell was given."""
     separator: str | None = None
 
     @classmethod
@@ -35,8 +34,46 @@ class Attribute:
     def of_cells(cls, cells: Any) -> Self:
         return cls.of(Column("", to_cells(cells), str))
 
+    @classmethod
+    def blank(cls, count: int) -> Self:
+        return cls(pa.array([], pa.large_string()), np.full(count, -1, np.int32))
+
     def take(self, rows: Any) -> Self:
         return replace(self, codes=self.codes[rows])
+
+    def filled(self) -> Self:
+        """With an empty cell for each row that has none."""
+        if self.codes.min(initial=0) >= 0:
+            return self
+        distinct = pa.concat_arrays([self.distinct, pa.nulls(1, self.distinct.type)])
+        return replace(
+            self, distinct=distinct, codes=np.where(self.codes < 0, np.int32(len(self.distinct)), self.codes)
+        )
+
+    def compacted(self) -> Self:
+        """Without the cells that no row has."""
+        used = np.zeros(len(self.distinct) + 1, np.bool_)
+        used[self.codes] = True
+        if used[:-1].all():
+            return self
+        codes = np.append(used[:-1].cumsum() - 1, -1).astype(np.int32)[self.codes]
+        # Arrow's filter may share its buffers with the cells that it has left out, and take does not.
+        return replace(self, distinct=self.distinct.take(np.flatnonzero(used[:-1])), codes=codes)
+
+    def joined(self, other: Self) -> Self:
+        """These rows, and then the other's."""
+        parts = [one.distinct for one in (self, other)]
+        kinds = {part.type for part in parts if part.null_count < len(part)} or {self.distinct.type}
+        kind = (
+            next(iter(kinds)) if len(kinds) == 1 else pa.float64() if all(map(is_number, parts)) else pa.large_string()
+        )
+        parts = [
+            part.cast(kind, safe=False) if part.null_count < len(part) else pa.nulls(len(part), kind) for part in parts
+        ]
+        both = pc.dictionary_encode(pa.concat_arrays(parts), null_encoding="encode")
+        tables = np.split(both.indices.to_numpy(), [len(self.distinct)])
+        codes = [np.append(table, np.int32(-1))[one.codes] for table, one in zip(tables, (self, other), strict=True)]
+        return type(self)(both.dictionary, np.concatenate(codes), self.separator or other.separator)
 
     def column(self, name: str) -> Column:
         """The distinct cells, for the readers of numbers and times."""
@@ -46,48 +83,9 @@ class Attribute:
 Attributes = Mapping[str, Attribute]
 
 
-def context_names(context: Any) -> list[str]:
-    names = [context] if isinstance(context, str | int) else context
-    if not isinstance(names, Collection) or not all(isinstance(name, str | int) for name in names):
-        raise SettingError(f"context names columns of the data, such as ['time', 'device'], not {context!r:.60}.")
-    return [str(name) for name in names]
-
-
-def read_context(table: Source, names: Collection[str], times: Callable[[], Any]) -> dict[str, Attribute]:
-    """Call it after `table.columns()`. The time column, under its own name or as "time", comes from `times`."""
-    return {
-        name: Attribute.of_cells(times()) if table.is_time(name) else Attribute.of(table.column(name, "context"))
-        for name in names
-    }
-
-
-def read_features(source: Any, side: str, known: Ids, must_match: bool) -> tuple[Ids, dict[str, Attribute]]:
-    """The ids of a table of attributes, and its other columns in their order."""
-    table, role = open_keyed(source, side, known)
-    key = table.columns()[role]
-    ids, rows = Ids.encode(key)
-    if len(ids) < len(rows):
-        repeats = np.ones(len(rows), np.bool_)
-        repeats[np.unique(rows, return_index=True)[1]] = False
-        raise key.error(int(repeats.argmax()), f"repeats an id. Give each {side} one row, with values such as 'a|b'")
-    if must_match and (known.find_all(ids) < 0).all():
-        raise DataError(
-            f"No id in column {key.name!r} of {table.label} is among the data's {side}s, such as {known.values[0]}."
-        )
-    names = [name for name in table.names if name != key.name]
-    if not names:
-        raise DataError(f"{table.label} has no column of attributes beside its ids.")
-    order = np.argsort(rows)
-    return ids, {name: Attribute.of(table.column(name, "feature")).take(order) for name in names}
-
-
-def one_row(values: Any, what: str) -> dict[str, Attribute]:
-    """A caller's {column: value}, where a value may be a list."""
-    if not isinstance(values, Mapping):
-        raise SettingError(f"{what} is a dict from column to value, not {values!r:.60}.")
-    return {str(name): Attribute.of_cells([as_cell(value)]) for name, value in values.items()}
-
-
-def as_cell(value: Any) -> Any:
-    several = isinstance(value, list | tuple | set | np.ndarray)
-    return JOINER.join(str(canonical(one)) for one in value) if several else value
+def revised(attributes: Attributes, count: int, places: Ints, new: Attributes) -> Attributes:
+    """With the rows of `new` at these `places` among `count`. Columns that `new` lacks stay as they are."""
+    rows = np.arange(count)
+    rows[places] = count + np.arange(len(places))
+    old = {name: attributes.get(name) or Attribute.blank(count) for name in new}
+    return {**attributes, **{name: old[name].joined(one).take(rows).compacted() for name, one in new.items()}}

@@ -1,19 +1,26 @@
-"""The data as a model sees it while it trains: dense indices, and each pair once."""
+"""All that a model knows of its data: ids, events, the matrix of pairs and attributes."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from penchant.data.features import Features, Side
+from penchant.data.attributes import Attributes
+from penchant.data.batches import digest
+from penchant.data.clock import Clock
+from penchant.data.events import Events
+from penchant.data.id_map import IdMap
+from penchant.data.ids import Ids, Side
+from penchant.data.interactions import Interactions, Reading
+from penchant.data.statistics import ITEM_SHRINK, USER_SHRINK, Biases, Centres, Tally, shrunken
 from penchant.data.values import Scale
 from penchant.linalg.csr import CSR
 from penchant.linalg.equations import Equations, LocalEquations, MakeTerms, part_spans
 from penchant.linalg.gram import Gram
-from penchant.runtime.jit import Flags, Floats, Ints, Longs
+from penchant.runtime.jit import Doubles, Flags, Ints, Longs
 from penchant.runtime.pool import run
 
 Goal = Literal["rating", "ranking"]
@@ -23,82 +30,138 @@ Finder = Callable[[CSR, Ints], CSR]
 """From rows, and which member each one is, to the most similar members, best first."""
 Stack = Callable[[int, Callable[[slice], CSR]], CSR]
 
-ITEM_SHRINK, USER_SHRINK = 25.0, 10.0
 
+class Deferred[Value]:
+    """A value that is made, or read and checked, only if it is asked for."""
 
-class Centres(NamedTuple):
-    """What is expected of a rating: its item's centre, plus the shrunken mean of how far its user is above those."""
-
-    items: Floats
-    shrink: float
-
-    def offsets(self, ratings: CSR) -> Floats:
-        return self._against_items(ratings)[1]
-
-    def deviations(self, ratings: CSR) -> tuple[CSR, Floats]:
-        """Each rating less what is expected of it, and each user's offset."""
-        above, offsets = self._against_items(ratings)
-        return above.with_values(above.data - np.repeat(offsets, ratings.lengths())), offsets
-
-    def _against_items(self, ratings: CSR) -> tuple[CSR, Floats]:
-        above = ratings.with_values(ratings.data - self.items.take(ratings.indices))
-        return above, shrunken(above.row_sums(), ratings.lengths(), self.shrink)
-
-
-class Biases(NamedTuple):
-    """The baseline b_ui = mean + users[u] + items[i]."""
-
-    mean: float
-    users: Floats
-    items: Floats
-
-    @property
-    def centres(self) -> Centres:
-        return Centres(np.float32(self.mean) + self.items, USER_SHRINK)
-
-
-class Tally(NamedTuple):
-    """How many likes each user and each item has; and the least, the most and the sum of their counts."""
-
-    users: Longs
-    items: Longs
-    least: float
-    most: float
-    total: float
+    def __init__(self, make: Callable[[], Value]) -> None:
+        self._make = make
 
     @classmethod
-    def of(cls, scale: Scale, histories: CSR) -> Self:
-        likes = scale.likes(histories)
-        ends = float(likes.data.min(initial=np.inf)), float(likes.data.max(initial=0))
-        return cls(likes.lengths(), likes.column_counts(), *ends, float(likes.data.sum(dtype=np.float64)))
+    def of(cls, value: Value) -> Deferred[Value]:
+        return cls(partial(_itself, value))
 
-    @property
-    def size(self) -> int:
-        return int(self.items.sum())
+    @cached_property
+    def value(self) -> Value:
+        return self._make()
 
 
-@dataclass(frozen=True, eq=False)
+def _itself[Value](value: Value) -> Value:
+    return value
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Dataset:
-    """A model that reaches the data through `by_parts` and the methods after it, and never through `histories`,
-    needs no temporaries of the data's size, and can also train on a cluster.
+    """It never changes, and users and items are known by their indices in `users` and `items`.
+
+    A model that reaches the data through `by_parts` and the methods after it, and never through `histories` or
+    `events`, needs no temporaries of the data's size, and can also train on a cluster.
     """
 
-    histories: CSR
-    """Each user's items with their ratings or counts. A user or an item may have none."""
+    users: Ids
+    items: Ids
     scale: Scale
+    histories: CSR
+    """The matrix of pairs: each user's items, rising, with their ratings or counts. A user or an item may have none."""
+    event_source: Deferred[Events]
+    n_rows: int
+    """The rows that it was given. Each is an event, unless events were merged."""
+    clock: Clock | None = None
+    """None without times."""
+    seen_pairs: CSR | None = None
+    """What is kept out of each user's lists, where that is not their whole history."""
     views: CSR | None = None
     """A separate log of what each user touched."""
-    seen: CSR | None = None
-    """What is kept out of each user's lists, where that is not their whole history."""
-    features: Features | None = None
+    titles: Ids | None = None
+    attributes: Mapping[Side, Attributes] = field(default_factory=lambda: {"user": {}, "item": {}})
+    context_columns: tuple[str, ...] = ()
+    batches: Longs = field(default_factory=lambda: np.empty(0, np.int64))
+    """The digest of each batch of rows that it was given."""
+    reading: Reading = field(default_factory=Reading)
+    protocol: str | None = None
+
+    @classmethod
+    def of(cls, rows: Interactions) -> Self:
+        batches, events = np.array([digest(rows)]), rows.events()
+        clock = rows.clock(events)
+        return cls(
+            users=rows.users, items=rows.items, scale=rows.scale, histories=events.pair_matrix(rows.scale, clock),
+            event_source=Deferred.of(events), n_rows=len(rows), clock=clock, seen_pairs=events.seen_pairs(),
+            context_columns=tuple(rows.context), batches=batches, reading=rows.origin.reading, protocol=rows.protocol,
+        )  # fmt: skip
 
     @property
     def n_users(self) -> int:
-        return len(self.histories)
+        return len(self.users)
 
     @property
     def n_items(self) -> int:
-        return self.histories.width
+        return len(self.items)
+
+    def ids(self, side: Side) -> Ids:
+        return self.users if side == "user" else self.items
+
+    @property
+    def events(self) -> Events:
+        return self.event_source.value
+
+    @cached_property
+    def seen(self) -> CSR:
+        """What is kept out of each user's lists."""
+        return self.histories if self.seen_pairs is None else self.seen_pairs
+
+    def item_names(self, indices: NDArray[np.integer], untitled: str = "{}") -> list[str]:
+        """Their titles, or else their ids."""
+        titles = [""] * len(indices) if self.titles is None else self.titles.listed(indices)
+        return [title or untitled.format(item) for item, title in zip(self.items.listed(indices), titles, strict=True)]
+
+    def item_columns(self, indices: NDArray[np.integer], name: str = "item") -> dict[str, Any]:
+        """These items as a frame's columns: their ids, and their titles if there are any."""
+        columns = {name: self.items.take(indices)}
+        return columns if self.titles is None else columns | {"title": self.titles.take(indices)}
+
+    def interactions(self, pairs: CSR | None = None) -> Interactions:
+        """A row for each of its own pairs, or of these."""
+        pairs = self.histories if pairs is None else pairs
+        users = pairs.row_indices()
+        seen = self.seen.holds(users, pairs.indices) if pairs is self.histories and self.seen_pairs else None
+        return Interactions(self.users, self.items, users, pairs.indices, pairs.data, None, self.scale, seen=seen)
+
+    def with_events(self, events: Events) -> Self:
+        """With these events, and the clock that follows from them. Counts that fade are brought to its now."""
+        data = replace(self, event_source=Deferred.of(events))
+        if self.clock is None:
+            return data
+        clock = Clock.of(events.times_by_parts, events.size, self.clock.dated, self.clock.half_life)
+        histories = events.pair_matrix(self.scale, clock) if clock.half_life else self.histories
+        return replace(data, clock=clock, histories=histories)
+
+    def reindexed(self, users: Ids, items: Ids) -> tuple[Self, dict[Side, IdMap]]:
+        """The same for other ids, and how each side's indices have moved. An item that goes must have no users left."""
+        by_user, by_item = IdMap.between(self.users, users), IdMap.between(self.items, items)
+        maps: dict[Side, IdMap] = {"user": by_user, "item": by_item}
+        if by_user.is_identity and by_item.is_identity:
+            return self, maps
+
+        def moved(pairs: CSR) -> CSR:
+            pairs = by_item.columns(by_user.rows(pairs.whole()))
+            return pairs if by_item.only_adds else CSR.empty(*pairs.shape).union(pairs)
+
+        events = by_user.rows(self.events)
+        context = {name: one.compacted() for name, one in events.context.items()}
+        events = replace(events, n_items=len(items), items=by_item.indices(events.items), context=context)
+        attributes = {
+            side: {
+                name: replace(one, codes=maps[side].along(one.codes, new=-1)).compacted() for name, one in own.items()
+            }
+            for side, own in self.attributes.items()
+        }
+        return replace(
+            self, users=users, items=items, histories=moved(self.histories), event_source=Deferred.of(events),
+            n_rows=self.n_rows - self.events.size + events.size, seen_pairs=self.seen_pairs and moved(self.seen_pairs),
+            views=self.views and moved(self.views), attributes=attributes,
+            titles=self.titles and Ids(by_item.along(self.titles.values, new="")),
+        ), maps  # fmt: skip
 
     @cached_property
     def likes(self) -> CSR:
@@ -107,7 +170,9 @@ class Dataset:
 
     @cached_property
     def evidence(self) -> CSR:
-        return with_views(self.histories, self.views)
+        """What scorers are given as histories: the pairs, and with the value NaN the items that were only viewed."""
+        views = self.views
+        return self.histories if views is None else views.with_values(np.full(views.size, np.nan)).union(self.histories)
 
     def by_parts[Result](self, work: Callable[[CSR], Result]) -> list[Result]:
         """`work` on the histories, some users at a time."""
@@ -125,10 +190,27 @@ class Dataset:
         find = finder(members)
         return stack(self.n_items, lambda items: find(members.part(items), everyone[items]))
 
-    def parted(self, places: Longs, users: Flags, likes_only: bool) -> tuple[Self, CSR]:
-        """The histories of `users` without the entries at these rising `places`; and those entries."""
+    def by_events[Result](self, work: Callable[[Events], Result]) -> list[Result]:
+        """`work` on the events, some users at a time."""
+        return run(lambda span: work(self.events.part(span)), self.events.part_spans())
+
+    def times_by_parts[Result](self, work: Callable[[Doubles], Result]) -> list[Result]:
+        return self.by_events(lambda events: work(events.filled("times")))
+
+    def without_pairs(self, places: Longs, users: Flags, likes_only: bool) -> tuple[Self, CSR]:
+        """The data of `users` without the pairs at these rising `places`; and those pairs."""
         rest, held = parted(self.histories, places, users, self.scale if likes_only else None)
-        return replace(self, histories=rest, seen=None), held
+        events = Deferred(partial(_of_pairs, self.event_source, rest))
+        return replace(self, histories=rest, seen_pairs=None, event_source=events), held
+
+    def until(self, cuts: Doubles, judged: Flags, clock: Clock) -> tuple[Self, Events]:
+        """The data before each user's cut, as of `clock`; and the events of the `judged` users from then on."""
+        events, cut = self.events, partial(cut_events, self.scale, clock)
+        parts = run(lambda span: cut(events.part(span), cuts[span], judged[span]), events.part_spans())
+        earlier = Deferred(partial(_before, self.event_source, cuts))
+        rest = CSR.stacked([pairs for pairs, _ in parts])
+        data = replace(self, histories=rest, seen_pairs=None, event_source=earlier, clock=clock)
+        return data, Events.stacked([later for _, later in parts])
 
     def per_user(self, work: Callable[[CSR], NDArray[Any]]) -> NDArray[Any]:
         return np.concatenate(self.by_parts(work))
@@ -203,14 +285,18 @@ def parted(histories: CSR, places: Longs, users: Flags, likes_by: Scale | None) 
     return histories.where(kept), held
 
 
-def with_views(histories: CSR, views: CSR | None) -> CSR:
-    """The histories, and with the value NaN the items that were only viewed."""
-    return histories if views is None else views.with_values(np.full(views.size, np.nan)).union(histories)
+def cut_events(scale: Scale, clock: Clock, events: Events, cuts: Doubles, judged: Flags) -> tuple[CSR, Events]:
+    events, earlier = replace(events, context={}), events.before(cuts)
+    return events.where(earlier).pair_matrix(scale, clock), events.where(~earlier & np.repeat(judged, events.lengths()))
+
+
+def _of_pairs(source: Deferred[Events], pairs: CSR) -> Events:
+    return source.value.where(pairs.holds(source.value.users(), source.value.items))
+
+
+def _before(source: Deferred[Events], cuts: Doubles) -> Events:
+    return source.value.where(source.value.before(cuts))
 
 
 def rated(evidence: CSR) -> CSR:
     return evidence.where(~np.isnan(evidence.data))
-
-
-def shrunken(sums: np.ndarray, counts: np.ndarray, shrink: float) -> Floats:
-    return (sums / np.maximum(counts + shrink, 1)).astype(np.float32)

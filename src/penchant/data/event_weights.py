@@ -15,8 +15,6 @@ from penchant.data.values import LARGEST_VALUE
 from penchant.errors import SettingError
 from penchant.runtime.jit import Flags, Floats
 
-_FAINTEST = 1e-6  # However old, a like stays a like.
-
 
 def read_events(
     column: Column, weights: Mapping[object, float] | None, seen: Iterable[object] | None
@@ -85,9 +83,3 @@ def half_life_in_ticks(half_life: float | str | timedelta, times: Times) -> floa
         )
         raise SettingError(f"half_life must be above 0, and {expected}, not {half_life!r}.")
     return ticks
-
-
-def fading(ages: Times, half_life: float) -> Floats:
-    """1 for the latest row, and a half for each half-life before it."""
-    ages = ages.astype(np.float64)
-    return np.maximum(np.exp2(-ages / half_life), _FAINTEST).astype(np.float32)

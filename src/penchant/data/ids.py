@@ -1,15 +1,16 @@
 """Users' own ids, and the dense indices that stand for them inside.
 
-`1`, `1.0` and `"1"` name the same id; `"007"` and `"7"` do not.
+`1`, `1.0` and `"1"` name the same id; `"007"` and `"7"` do not. The number 7 finds "007" where "7" is no id.
 """
 
 import re
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -25,6 +26,8 @@ from penchant.linalg.csr import inverse
 from penchant.runtime.jit import Flags, Ints, Longs
 
 Id = int | str
+Side = Literal["user", "item"]
+SIDES: tuple[Side, Side] = ("user", "item")
 
 _FEW = 200  # ids that are found sooner one by one
 _MOST_IN_A_DICT = 50_000  # A dict is quicker than a search, but takes time to build and memory in every process.
@@ -97,7 +100,8 @@ class Ids:
             return index
         key = canonical(name)
         if self.is_text:
-            return self._find_text(str(key))
+            index = self._find_text(str(key))
+            return self._padded.get(str(key), -1) if index < 0 and not isinstance(name, str) else index
         if isinstance(key, str):
             return -1
         numbers = self.values.data  # Its elements are Python integers, which no key can overflow.
@@ -120,21 +124,38 @@ class Ids:
         distinct, codes = self.of(names, what)
         return self.find_all(distinct)[codes]
 
-    def find_all(self, others: Ids) -> Ints:
-        """The index of each of `others`, or -1."""
+    def find_all(self, others: Ids, exact: bool = False) -> Ints:
+        """The index of each of `others`, or -1. If `exact`, a number does not find text with zeros in front."""
         if not len(self):
             return np.full(len(others), -1, np.int32)
         if self._has_type_of(others) and not self.is_text:
             return self._find_numbers(others.values)
         if len(others) < _FEW:
-            return self.find_singly(others.values.tolist())
+            return self.find_singly(others.text.to_pylist() if exact else others.values.tolist())
         if not self.is_text:
             numbers, fits = _spelled_numbers(others.text, self.values.dtype)
             return np.where(fits, self._find_numbers(numbers), np.int32(-1))
         found = self._find_texts(others.text)
         if len(missing := np.flatnonzero(found < 0)) and _has_points(text := others.text.take(missing)):
             found[missing] = self._find_texts(_without_points(text))
+        if len(missing) and not (exact or others.is_text) and self._padded:
+            found[missing] = self.find_singly(others.values[missing].tolist())
         return found
+
+    @cached_property
+    def _padded(self) -> dict[str, int]:
+        """The ids such as 007 by their numbers, which is how pandas reads them, unless two have the same."""
+        places = np.flatnonzero(matches(self.text, "0[0-9]+"))
+        numbers = [name.lstrip("0") or "0" for name in self.text.take(places).to_pylist()]
+        counts = Counter(numbers)
+        return {number: at for number, at in zip(numbers, places.tolist(), strict=True) if counts[number] == 1}
+
+    def padding(self) -> int:
+        """The length to which zeros in front bring all the ids that are digits, if there is one; or else 0."""
+        if not (self.is_text and self._padded):
+            return 0
+        lengths = pc.unique(pc.binary_length(self.text.filter(matches(self.text, "[0-9]+"))))
+        return lengths[0].as_py() if len(lengths) == 1 else 0
 
     def _has_type_of(self, others: Ids) -> bool:
         return self.is_text == others.is_text and (self.is_text or self.values.dtype == others.values.dtype)
@@ -162,9 +183,9 @@ class Ids:
             names[fits] = numbers[fits]
         return names
 
-    def union(self, other: Ids) -> tuple[Ids, Ints, Ints]:
+    def union(self, other: Ids, exact: bool = False) -> tuple[Ids, Ints, Ints]:
         """The ids of both, and the new index of each of these and of `other`."""
-        found = self.find_all(other)
+        found = self.find_all(other, exact)
         is_new = found < 0
         if not is_new.any():
             return self, np.arange(len(self), dtype=np.int32), found
@@ -173,6 +194,8 @@ class Ids:
             new = Ids(self.restate(new, found[is_new]))
         if not self.is_text and self._has_type_of(new):
             both = pa.array(np.concatenate([self.values, new.values]))
+        elif not (exact or new.is_text) and new.values.min() >= 0 and (width := self.padding()):
+            both = pa.concat_arrays([self.text, pc.utf8_lpad(new.text, width, "0")])
         else:
             both = pa.concat_arrays([self.text, new.text])
         values, indices = _in_order(both, keep_text=self.is_text, first=self._lexicon if self.is_text else None)

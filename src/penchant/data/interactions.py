@@ -2,39 +2,58 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from functools import cached_property
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from penchant.data.attributes import Attribute
-from penchant.data.event_weights import fading
+from penchant.data.clock import Clock
+from penchant.data.events import Events
 from penchant.data.frames import FrameKind, make_frame
 from penchant.data.ids import Ids
 from penchant.data.roles import has_role
-from penchant.data.times import Times, as_time, in_seconds
+from penchant.data.times import Times, as_time, in_seconds, ticks_per_day
 from penchant.data.values import Scale
 from penchant.errors import DataError, SettingError, check_count
-from penchant.linalg.csr import CSR, indptr_of
+from penchant.linalg.csr import CSR, indptr_of, ones
 from penchant.linalg.indexing import counted, looked_up, marked
-from penchant.runtime.jit import Flags, Floats, Ints, Longs
+from penchant.runtime.jit import Doubles, Flags, Floats, Ints, Longs
 from penchant.runtime.pool import run, spans, spans_by_cost
 
 OPTIONAL_COLUMNS = ("values", "times", "seen")
 _SPAN = 1 << 18
 _MOST_GROUPS = 32
+_FURTHEST = 1e14  # A model file holds no larger number.
+
+
+type Role = Literal["user", "item", "value", "time", "event"]
+type Option = Literal["weights", "seen", "decimal", "dayfirst", "invalid", "time"]
 
 
 @dataclass(frozen=True)
-class Origin:
+class Reading:
+    """What `read` must be told to understand more rows in the same way."""
+
+    columns: dict[Role, str] = field(default_factory=dict)
+    options: dict[Option, Any] = field(default_factory=dict)
+    positions: dict[Role, int] = field(default_factory=dict)
+    """Where those columns stood, among `width`."""
+    width: int = 0
+
+
+@dataclass(frozen=True)
+class Origin(Reading):
     """How the source was understood."""
 
-    columns: dict[str, str] = field(default_factory=dict)
     unused: tuple[str, ...] = ()
     dropped: int = 0
-    options: dict[str, Any] = field(default_factory=dict)
-    """What else `read` must be told to understand more rows in the same way."""
     clock: str | None = None
     """The column whose times of day were joined to the dates."""
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(self.columns, self.options, self.positions, self.width)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,39 +90,41 @@ class Interactions:
     @property
     def n_repeats(self) -> int:
         """The rows that repeat an earlier row's user and item."""
-        return len(self) - self.histories().size
+        return len(self) - self._pairs(slice(None)).size
 
     def histories(self) -> CSR:
         """A row for each user with each item once: counts add up, and of ratings the latest wins."""
-        values = _ones(len(self)) if self.values is None else self.values
-        if self.half_life:
-            times, faded = self.required_times(), np.empty(len(self), np.float32)
-            latest = times.max()
-            for span in spans(len(self), _SPAN):
-                faded[span] = values[span] * fading(latest - times[span], self.half_life)
-            values = faded
-        shape = self.n_users, self.n_items
-        merged = CSR.merge(self.user_index, self.item_index, values, shape, self.scale.kind == "counts")
+        if self.times is not None and (self.half_life or self.scale.kind == "ratings"):
+            events = replace(self, seen=None, context={}).events()
+            return events.pair_matrix(self.scale, self.clock(events) if self.half_life else None)
+        values, shape = ones(len(self)) if self.values is None else self.values, (self.n_users, self.n_items)
+        return CSR.merge(self.user_index, self.item_index, values, shape, self.scale.kind == "counts")
 
-        def let_latest_win(users: slice, rows: Longs) -> None:
-            rows = rows[repeating[self.user_index[rows]]]
-            part, times = merged.part(users), self.required_times()[rows]
-            pairs = part.find(self.user_index[rows] - np.int32(users.start), self.item_index[rows])
-            times = times.view(np.int64) if times.dtype.kind == "M" else times
-            latest = np.full(part.size, times.min(initial=0))
-            np.maximum.at(latest, pairs, times)
-            wins = times == latest[pairs]
-            part.data[pairs[wins]] = values[rows[wins]]  # Of equal times, the last row is written last.
+    def events(self) -> Events:
+        shape, times = (self.n_users, self.n_items), None if self.times is None else self.seconds
+        return Events.grouped(self.user_index, self.item_index, shape, self.values, times, self.seen, self.context)
 
-        if merged.size < len(self) and self.scale.kind == "ratings" and self.times is not None:
-            repeating = merged.lengths() < counted(self.user_index, self.n_users)
-            self.for_groups_of_users(let_latest_win)
-        return merged
+    def seconds(self, rows: Any = slice(None)) -> Doubles:
+        """The times of these rows: dates and epoch times as epoch seconds, and other numbers as they are."""
+        return in_seconds(self.required_times()[rows], self._ticks_per_day).clip(-_FURTHEST, _FURTHEST)
 
-    def faded_to(self, latest: float, half_life: float) -> Self:
-        """With each count as it stands at the time `latest`. Both are in seconds."""
-        weights = fading(latest - in_seconds(self.required_times()), half_life)
-        return replace(self, values=weights if self.values is None else weights * self.values, half_life=None)
+    @cached_property
+    def _ticks_per_day(self) -> float | None:
+        return ticks_per_day(self.required_times())
+
+    @property
+    def is_dated(self) -> bool:
+        return self._ticks_per_day is not None
+
+    @property
+    def half_life_in_seconds(self) -> float | None:
+        return self.half_life and self.half_life * 86400 / (self._ticks_per_day or 86400)
+
+    def clock(self, events: Events) -> Clock | None:
+        """That of these rows' `events`."""
+        if self.times is None:
+            return None
+        return Clock.of(events.times_by_parts, events.size, self.is_dated, self.half_life_in_seconds)
 
     def for_groups_of_users(self, work: Callable[[slice, Longs], None]) -> None:
         """Call `work` with each of a few ranges of users, and its rows. All at once would double the memory."""
@@ -117,12 +138,9 @@ class Interactions:
         count = min(1 + len(self) // _SPAN, _MOST_GROUPS)
         run(group, spans_by_cost(indptr_of(counted(self.user_index, self.n_users)), count))
 
-    def seen_pairs(self) -> CSR | None:
-        return None if self.seen is None else self._pairs(self.seen)
-
-    def _pairs(self, keep: Flags) -> CSR:
+    def _pairs(self, keep: Flags | slice) -> CSR:
         users, items = self.user_index[keep], self.item_index[keep]
-        return CSR.merge(users, items, _ones(len(users)), (self.n_users, self.n_items), add=False)
+        return CSR.merge(users, items, ones(len(users)), (self.n_users, self.n_items), add=False)
 
     def aligned(self, other: Interactions) -> tuple[Self, Interactions]:
         """Both over the ids of either, spelled as these are where they can be."""
@@ -233,10 +251,6 @@ class Interactions:
         if origin.dropped:
             lines.append(f"Invalid rows dropped: {origin.dropped:,}")
         return "\n".join(lines)
-
-
-def _ones(count: int) -> Floats:
-    return np.broadcast_to(np.float32(1), count)
 
 
 def _compacted(ids: Ids, index: Ints) -> tuple[Ids, Ints]:

@@ -169,13 +169,14 @@ def ticks_per_day(times: Times) -> float | None:
     return pd.Timedelta(days=1) / pd.Timedelta(1, "us" if times.dtype.kind == "M" else _epoch_unit(float(times.max())))
 
 
-def in_seconds(times: Times) -> NDArray[np.float64]:
-    """Dates and epoch times as epoch seconds; other numbers as they are."""
-    return times.astype(np.float64) / ticks_per_second(times)
-
-
-def ticks_per_second(times: Times) -> float:
-    return (ticks_per_day(times) or 86400) / 86400
+def in_seconds(times: Times, per_day: float | None) -> NDArray[np.float64]:
+    """Dates and epoch times, with this many ticks in a day, as epoch seconds; other numbers as they are."""
+    per_second = (per_day or 86400) / 86400
+    if (
+        times.dtype.kind in "iu" and per_second > 1e6
+    ):  # A float would round them, unlike the same times in any other unit.
+        return times // 1000 / 1e6
+    return times.astype(np.float64) / per_second
 
 
 def _epoch_unit(number: float) -> str:

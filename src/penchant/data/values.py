@@ -19,6 +19,7 @@ Kind = Literal["ratings", "counts"]
 Strength = Literal["binary", "log", "raw"]
 
 LARGEST_VALUE = 1e12
+_USUAL_ENDS = (1.0, 5.0, 7.0, 10.0, 20.0, 100.0)
 _TINY = float(np.finfo(np.float32).tiny)
 _NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 
@@ -54,6 +55,19 @@ class Scale:
 
     def covering(self, values: Floats) -> Self:
         return replace(self, low=min(self.low, float(values.min())), high=max(self.high, float(values.max())))
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The ratings that can still come: up to the ends of the usual scale that those so far lie on."""
+        if self.stated:
+            return self.low, self.high
+        low = -_usual_end(-self.low) if self.low < 0 else 0.0 if self.low < 0.5 else 0.5
+        return low, _usual_end(self.high)
+
+    def outside(self, values: Floats) -> Flags:
+        """Which values are ratings on some other scale."""
+        low, high = self.limits if self.kind == "ratings" else (-np.inf, np.inf)
+        return (values < np.float32(low)) | (values > np.float32(high))
 
     @property
     def is_predictable(self) -> bool:
@@ -104,6 +118,10 @@ class Scale:
 
     def counts(self, likes: Floats) -> Floats:
         return likes if self.kind == "counts" and self.least_like > 0 else np.ones_like(likes)
+
+
+def _usual_end(rating: float) -> float:
+    return next((end for end in _USUAL_ENDS if rating <= end), None) or 10.0 ** np.ceil(np.log10(rating))
 
 
 def kind_by_spread(low: float, high: float, size: int, count_up_to: Callable[[float], Any]) -> Kind:

@@ -12,10 +12,10 @@ from penchant.errors import DataError
 from penchant.io import workbooks
 from penchant.io.json_files import is_json, open_json
 from penchant.io.netflix import NetflixFile, are_netflix_titles, netflix_names, netflix_titles
+from penchant.io.replace import user_path
 from penchant.io.tables import ParquetFile, RowGroups, Table, in_memory, reading
 from penchant.io.text_files import TextFile, TextOptions
 from penchant.io.text_stream import TextStream
-from penchant.io.write import user_path
 
 
 def open_tables(source: Any, choices: Mapping[str, roles.Choice], options: TextOptions) -> Sequence[Table]:

@@ -22,11 +22,27 @@ _FILE_ENDINGS = (".csv", ".tsv", ".txt", ".gz", ".parquet", ".xlsx", ".json", ".
 _ONE_CELL_A_LINE = TextOptions(separator="\x1f", header=False)
 
 
-def read_id_list(listed: Any, askers: Ids, catalogue: Ids, what: str, pair: tuple[str, str]) -> Flags | CSR:
+def read_id_list(
+    listed: Any, askers: Ids, catalogue: Ids, what: str, pair: tuple[str, str], must_match: bool = False
+) -> Flags | CSR:
     """Which of `catalogue` is listed: flags that hold for all, or a row for each of `askers`.
 
-    `pair` names the two columns of a table with a list for each asker. Unknown ids are passed over.
+    `pair` names the two columns of a table with a list for each asker. Unknown ids are passed over, but if they
+    `must_match`, a list of nothing else is refused.
     """
+    owners, members = _listed(listed, askers, catalogue, what, pair)
+    if must_match:
+        require_known(members, str(listed) if isinstance(listed, os.PathLike) else what)
+    return flags_at(members, catalogue) if owners is None else _rows(owners, members, askers, catalogue)
+
+
+def require_known(indices: Ints, what: str) -> None:
+    if len(indices) and indices.max() < 0:
+        raise DataError(f"No id in {what} is known to the model, so it would do nothing. Check how they are spelled.")
+
+
+def _listed(listed: Any, askers: Ids, catalogue: Ids, what: str, pair: tuple[str, str]) -> tuple[Ints | None, Ints]:
+    """The asker of each entry, unless the list holds for all; and its member of the catalogue."""
     if isinstance(listed, str) and names_a_file(listed, catalogue):
         listed = Path(listed)
     is_table = isinstance(listed, os.PathLike) or hasattr(listed, "columns") or hasattr(listed, "tocoo")
@@ -37,11 +53,11 @@ def read_id_list(listed: Any, askers: Ids, catalogue: Ids, what: str, pair: tupl
             [ids] if isinstance(ids, str) or not isinstance(ids, Iterable) else list(ids) for ids in listed.values()
         ]
         owners = np.repeat(askers.find_each(list(listed), what), [len(ids) for ids in lists])
-        return _rows(owners, catalogue.find_each([name for ids in lists for name in ids], what), askers, catalogue)
+        return owners, catalogue.find_each([name for ids in lists for name in ids], what)
     if isinstance(listed, Interactions):
         (owners_ids, owners), (ids, codes) = read_pairs(listed)
-        return _rows(askers.find_all(owners_ids)[owners], catalogue.find_all(ids)[codes], askers, catalogue)
-    return flags_at(catalogue.find_each(listed, what), catalogue)
+        return askers.find_all(owners_ids)[owners], catalogue.find_all(ids)[codes]
+    return None, catalogue.find_each(listed, what)
 
 
 def flagged(listed: Any, known: Ids, side: str) -> Flags:
@@ -78,18 +94,20 @@ def names_a_file(word: str, known: Ids) -> bool:
     return known.find(word) < 0 and (word.lower().endswith(_FILE_ENDINGS) or os.path.isfile(word))  # noqa: PTH113
 
 
-def _from_table(source: Any, askers: Ids, catalogue: Ids, pair: tuple[str, str]) -> Flags | CSR:
+def _from_table(source: Any, askers: Ids, catalogue: Ids, pair: tuple[str, str]) -> tuple[Ints | None, Ints]:
     if isinstance(source, os.PathLike) and _is_blank(Path(source)):
-        return np.zeros(len(catalogue), np.bool_)
+        return None, np.empty(0, np.int32)
     asker, member = pair
     table = _opened(source, pair)
     if not _holds_pairs(table):
-        return flags_at(catalogue.find_all(_one_list(source, table, catalogue, pair)[0]), catalogue)
-    found = {}
+        ids = _one_list(source, table, catalogue, pair)[0]
+        only_header = len(ids) == 1 and ids.is_text and is_known_name(ids.values[0])
+        return None, (found := catalogue.find_all(ids))[(found >= 0) | (not only_header)]
+    sides = {}
     for (role, column), known in zip(table.columns().items(), (catalogue, askers), strict=True):
         ids, codes = Ids.encode(column)
-        found[role] = known.find_all(ids)[codes]
-    return _rows(found[asker], found[member], askers, catalogue)
+        sides[role] = known.find_all(ids)[codes]
+    return sides[asker], sides[member]
 
 
 def _opened(source: Any, pair: tuple[str, str]) -> Source:

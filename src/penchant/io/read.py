@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from penchant.data import roles
-from penchant.data.attributes import Attribute, context_names, read_context
+from penchant.data.attributes import Attribute
 from penchant.data.column import Column
 from penchant.data.event_weights import event_options, half_life_in_ticks, read_events, times_quantity
 from penchant.data.ids import Ids
@@ -18,6 +18,7 @@ from penchant.data.roles import Choice
 from penchant.data.times import Times, are_days, looks_like_times, read_times, times_of_day
 from penchant.data.values import LARGEST_VALUE, Kind, Scale, read_numbers
 from penchant.errors import DataError, SettingError, check_choice
+from penchant.io.attributes import context_names, read_context
 from penchant.io.sources import Source
 from penchant.io.text_files import TextOptions
 
@@ -100,7 +101,7 @@ def read(
         "time": partial(read_times, dayfirst=dayfirst),
         "event": partial(read_events, weights=weights, seen=seen),
     }
-    used = {role: column.name for role, column in columns.items()}
+    used: dict[Any, str] = {role: column.name for role, column in columns.items()}
     # One at a time, and the ids' cells are let go at once, so that only one column is ever held twice.
     parsed = {role: parsers[role](columns.pop(role) if role in ("user", "item") else columns[role]) for role in used}
     clock = None
@@ -109,8 +110,10 @@ def read(
     circumstances = read_context(table, context_names(context), lambda: parsed["time"])
     unused = tuple(name for name in table.names if name not in (*used.values(), *circumstances, clock))
     options = event_options(weights, seen) | {"decimal": decimal, "dayfirst": dayfirst}
-    options = {name: value for name, value in options.items() if value is not None}
-    origin = Origin(used, unused, table.dropped, options, clock)
+    options |= {"invalid": invalid if invalid == "drop" else None, "time": False if time is False else None}
+    repeated: Any = {name: value for name, value in options.items() if value is not None}
+    positions = {role: table.names.index(name) for role, name in used.items()}
+    origin = Origin(used, repeated, positions, len(table.names), unused, table.dropped, clock)
     (users, user_index), (items, item_index) = parsed["user"], parsed["item"]
     numbers, barring = parsed.get("event", (parsed.get("value"), None))
     if "event" in parsed and "value" in parsed:
@@ -257,9 +260,15 @@ def context_of(data: Interactions, names: Collection[str]) -> dict[str, Attribut
 def read_with_context(source: Any, context: Collection[str], **options: Any) -> Interactions:
     """`read`, keeping those of a model's context columns that the source has."""
     if context and not isinstance(source, Interactions):
-        text = TextOptions(
-            **{name: options[name] for name in ("separator", "header", "encoding", "sheet") if name in options}
+        table = Source(
+            source, {role: options.get(role) for role in ("user", "item", "value", "time")}, text_options(options)
         )
-        table = Source(source, {role: options.get(role) for role in ("user", "item", "value", "time")}, text)
         options["context"] = list(filter(table.has, context))
     return read(source, **options)
+
+
+def text_options(options: Mapping[str, Any]) -> TextOptions:
+    """Those among the options of `read`."""
+    return TextOptions(
+        **{name: options[name] for name in ("separator", "header", "encoding", "sheet") if name in options}
+    )

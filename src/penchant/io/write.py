@@ -1,10 +1,6 @@
-"""Writing files whole or not at all, and tables a batch at a time."""
+"""Writing tables a batch at a time."""
 
-import os
-import secrets
-import stat
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -14,66 +10,8 @@ import pyarrow.compute as pc
 
 from penchant.data.column import is_text
 from penchant.data.spreadsheet import escaped
-from penchant.errors import PenchantError, SettingError, WriteError
-
-StrPath = str | os.PathLike[str]
-
-
-def user_path(path: StrPath) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise SettingError(f"A file is named by a path, not by {path!r}.")
-    return Path(os.path.expanduser(path))  # noqa: PTH111  # Path's own raises on a name such as ~draft.
-
-
-def check_writable(path: StrPath) -> None:
-    """Fail before long work whose result could not be written."""
-    target = user_path(path).resolve()
-    if target.exists() and not target.is_file():
-        raise WriteError(f"Cannot write {path}: it is a folder or a device. Name a file.")
-    if not os.access(target.parent, os.W_OK):
-        raise WriteError(
-            f"Cannot write {path}: its folder {'is read-only' if target.parent.is_dir() else 'does not exist'}."
-        )
-
-
-@contextmanager
-def replacing(path: StrPath, mode: int = 0o666) -> Iterator[Path]:
-    """A scratch path that takes the place of `path` once the block has written it without error.
-
-    A new file gets `mode`, less the umask; one that is replaced keeps its own.
-    """
-    target = user_path(path).resolve()
-    scratch = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.part")
-    try:
-        check_writable(path)
-        scratch.touch(mode, exist_ok=False)
-        permissions = stat.S_IMODE((target if target.exists() else scratch).stat().st_mode)
-        scratch.chmod(0o600)
-        yield scratch
-        with scratch.open("rb+") as written:
-            os.fsync(written.fileno())
-        scratch.chmod(permissions)
-        scratch.replace(target)
-    except PenchantError:
-        raise
-    except OSError as error:
-        raise WriteError(f"Cannot write {path}: {error.strerror or error}.") from None
-    finally:
-        with suppress(OSError):
-            scratch.unlink()
-
-
-@contextmanager
-def changing(path: StrPath) -> Iterator[None]:
-    """Wait for other processes that change a file in the same folder. Of two at once, one's work would be lost."""
-    with ExitStack() as stack:
-        with suppress(ImportError, OSError):  # Where there are no such locks, or no such folder.
-            import fcntl
-
-            folder = os.open(user_path(path).resolve().parent, os.O_RDONLY)
-            stack.callback(os.close, folder)
-            fcntl.flock(folder, fcntl.LOCK_EX)
-        yield
+from penchant.errors import SettingError
+from penchant.io.replace import StrPath, replacing, user_path
 
 
 def table_format(path: StrPath) -> str:

@@ -39,56 +39,68 @@ class CSR:
     width: int
 
     @classmethod
-    def group(cls, rows: Ints, columns: Ints, values: Floats, shape: tuple[int, int]) -> Self:
-        """Gather entries by row, each row's in the order given. `values` may be one number broadcast."""
-        return cls._grouped(rows, columns.__getitem__, values, shape)
+    def group(cls, rows: Ints, columns: Ints | None, values: Floats | None, shape: tuple[int, int]) -> Self:
+        """Gather entries by row, each row's in the order given.
+
+        Without `columns`, an entry's is its position. Without `values` all are 1, in a form that no kernel takes.
+        """
+        return cls._grouped(rows, _positions if columns is None else columns.__getitem__, values, shape)
 
     @classmethod
-    def _grouped(cls, rows: Ints, columns: Callable[[slice], Ints], values: Floats, shape: tuple[int, int]) -> Self:
+    def _grouped(
+        cls, rows: Ints, columns: Callable[[slice], Ints], values: Floats | None, shape: tuple[int, int]
+    ) -> Self:
         """Columns and values are asked for a span at a time, so neither need exist whole."""
         height, width = shape
         parts = min(thread_count(), len(rows) // max(_ENTRIES_PER_THREAD, 4 * height)) or 1
         chunks = spans(len(rows), -(-len(rows) // parts) or 1)
         counts = np.zeros((len(chunks), height), np.int64)
         run(lambda at: _count(rows[chunks[at]], counts[at]), range(len(chunks)))
-        starts = indptr_of(counts.sum(axis=0))
-        cursors = list(accumulate(counts[:-1], initial=starts[:-1].copy()))
-        grouped = cls(starts, np.empty(len(rows), np.int32), np.empty(len(rows), np.float32), width)
+        indptr = indptr_of(counts.sum(axis=0))
+        cursors = list(accumulate(counts[:-1], initial=indptr[:-1].copy()))
+        indices, data = np.empty(len(rows), np.int32), np.empty(0 if values is None else len(rows), np.float32)
 
         def scatter(at: int) -> None:
             for first in range(chunks[at].start, chunks[at].stop, _SPAN):
                 span = slice(first, min(first + _SPAN, chunks[at].stop))
-                entries = rows[span], columns(span), np.ascontiguousarray(values[span])
-                _scatter(*entries, cursors[at], grouped.indices, grouped.data)
+                own = NO_VALUES if values is None else np.ascontiguousarray(values[span])
+                _scatter(rows[span], columns(span), own, cursors[at], indices, data)
 
         run(scatter, range(len(chunks)))
-        return grouped
+        return cls(indptr, indices, ones(len(rows)) if values is None else data, width)
 
     @classmethod
-    def merge(
-        cls,
-        rows: Ints,
-        columns: Ints,
-        values: Floats,
-        shape: tuple[int, int],
-        add: bool,
-    ) -> Self:
+    def merge(cls, rows: Ints, columns: Ints, values: Floats, shape: tuple[int, int], add: bool) -> Self:
         """Rows with rising columns, each once: repeats add up, or else the last one given wins."""
-        ordered = cls.group(rows, columns, values, shape)
+        return cls.group(rows, columns, values, shape).merged_in_place(add)
+
+    def merged_in_place(self, add: bool) -> Self:
+        """`merge` for entries that are grouped already, in arrays that nothing else refers to."""
 
         def sort(span: slice) -> None:
-            starts = ordered.indptr[span.start : span.stop + 1]
-            longest = np.diff(starts).max()
+            indptr = self.indptr[span.start : span.stop + 1]
+            longest = np.diff(indptr).max()
             spare = np.empty(longest, np.int32), np.empty(longest, np.float32), np.empty(1 << _DIGIT_BITS, np.int64)
-            _sort_rows(starts, ordered.indices, ordered.data, int(shape[1]).bit_length(), *spare)
+            _sort_rows(indptr, self.indices, self.data, int(self.width).bit_length(), *spare)
 
-        run(sort, spans_by_cost(ordered.indptr, 1 + ordered.size // _ENTRIES_PER_THREAD))
-        size = _merge_repeats(ordered.indptr, ordered.indices, ordered.data, add)
-        return cls(ordered.indptr, ordered.indices[:size], ordered.data[:size], shape[1])
+        run(sort, spans_by_cost(self.indptr, 1 + self.size // _ENTRIES_PER_THREAD))
+        size = _merge_repeats(self.indptr, self.indices, self.data, add)
+        return type(self)(self.indptr, self.indices[:size], self.data[:size], self.width)
+
+    @classmethod
+    def from_scipy(cls, matrix: Any) -> Self:
+        matrix = matrix.tocsr()
+        arrays = zip((matrix.indptr, matrix.indices, matrix.data), (np.int64, np.int32, np.float32), strict=True)
+        indptr, indices, data = (np.ascontiguousarray(array, dtype) for array, dtype in arrays)
+        return cls(indptr, indices, data, matrix.shape[1])
 
     @classmethod
     def empty(cls, height: int, width: int) -> Self:
         return cls(np.zeros(height + 1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32), width)
+
+    @classmethod
+    def identity(cls, size: int) -> Self:
+        return cls(np.arange(size + 1), np.arange(size, dtype=np.int32), np.ones(size, np.float32), size)
 
     @classmethod
     def stacked(cls, parts: list[CSR]) -> Self:
@@ -135,6 +147,10 @@ class CSR:
         """The row of each entry."""
         return np.repeat(np.arange(len(self), dtype=np.int32), self.lengths())
 
+    def whole(self) -> CSR:
+        """With all its entries in memory."""
+        return self
+
     def row(self, index: int) -> CSR:
         entries = slice(self.indptr[index], self.indptr[index + 1])
         return CSR.single(self.indices[entries], self.data[entries], self.width)
@@ -169,6 +185,17 @@ class CSR:
     def with_values(self, values: NDArray[Any]) -> CSR:
         return CSR(self.indptr, self.indices, values.astype(np.float32, copy=False), self.width)
 
+    def scaled(self, rows: NDArray[Any] | None = None, columns: NDArray[Any] | None = None) -> CSR:
+        """Each entry times a number for its row, and one for its column."""
+        data = self.data if rows is None else self.data * np.repeat(rows.astype(np.float32), self.lengths())
+        return self.with_values(data if columns is None else data * columns.astype(np.float32)[self.indices])
+
+    def is_sound(self) -> bool:
+        """Whether a kernel can walk it and stay within its arrays."""
+        indptr, indices = self.indptr, self.indices
+        rises = indptr[0] == 0 and indptr[-1] == len(indices) == len(self.data) and (indptr[1:] >= indptr[:-1]).all()
+        return bool(rises and (not len(indices) or 0 <= indices.min() <= indices.max() < self.width))
+
     def transposed(self) -> CSR:
         def row_indices(span: slice) -> Ints:
             first, last = self.indptr.searchsorted((span.start, span.stop - 1), "right") - 1
@@ -198,7 +225,7 @@ class CSR:
 
     def entries(self, indices: Ints) -> Longs:
         """The positions of these rows' entries."""
-        lengths = self.lengths()[indices]
+        lengths = self.indptr[indices + 1] - self.indptr[indices]
         starts = indptr_of(lengths)
         return np.repeat(self.indptr[indices] - starts[:-1], lengths) + np.arange(starts[-1])
 
@@ -223,6 +250,15 @@ class CSR:
         from scipy.sparse import csr_array
 
         return csr_array((self.data, self.indices, self.indptr), shape=self.shape)
+
+
+def ones(count: int) -> Floats:
+    """They take no memory."""
+    return np.broadcast_to(np.float32(1), count)
+
+
+def _positions(span: slice) -> Ints:
+    return np.arange(span.start, span.stop, dtype=np.int32)
 
 
 def one_hot(indices: NDArray[np.integer], width: int) -> CSR:
@@ -257,7 +293,8 @@ def _scatter(
         place = cursors[rows[entry]]
         cursors[rows[entry]] = place + 1
         out_columns[place] = columns[entry]
-        out_values[place] = values[entry]
+        if len(values):
+            out_values[place] = values[entry]
 
 
 @kernel

@@ -24,7 +24,7 @@ def sparse_product(left: Any, right: Any) -> CSR:
     """Of two SciPy matrices."""
     product = left @ right
     product.sort_indices()
-    return CSR(product.indptr.astype(np.int64), product.indices.astype(np.int32), product.data, product.shape[1])
+    return CSR.from_scipy(product)
 
 
 class Gram(NamedTuple):

@@ -40,6 +40,15 @@ class SparseSearch(threading.local):
         return best
 
 
+def top_k_of_product(left: CSR, right: CSR, n: int, exclude: CSR | None = None) -> CSR:
+    """The n largest cells above zero in each row of left × right, but for those in `exclude`."""
+    exclude = CSR.empty(len(left), right.width) if exclude is None else exclude
+    if left.width != len(right) or exclude.shape != (len(left), right.width):
+        raise ValueError(f"The shapes {left.shape}, {right.shape} and {exclude.shape} do not go together.")
+    found = SparseSearch(right).top_k(left, min(n, right.width), exclude, None).rows(right.width)
+    return found.where(found.data > 0)
+
+
 @kernel
 def _search(
     indptr: Longs, columns: Ints, values: Floats, link_indptr: Longs, targets: Ints, weights: Floats,

@@ -1,45 +1,38 @@
 """What every model can do. A model adds its settings, how it trains and how it scores."""
 
-import threading
 from collections.abc import Iterator
-from dataclasses import asdict
-from datetime import UTC, datetime
 from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
 
 from penchant.data.frames import FrameKind, join_frames, make_frame
-from penchant.data.values import Scale
+from penchant.data.ids import Ids, Side
 from penchant.errors import NotFittedError, SettingError, check_choice, check_count
 from penchant.io.read import read
-from penchant.io.write import StrPath, write_table
-from penchant.model.choice import Choice
+from penchant.io.replace import StrPath
+from penchant.io.write import write_table
+from penchant.model.files import save
 from penchant.model.learner import Learner
 from penchant.recommend.explain import explanation
-from penchant.recommend.filters import Filters
-from penchant.recommend.lists import RequestedIds, recommendations, similarities
+from penchant.recommend.filters import NO_FILTERS, Filters
+from penchant.recommend.lists import Recommendations, recommend_one, recommendations
 from penchant.recommend.predict import predictions
-from penchant.recommend.visitor import Recommendations, recommend_to_one
-from penchant.runtime.pool import using_threads
-from penchant.store.arrays import Arrays, pack_csr
-from penchant.store.file import write_model_file
-from penchant.store.fitted import Fitted
-from penchant.store.metadata import checked_record
-from penchant.store.state import Side, State
-from penchant.training.checkpoint import Checkpoint
-from penchant.training.corpus import Corpus
-from penchant.training.loop import Epoch, Loop
-from penchant.training.update import merged, origin_record, read_like, without_users
+from penchant.recommend.requests import RequestedIds, context_given, query_of_one
+from penchant.recommend.similar import similarities
+from penchant.runtime.pool import ForkSafeLock, using_threads
+from penchant.scoring.query import IncludeSeen
+from penchant.store.choice import Choice
+from penchant.store.metadata import Epoch, UpdateReport
+from penchant.store.snapshot import Snapshot
+from penchant.training.checkpoint import Checkpoint, fingerprint
+from penchant.training.fit import fit, working
+from penchant.training.gather import check_takes_attributes, gather
+from penchant.training.loop import Loop
+from penchant.training.update import updated, without_users
 from penchant.training.validation import Validation
 
-_KINDS: tuple[Any, ...] = ("user", "item", "context")
-_MOST_INCREMENTAL = 0.2  # With more new rows than this share, what they teach reaches everyone.
-_changing = threading.RLock()  # Of two updates at once, one would otherwise be lost.
-
-
-def _now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")
+_changing = ForkSafeLock()  # Of two updates at once, one would otherwise be lost.
 
 
 class Model(Learner):
@@ -50,7 +43,7 @@ class Model(Learner):
     "polars" or "arrow".
     """
 
-    _fitted = cast(Fitted | None, None)
+    _snapshot = cast(Snapshot | None, None)
 
     def fit(
         self, data: Any, *, implicit: Any = None, user_features: Any = None, item_features: Any = None,
@@ -63,39 +56,31 @@ class Model(Learner):
             implicit: for SVDpp, AsymmetricSVD and Integrated, a log of what else each user touched.
             user_features, item_features: for FM, tables of attributes with a column of ids.
             context: for FM, the columns of `data`, such as "time" or "device", that describe each row.
-            validation: rows to choose what is left out by, instead of a random part of `data`.
+            validation: rows to choose what is left out by, instead of a part of `data`.
             titles: a table or a dict of items' titles, which results then show.
             checkpoint: a file in which to keep the work so far. The same call again resumes from it.
             progress: whether to show a bar; by default, on a terminal.
         """
-        with self._working():
-            rows, corpus = self._gather(data, implicit, user_features, item_features, context, titles)
-            goal, training = self._goal(rows.scale), corpus.training
-            judge = None if validation is None else Validation.given(training, rows, read(validation), goal)
-            record = origin_record(rows)
-            del rows  # Where they came from a file, nothing else holds them.
-            saved = None if checkpoint is None else Checkpoint(checkpoint, self._fingerprint(corpus, judge))
-            loop = Loop(type(self).__name__, progress, checkpoint=saved)
-            resolved, state = self._learned_state(corpus, loop, judge)
-            self._adopt(state, resolved, record | {"curve": loop.curve})
+        with working(self, self.threads):
+            features = {"user_features": user_features, "item_features": item_features}
+            dataset = gather(self, data, implicit=implicit, context=context, titles=titles, **features)
+            given = (
+                None
+                if validation is None
+                else Validation.given(dataset, read(validation), self.goal_for(dataset.scale))
+            )
+            saved = None
+            if checkpoint is not None:
+                identity = fingerprint(self.name, self.portable_params(), dataset, given.held_out if given else None)
+                saved = Checkpoint(checkpoint, identity)
+            self.adopt(fit(self, dataset, Loop(type(self).__name__, progress, checkpoint=saved), given))
         if saved:
             saved.discard()
         return self
 
-    def _fingerprint(self, corpus: Corpus, validation: Validation | None) -> str:
-        held_out = pack_csr(validation.held_out) if validation else {}
-        return f"{self.name} {self._portable_params()} {corpus.digest(held_out)}"
-
-    def _adopt(self, state: State, resolved: Learner, record: dict[str, Any]) -> Self:
-        """End a fit. `record` has its rows, protocol, reading and curve."""
-        known: dict[str, Any] = {
-            "resolved": resolved._portable_params(),
-            "trained_at": _now(),
-            "last_update": None,
-            "choice": None,
-        }
-        known |= {"repeats": record["rows"] - state.histories.size, "unlearned": 0}
-        self._fitted = Fitted(state, resolved._scorer, known | record)
+    def adopt(self, snapshot: Snapshot) -> Self:
+        """Answer from this snapshot from now on."""
+        self._snapshot = snapshot
         return self
 
     def update(
@@ -107,88 +92,64 @@ class Model(Learner):
         Rows that the model has had already are skipped; `last_update` counts them. Without rows, only the
         attributes or titles are added.
         """
-        tables = {"user": user_features, "item": item_features}
-        self._check_features(tables, ())
-        with _changing, self._working():
-            fitted = self.fitted
-            state, resolved = fitted.state, type(self)(**fitted.record["resolved"])
-            corpus, change, found = merged(fitted, read_like(fitted, rows), titles, tables, resolved._targets)
-            learned, loop = state.all_learned() if change is None else None, Loop(type(self).__name__, progress)
-            if change and change.share <= _MOST_INCREMENTAL:
-                learned = resolved._updated(change)
-            refitted = learned is None
-            learned = loop.check_finite(resolved._learn(corpus.training, loop, None) if learned is None else learned)
-            kept = {}
-            if not refitted:
-                kept = change.kept_baseline() if change else state.fallback_arrays()
-            changed = corpus.state(state.goal, learned, kept)
-            report = {
-                "at": _now(),
-                "rows": found.pop("added"),
-                "skipped": found.pop("skipped"),
-                "new_users": changed.n_users - state.n_users,
-                "new_items": changed.n_items - state.n_items,
-                "refitted": refitted,
-            }
-            total = fitted.record["rows"] + report["rows"]
-            found |= {"unlearned": 0 if refitted else fitted.record["unlearned"] + report["rows"]}
-            found |= {"rows": total, "repeats": total - changed.histories.size, "last_update": report}
-            self._fitted = Fitted(changed, resolved._scorer, fitted.record | found)
-        return self
+        check_takes_attributes(self, user_features is not None or item_features is not None)
+        with _changing.held(), working(self, self.threads):
+            features: dict[Side, Any] = {"user": user_features, "item": item_features}
+            return self.adopt(updated(self.snapshot, rows, features, titles, Loop(type(self).__name__, progress)))
 
     @property
-    def last_update(self) -> dict[str, Any] | None:
-        """When the model was last updated, the rows counted and skipped, the new ids, and whether it refitted."""
-        return self.fitted.record["last_update"]
+    def last_update(self) -> UpdateReport | None:
+        """When the model was last updated, the rows counted, skipped and dropped, the new ids, and what it learned."""
+        return self.snapshot.metadata.last_update
 
     def forget(self, users: Any) -> Self:
-        """Remove these users' ids, histories, attributes and vectors. Ids that are not known are passed over."""
-        with _changing, using_threads(self.threads):
-            fitted = self.fitted
-            state, count = without_users(fitted.state, users)
-            if count:
-                rows = fitted.record["rows"] - (fitted.state.histories.size - state.histories.size)
-                self._fitted = Fitted(state, fitted.make_scorer, fitted.record | {"rows": rows})
-        return self
+        """Remove these users' ids, events, attributes and vectors, and the items that nobody else has.
+
+        Ids that are not known are passed over.
+        """
+        with _changing.held(), working(self, self.threads):
+            return self.adopt(without_users(self.snapshot, users, Loop(type(self).__name__, None)))
 
     @property
-    def fitted(self) -> Fitted:
+    def snapshot(self) -> Snapshot:
         """All that the last fit left. It is replaced whole, so take it once for one answer."""
-        if self._fitted is None:
+        if self._snapshot is None:
             raise NotFittedError(f"{self!r} has not been trained. Call fit(data) first.")
-        return self._fitted
+        return self._snapshot
 
     @property
     def resolved_params(self) -> dict[str, Any]:
         """The settings that the last fit used, with those that came from the data."""
-        return dict(self.fitted.record["resolved"])
+        return self.snapshot.model.portable_params()
 
     @property
     def learning_curve(self) -> Any:
         """A row for each epoch, of the "search" for when to stop and of the "fit" on all rows."""
-        return pd.DataFrame(self.fitted.record["curve"], columns=Epoch._fields).astype({"validation": float})
+        return pd.DataFrame(self.snapshot.metadata.curve, columns=Epoch._fields).astype({"validation": float})
 
     @property
     def choice(self) -> Choice | None:
         """For a model from `auto` or `tune`: what was tried, what was chosen and why."""
-        found = self.fitted.record["choice"]
-        return found and Choice(**found)
+        return self.snapshot.metadata.choice
 
     def info(self) -> dict[str, Any]:
         """What the model is and what it was trained on."""
-        state, record = self.fitted.state, self.fitted.record
-        scale = state.scale
+        snapshot = self.snapshot
+        data, metadata, scale = snapshot.dataset, snapshot.metadata, snapshot.scale
+        columns = [*data.attributes.items(), ("context", data.context_columns)]
         return {
             "model": self.name,
-            "goal": state.goal,
-            "users": state.n_users,
-            "items": state.n_items,
-            **{name: record[name] for name in ("rows", "repeats", "trained_at")},
-            **({"updated_at": record["last_update"]["at"]} if record["last_update"] else {}),
+            "goal": metadata.goal,
+            "users": data.n_users,
+            "items": data.n_items,
+            "rows": data.n_rows,
+            "repeats": data.n_rows - data.histories.size,
+            "trained_at": metadata.trained_at,
+            **({"updated_at": metadata.last_update["at"]} if metadata.last_update else {}),
             "values": f"{scale.kind} from {scale.low:g} to {scale.high:g}",
-            "titles": "titles/starts" in state.arrays,
-            **{f"{kind}_columns": names for kind in _KINDS if (names := ", ".join(state.encoder(kind).columns))},
-            **{name: value for name, value in record["resolved"].items() if value is not None},
+            "titles": data.titles is not None,
+            **{f"{kind}_columns": ", ".join(names) for kind, names in columns if names},
+            **{name: value for name, value in snapshot.model.portable_params().items() if value is not None},
         }
 
     def predict(
@@ -200,10 +161,10 @@ class Model(Learner):
         and high, between which nine in ten ratings should fall.
         """
         with using_threads(self.threads):
-            return make_frame(predictions(self.fitted, pairs, clip, interval), frame)
+            return make_frame(predictions(self.snapshot, pairs, clip, interval), frame)
 
     def recommend(
-        self, users: Any = None, n: int = 10, include_seen: bool = False, allow: Any = None, deny: Any = None,
+        self, users: Any = None, n: int = 10, include_seen: IncludeSeen = False, allow: Any = None, deny: Any = None,
         *, context: Any = None, frame: FrameKind = "pandas",
     ) -> Any:  # fmt: skip
         """user, rank, item, score and fallback: the n best items for each of `users`, by default for all."""
@@ -211,17 +172,20 @@ class Model(Learner):
         return join_frames(batches, frame)
 
     def recommend_batches(
-        self, users: Any = None, n: int = 10, include_seen: bool = False, allow: Any = None, deny: Any = None,
+        self, users: Any = None, n: int = 10, include_seen: IncludeSeen = False, allow: Any = None, deny: Any = None,
         *, context: Any = None, frame: FrameKind = "pandas",
     ) -> Iterator[Any]:  # fmt: skip
         """`recommend`, a frame of bounded size at a time."""
-        fitted = self.fitted.in_context(context)
-        askers = RequestedIds.of(users, fitted.state.users, "users")
-        candidates = Filters.of(allow, deny, askers.distinct, fitted.state.items)
-        return self._framed(recommendations(fitted, askers, check_count("n", n), include_seen, candidates), frame)
+        snapshot = self.snapshot
+        data = snapshot.dataset
+        asked = RequestedIds.of(users, data.users, "users")
+        filters, context = Filters.of(allow, deny, asked.distinct, data.items), context_given(data, context)
+        return self._framed(
+            recommendations(snapshot, asked, check_count("n", n), include_seen, filters, context), frame
+        )
 
     def recommend_to(
-        self, path: StrPath, users: Any = None, n: int = 10, include_seen: bool = False,
+        self, path: StrPath, users: Any = None, n: int = 10, include_seen: IncludeSeen = False,
         allow: Any = None, deny: Any = None, *, context: Any = None,
     ) -> int:  # fmt: skip
         """`recommend`, streamed to a CSV, TSV or Parquet file. Returns the number of rows."""
@@ -229,7 +193,7 @@ class Model(Learner):
         return write_table(batches, path)
 
     def recommend_one(
-        self, user: object = None, n: int = 10, include_seen: bool = False, allow: Any = None, deny: Any = None,
+        self, user: object = None, n: int = 10, include_seen: IncludeSeen = False, allow: Any = None, deny: Any = None,
         *, history: Any = None, attributes: Any = None, context: Any = None,
     ) -> Recommendations:  # fmt: skip
         """A list of (item, score) for one user, or for a visitor's `history`: items, or {item: value}.
@@ -237,9 +201,10 @@ class Model(Learner):
         With both, the history is added to the user's own for this call. For FM, `attributes` and
         `context` are dicts such as {"city": "Oslo"} and {"device": "phone"}.
         """
-        fitted = self.fitted
-        situation = fitted.situation(attributes, context)
-        return recommend_to_one(fitted, user, history, check_count("n", n), include_seen, allow, deny, situation)
+        snapshot, filters = self.snapshot, NO_FILTERS
+        if allow is not None or deny is not None:
+            filters = Filters.of(allow, deny, Ids(np.array([str(user)], object)), snapshot.dataset.items)
+        return recommend_one(snapshot, user, check_count("n", n), include_seen, filters, history, attributes, context)
 
     def similar_items(
         self,
@@ -266,10 +231,10 @@ class Model(Learner):
         return self._similar("user", users, n, allow, deny, frame)
 
     def _similar(self, side: Side, names: Any, n: int, allow: Any, deny: Any, frame: FrameKind) -> Any:
-        fitted = self.fitted
-        askers = RequestedIds.of(names, fitted.state.ids(side), f"{side}s")
-        candidates = Filters.of(allow, deny, askers.distinct, fitted.state.ids(side), (side, "similar"))
-        batches = similarities(fitted, side, askers, check_count("n", n), candidates)
+        snapshot = self.snapshot
+        asked = RequestedIds.of(names, snapshot.dataset.ids(side), f"{side}s")
+        filters = Filters.of(allow, deny, asked.distinct, snapshot.dataset.ids(side), (side, "similar"))
+        batches = similarities(snapshot, side, asked, check_count("n", n), filters)
         return join_frames(self._framed(batches, frame), frame)
 
     def _framed(self, batches: Iterator[Any], frame: FrameKind) -> Iterator[Any]:
@@ -293,42 +258,21 @@ class Model(Learner):
         if item is None:
             raise SettingError("Name the item to explain: explain(user, item).")
         with using_threads(self.threads):
-            fitted = self.fitted
-            return make_frame(explanation(fitted, user, item, history, fitted.situation(attributes, context)), frame)
+            snapshot = self.snapshot
+            query = query_of_one(snapshot.dataset, user, history, attributes, context)
+            return make_frame(explanation(snapshot, query, item), frame)
 
     def embeddings(self, side: Side = "item", *, frame: FrameKind = "pandas") -> Any:
         """Each item's or user's vector, as columns f0, f1, ... In pandas the ids are the index."""
         check_choice("side", side, ("item", "user"))
-        fitted = self.fitted
-        vectors = fitted.scorer.vectors(side)
+        snapshot = self.snapshot
+        vectors = snapshot.scorer.vectors(side)
         if vectors is None:
             raise SettingError(f"{self!r} has no {side} vectors. Use a model with factors, such as WMF or MF.")
         columns = {f"f{at}": column for at, column in enumerate(vectors.T.copy())}
-        result = make_frame({side: fitted.state.ids(side).take(np.arange(len(vectors)))} | columns, frame)
+        result = make_frame({side: snapshot.dataset.ids(side).take(np.arange(len(vectors)))} | columns, frame)
         return result.set_index(side) if frame == "pandas" else result
 
     def save(self, path: StrPath) -> None:
         """Write one file that `penchant.load` opens. If that fails, an older file is left whole."""
-        write_model_file(path, self._description(), self.fitted.state.arrays)
-
-    def _description(self) -> dict[str, Any]:
-        state = self.fitted.state
-        shape = {
-            "goal": state.goal,
-            "scale": asdict(state.scale),
-            "users": state.n_users,
-            "items": state.n_items,
-        }
-        return {"model": self.name, "params": self._portable_params(), **shape, **self.fitted.record}
-
-    def _restore(self, description: dict[str, Any], arrays: Arrays) -> Self:
-        """The reverse of `_description`, which may have been tampered with."""
-        record = checked_record(description)
-        check_choice("goal", description["goal"], self.goals)
-        n_users, n_items = (check_count(side, description[side]) for side in ("users", "items"))
-        state = State(arrays, description["goal"], Scale(**description["scale"]), n_users, n_items)
-        resolved = type(self)(**record["resolved"])
-        left_out = {name for name, value in resolved.get_params().items() if value is None}
-        arrays.ensure(left_out <= set(Model.settings), "description")
-        self._fitted = Fitted(state, resolved._scorer, record)
-        return self
+        save(path, self, self.snapshot)

@@ -1,16 +1,14 @@
 """Models that train an epoch at a time, and so can find for themselves when to stop."""
 
 from abc import abstractmethod
-from typing import Any
 
 import numpy as np
 
 from penchant.data.dataset import Dataset
 from penchant.model.base import Model
-from penchant.model.settings import setting
-from penchant.store.arrays import Named
+from penchant.store.learned import Arrays
 from penchant.training.loop import Loop, Stopping, Trainer
-from penchant.training.validation import Validation
+from penchant.training.settings import setting
 
 MOST_EPOCHS = 100_000
 
@@ -23,9 +21,9 @@ class IterativeModel(Model):
     )
 
     @abstractmethod
-    def _trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer: ...
+    def trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer: ...
 
-    def _stopping(self, data: Dataset) -> Stopping:
+    def stopping(self, data: Dataset) -> Stopping:
         # Patience carries SGD over the lull before the first factors emerge from their small start.
         slowness = data.slowness
         return Stopping(
@@ -36,18 +34,7 @@ class IterativeModel(Model):
             least_gain=1e-4,
         )
 
-    def _without_validation(self, data: Dataset) -> dict[str, Any]:
-        return {"epochs": self._stopping(data).usual} if self.epochs is None else {}
-
-    def _validated(self, loop: Loop, validation: Validation) -> tuple[dict[str, Any], float]:
-        if self.epochs is not None:
-            return super()._validated(loop, validation)
-        data = validation.training
-        trainer, stopping = self._trainer(data, np.random.default_rng(self.seed)), self._stopping(data)
-        best = loop.run(trainer, stopping.most, self._scorer, validation, stopping)
-        return {"epochs": best.epoch}, best.validation or 0.0
-
-    def _learn(self, data: Dataset, loop: Loop, validation: Validation | None) -> Named:
-        trainer = self._trainer(data, np.random.default_rng(self.seed))
-        loop.run(trainer, self.epochs, self._scorer, validation)
+    def train(self, data: Dataset, loop: Loop) -> Arrays:
+        trainer = self.trainer(data, np.random.default_rng(self.seed))
+        loop.run(trainer, self.epochs, self)
         return trainer.finish()

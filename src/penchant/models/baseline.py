@@ -2,17 +2,18 @@
 
 import numpy as np
 
-from penchant.data.dataset import ITEM_SHRINK, USER_SHRINK, Centres, Dataset
-from penchant.linalg.csr import CSR
+from penchant.data.dataset import Dataset
+from penchant.data.statistics import ITEM_SHRINK, USER_SHRINK, Centres
 from penchant.linalg.dot_search import QueryVectors
 from penchant.model.base import Model
-from penchant.model.settings import setting
-from penchant.runtime.jit import Doubles, Ints
+from penchant.runtime.jit import Doubles
 from penchant.scoring.dot import DotScorer, no_vectors
-from penchant.store.arrays import Named
-from penchant.store.state import State
+from penchant.scoring.query import Query
+from penchant.store.learned import Array, Arrays, Declared
+from penchant.store.snapshot import Snapshot
 from penchant.training.loop import Loop
-from penchant.training.validation import Validation
+from penchant.training.settings import setting
+from penchant.training.tags import Tags
 
 
 class Baseline(Model):
@@ -25,7 +26,7 @@ class Baseline(Model):
     """
 
     name = "baseline"
-    goals = ("rating",)
+    tags = Tags(goals=("rating",), personal=False)
 
     item_shrink: float = setting(
         float,
@@ -37,12 +38,15 @@ class Baseline(Model):
     user_shrink: float = setting(float, "The same for a user's bias", default=USER_SHRINK, least=0, search=(1, 100))
     user_bias: bool = setting(bool, "Without it, the prediction is the item's average", default=True)
 
-    def _learn(self, data: Dataset, loop: Loop, validation: Validation | None) -> Named:
+    def arrays(self) -> Declared:
+        return {"user_biases": Array("user"), "item_means": Array("item")}
+
+    def train(self, data: Dataset, loop: Loop) -> Arrays:
         mean, users, items = data.shrunken_means(self.item_shrink, self._user_shrink)
         return {"user_biases": users, "item_means": np.float32(mean) + items}
 
-    def _scorer(self, state: State) -> DotScorer:
-        return _BaselineScorer(state, self._user_shrink)
+    def scorer(self, snapshot: Snapshot) -> DotScorer:
+        return _BaselineScorer(snapshot, self._user_shrink)
 
     @property
     def _user_shrink(self) -> float:
@@ -50,14 +54,15 @@ class Baseline(Model):
 
 
 class _BaselineScorer(DotScorer):
-    def __init__(self, state: State, shrink: float) -> None:
-        users, items = state.n_users, state.n_items
-        biases = state.learned("user_biases", users), state.learned("item_means", items)
+    def __init__(self, snapshot: Snapshot, shrink: float) -> None:
+        users, items = snapshot.n_users, snapshot.n_items
+        biases = snapshot.learned["user_biases"], snapshot.learned["item_means"]
         super().__init__(no_vectors(users), no_vectors(items), *biases)
         self._centres = Centres(self.biases, shrink)
 
-    def fold_in(self, histories: CSR, users: Ints) -> QueryVectors:
-        return QueryVectors(no_vectors(len(users)), self._centres.offsets(histories))
+    def fold_in(self, query: Query) -> QueryVectors:
+        return QueryVectors(no_vectors(len(query)), self._centres.offsets(query.histories))
 
-    def contributions(self, history: CSR, user: int, item: int) -> Doubles:
+    def contributions(self, query: Query, item: int) -> Doubles:
+        history = query.histories
         return (history.data - self.biases[history.indices]).astype(np.float64) / (history.size + self._centres.shrink)

@@ -1,23 +1,28 @@
 """Several models as one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from penchant.data.dataset import Dataset, Goal
+from penchant.data.ids import Side
 from penchant.data.values import Scale
 from penchant.errors import SettingError
-from penchant.linalg.csr import CSR
 from penchant.model.base import Model
+from penchant.model.learner import Learner
+from penchant.model.registry import model_named
 from penchant.models.blend_weights import Blender
 from penchant.runtime.jit import Doubles, Floats, Ints, Matrix, OutMatrix
+from penchant.scoring.query import Query
 from penchant.scoring.scorer import CELLS_PER_BLOCK, Scorer
-from penchant.store.arrays import Named, nested
-from penchant.store.state import Side, State
+from penchant.store.learned import Arrays, Declared, nested
+from penchant.store.snapshot import Snapshot
+from penchant.training.change import Change
+from penchant.training.holdout import hold_out
 from penchant.training.loop import Loop
-from penchant.training.update import Change
+from penchant.training.tags import Tags
 from penchant.training.validation import Validation
 
 
@@ -29,7 +34,7 @@ class Blend(Model):
     """
 
     name = "blend"
-    goals = ("rating", "ranking")
+    tags = Tags(goals=("rating", "ranking"))
 
     def __init__(self, models: Sequence[Any], weights: Sequence[float] | None = None, **settings: Any) -> None:
         super().__init__(**settings)
@@ -50,69 +55,78 @@ class Blend(Model):
         weights = "" if self.weights is None else f", weights=[{', '.join(f'{weight:.3g}' for weight in self.weights)}]"
         return f"Blend({self._members!r}{weights})"
 
-    def _portable_params(self) -> dict[str, Any]:
-        models = [{"model": member.name, "params": member._portable_params()} for member in self._members]
+    def portable_params(self) -> dict[str, Any]:
+        models = [{"model": member.name, "params": member.portable_params()} for member in self._members]
         weights = None if self.weights is None else [float(weight) for weight in self.weights]
-        return super()._portable_params() | {"models": models, "weights": weights}
+        return super().portable_params() | {"models": models, "weights": weights}
 
-    def _goal(self, scale: Scale) -> Goal:
-        fixed = {member._goal(scale) for member in self._members if not member._goal_is_open}
+    def goal_for(self, scale: Scale) -> Goal:
+        fixed = {member.goal_for(scale) for member in self._members if not member.goal_is_open}
         if len(fixed) > 1:
             raise SettingError("A blend's models must all predict ratings, or all rank. Take out those of one kind.")
-        return fixed.pop() if fixed else self._members[0]._goal(scale)
+        return fixed.pop() if fixed else self._members[0].goal_for(scale)
 
-    def _resolve(self, data: Dataset, loop: Loop, validation: Validation | None, lr_divisor: float) -> Self:
-        goal, validation = self._goal(data.scale), validation or self._validation(data)
-        members = [member._aimed_at(goal) for member in self._members]
-        members = [member._resolve(data, _own(loop, member), validation, lr_divisor) for member in members]
+    def parts(self) -> list[Learner]:
+        return [self, *self._members]
+
+    def resolve(self, data: Dataset, loop: Loop, validation: Validation | None, lr_divisor: float) -> Self:
+        goal = self.goal_for(data.scale)
+        validation = validation or hold_out(data, goal, self.seed)
+        members = [member.aimed_at(goal) for member in self._members]
+        members = [member.resolve(data, _own(loop, member), validation, lr_divisor) for member in members]
         weights = self.weights
         if weights is None and validation is None:
             weights = [1 / len(members)] * len(members)
         elif weights is None and validation:
-            trials = (member._learn(validation.training, _own(loop, member, "search"), None) for member in members)
-            fitted = [
-                validation.fitted(learned, member._scorer) for member, learned in zip(members, trials, strict=True)
-            ]
-            weights = Blender(validation, fitted).best(range(len(members)))[0].tolist()
+            trained = [one.train(validation.training, _own(loop, one, "search")) for one in members]
+            snapshots = list(map(validation.snapshot, members, trained, strict=True))
+            weights = Blender(validation, snapshots).best(range(len(members)))[0].tolist()
         return self.clone_with(models=members, weights=weights)
 
-    def _learn(self, data: Dataset, loop: Loop, validation: Validation | None) -> Named:
-        return together([member._learn(data, _own(loop, member), None) for member in self._members])
+    def arrays(self) -> Declared:
+        return together([member.arrays() for member in self._members])
 
-    def _updated(self, change: Change) -> Named | None:
+    def train(self, data: Dataset, loop: Loop) -> Arrays:
+        return together([member.train(data, _own(loop, member)) for member in self._members])
+
+    def catch_up(self, change: Change) -> Arrays | None:
         learned = []
-        for number, member in enumerate(self._members):
-            if (own := member._updated(replace(change, before=change.before.member(number)))) is None:
+        for member, own in zip(self._members, self._snapshots(change.before), strict=True):
+            if (arrays := member.catch_up(replace(change, before=own))) is None:
                 return None
-            learned.append(own)
+            learned.append(arrays)
         return together(learned)
 
-    def _scorer(self, state: State) -> Scorer[Any]:
-        state.arrays.ensure(self.weights is not None, "description")
-        scorers = [member._scorer(state.member(number)) for number, member in enumerate(self._members)]
-        return _Sum(scorers, np.array(self.weights, np.float32))
+    def scorer(self, snapshot: Snapshot) -> Scorer[Any]:
+        return _Sum([own.scorer for own in self._snapshots(snapshot)], np.array(self.weights, np.float32))
+
+    def _snapshots(self, snapshot: Snapshot) -> list[Snapshot]:
+        return [snapshot.member(str(number), member) for number, member in enumerate(self._members)]
 
 
-def together(learned: list[Named]) -> Named:
-    return {name: array for number, own in enumerate(learned) for name, array in nested(str(number), own).items()}
+def together[Value](parts: Sequence[Mapping[str, Value]]) -> dict[str, Value]:
+    """The arrays of several members, or their declarations, each under its number."""
+    return {name: value for number, own in enumerate(parts) for name, value in nested(str(number), own).items()}
 
 
 def _own(loop: Loop, member: Model, stage: str = "fit") -> Loop:
-    return replace(loop, label=type(member).__name__, stage=stage, curve=loop.curve if stage == "fit" else [])
+    return replace(
+        loop, label=type(member).__name__, stage=stage, validation=None, curve=loop.curve if stage == "fit" else []
+    )
 
 
 def _members(models: Any, weights: Any) -> list[Model]:
     """Each is a model, a class, or its name and settings as a model file has them."""
-    from penchant.models import MODELS
-
     if not isinstance(models, list | tuple) or not models:
         raise SettingError(f"A blend takes a list of models, such as [WMF(), SLIM()], not {models!r:.60}.")
-    members: list[Any] = [MODELS[one["model"]](**one["params"]) if isinstance(one, dict) else one for one in models]
-    members = [member() if member in MODELS.values() else member for member in members]
+    members: list[Any] = [
+        model_named(one["model"])(**one["params"]) if isinstance(one, dict) else one for one in models
+    ]
+    members = [member() if isinstance(member, type) and issubclass(member, Model) else member for member in members]
     for member in members:
         if not isinstance(member, Model) or isinstance(member, Blend):
             raise SettingError(f"A blend is made of single models, and {member!r:.60} is not one.")
-        if member.takes_features or member.liked is not None:
+        if member.tags.uses_attributes or member.liked is not None:
             raise SettingError(f"{member!r} needs data of its own. Blend other models, and give liked= to the blend.")
     numbers = np.array([1] * len(members) if weights is None else weights)
     if numbers.shape != (len(members),) or numbers.dtype.kind not in "iuf" or not (abs(numbers) < 1e9).all():
@@ -133,11 +147,14 @@ class _Sum(Scorer[list[Any]]):
             result += term
         return result
 
+    def encode(self, query: Query) -> list[Any]:
+        return [scorer.encode(query) for scorer in self._scorers]
+
     def stored(self, indices: Ints) -> list[Any]:
         return [scorer.stored(indices) for scorer in self._scorers]
 
-    def fold_in(self, histories: CSR, users: Ints) -> list[Any]:
-        return [scorer.fold_in(histories, users) for scorer in self._scorers]
+    def fold_in(self, query: Query) -> list[Any]:
+        return [scorer.fold_in(query) for scorer in self._scorers]
 
     def part(self, queries: list[Any], span: slice) -> list[Any]:
         return [scorer.part(own, span) for scorer, own in zip(self._scorers, queries, strict=True)]
@@ -150,8 +167,8 @@ class _Sum(Scorer[list[Any]]):
     def score_all(self, queries: list[Any], count: int) -> OutMatrix:
         return self._added(scorer.score_all(own, count) for scorer, own in zip(self._scorers, queries, strict=True))
 
-    def contributions(self, history: CSR, user: int, item: int) -> Doubles | None:
-        parts = [scorer.contributions(history, user, item) for scorer in self._scorers]
+    def contributions(self, query: Query, item: int) -> Doubles | None:
+        parts = [scorer.contributions(query, item) for scorer in self._scorers]
         return None if any(part is None for part in parts) else self._added(parts)
 
     def vectors(self, side: Side) -> Matrix | None:

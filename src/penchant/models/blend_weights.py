@@ -7,9 +7,8 @@ import numpy as np
 
 from penchant.linalg.csr import CSR
 from penchant.linalg.topk import top_k_of_rows
-from penchant.recommend.predict import score_pairs
 from penchant.runtime.jit import Doubles
-from penchant.store.fitted import Fitted
+from penchant.store.snapshot import Snapshot
 from penchant.training.validation import Validation
 
 _GREEDY_STEPS = 12
@@ -19,7 +18,7 @@ _FEWEST_CANDIDATES = 40
 class Blender:
     """Each model is asked once. For ranking, only items that some model puts near the top are looked at."""
 
-    def __init__(self, validation: Validation, models: list[Fitted]) -> None:
+    def __init__(self, validation: Validation, models: list[Snapshot]) -> None:
         self._validation = validation
         if validation.goal == "rating":
             self._scores = np.stack([validation.predictions(model, clip=False) for model in models])
@@ -31,7 +30,7 @@ class Blender:
         owners, items = np.nonzero(lists >= 0)[0].astype(np.int32), lists[lists >= 0]
         self._listed = listed = CSR.merge(owners, items, np.ones(len(items), np.float32), (len(users), n_items), False)
         owners = listed.row_indices()
-        self._scores = np.stack([score_pairs(model, users[owners], listed.indices, False)[0] for model in models])
+        self._scores = np.stack([validation.listed_scores(model, listed) for model in models])
         means = (listed.with_values(scores).row_sums() / np.maximum(listed.lengths(), 1) for scores in self._scores)
         spreads = np.array([np.std(scores - mean[owners]) for scores, mean in zip(self._scores, means, strict=True)])
         self._units = 1 / np.where(spreads > 0, spreads, 1)

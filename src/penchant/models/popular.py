@@ -3,20 +3,20 @@
 from penchant.data.dataset import Dataset
 from penchant.model.base import Model
 from penchant.scoring.dot import SameForAll
-from penchant.store.arrays import Named
-from penchant.store.state import State
+from penchant.store.learned import Arrays
+from penchant.store.snapshot import Snapshot
 from penchant.training.loop import Loop
-from penchant.training.validation import Validation
+from penchant.training.tags import Tags
 
 
 class Popular(Model):
     """The same list for everyone: items by the share of users who like them."""
 
     name = "popular"
-    goals = ("ranking",)
+    tags = Tags(goals=("ranking",), personal=False)
 
-    def _learn(self, data: Dataset, loop: Loop, validation: Validation | None) -> Named:
+    def train(self, data: Dataset, loop: Loop) -> Arrays:
         return {}  # Every model keeps the popularity, for users that it does not know.
 
-    def _scorer(self, state: State) -> SameForAll:
-        return SameForAll(state.popularity)
+    def scorer(self, snapshot: Snapshot) -> SameForAll:
+        return SameForAll(snapshot.fallback.popularity)

@@ -6,12 +6,11 @@ import numpy as np
 import pandas as pd
 
 from penchant.data.frames import Columns
-from penchant.recommend.predict import fallback_scores
-from penchant.recommend.visitor import Person, identify
 from penchant.runtime.jit import Doubles, Ints, Longs
 from penchant.runtime.pool import spans
-from penchant.scoring.scorer import Situation
-from penchant.store.fitted import Fitted
+from penchant.scoring.query import Query
+from penchant.scoring.scorer import Scorer
+from penchant.store.snapshot import Snapshot
 
 _ENTRIES_PER_BATCH = 1 << 20
 _ROUNDING = 1e-4
@@ -28,31 +27,33 @@ class _Parts(NamedTuple):
     fallback: bool
 
 
-def _parts(fitted: Fitted, person: Person, item: int) -> _Parts:
-    users, items = np.array([person.user], np.int32), np.array([item], np.int32)
-    if person.fallback or item < 0:
-        return _Parts(np.arange(0), np.empty(0), fallback_scores(fitted.state, users, items)[0], True, True)
-    score = person.scorer.score_pairs(person.query, np.zeros(1, np.int32), items)[0]
-    entries, terms = np.arange(person.history.size), person.scorer.contributions(person.history, person.user, item)
+def _parts(snapshot: Snapshot, query: Query, item: int) -> _Parts:
+    items, scorer = np.array([item], np.int32), snapshot.scorer
+    if not snapshot.knows(query)[0] or item < 0:
+        return _Parts(np.arange(0), np.empty(0), snapshot.fallback.score_pairs(query.users, items)[0], True, True)
+    if "encoded" not in query.memo:  # Reasons for a whole list ask about one person many times.
+        query.memo["encoded"] = scorer.encode(query)
+    score = scorer.score_pairs(query.memo["encoded"], np.zeros(1, np.int32), items)[0]
+    entries, terms = np.arange(query.histories.size), scorer.contributions(query, item)
     if terms is None and len(entries) > _MOST_LEFT_OUT:
-        entries = _most_related(fitted, person.history.indices, items)
-    shares = _left_out(person, item, entries) if terms is None else terms
+        entries = _most_related(snapshot, query.histories.indices, items)
+    shares = _left_out(scorer, query, item, entries) if terms is None else terms
     order = np.argsort(-shares, kind="stable")
     return _Parts(entries[order], shares[order], score, terms is not None, False)
 
 
-def leading_items(fitted: Fitted, person: Person, item: object) -> Ints:
-    """The few items of the history that do most for a score, if any help at all."""
-    parts = _parts(fitted, person, fitted.state.items.find(item))
-    return person.history.indices[parts.entries[parts.shares > 0][:_LEADING]]
+def leading_items(snapshot: Snapshot, query: Query, item: object) -> Ints:
+    """The few items of one person's history that do most for a score, if any help at all."""
+    parts = _parts(snapshot, query, snapshot.dataset.items.find(item))
+    return query.histories.indices[parts.entries[parts.shares > 0][:_LEADING]]
 
 
-def explanation(fitted: Fitted, user: object, item: object, history: Any, situation: Situation) -> Columns:
-    state, person = fitted.state, identify(fitted, user, history, situation)
-    entries, shares, score, exact, fallback = _parts(fitted, person, state.items.find(item))
+def explanation(snapshot: Snapshot, query: Query, item: object) -> Columns:
+    data = snapshot.dataset
+    entries, shares, score, exact, fallback = _parts(snapshot, query, data.items.find(item))
     columns = {
-        **state.item_columns(person.history.indices[entries]),
-        "value": person.history.data[entries],
+        **data.item_columns(query.histories.indices[entries]),
+        "value": query.histories.data[entries],
         "contribution": shares,
     }
     base = score - shares.sum()
@@ -75,20 +76,20 @@ def _with_blank(cells: Any) -> Any:
     return pd.array(cells).take([*range(len(cells)), -1], allow_fill=True)
 
 
-def _most_related(fitted: Fitted, history: Ints, item: Ints) -> Longs:
-    cosine = fitted.cosine("item")[0]
+def _most_related(snapshot: Snapshot, history: Ints, item: Ints) -> Longs:
+    cosine = snapshot.cosine("item")[0]
     likeness = cosine.score_pairs(cosine.stored(item), np.zeros_like(history), history)
     return np.sort(np.argsort(-abs(likeness), kind="stable")[:_MOST_LEFT_OUT])
 
 
-def _left_out(person: Person, item: int, entries: Longs) -> Doubles:
+def _left_out(scorer: Scorer[Any], query: Query, item: int, entries: Longs) -> Doubles:
     """How far the score falls when the history is taken afresh without each of its `entries` in turn."""
-    history, length, entries = person.history, person.history.size, np.append(entries, -1)
+    history, length, entries = query.histories, query.histories.size, np.append(entries, -1)
     scores = np.empty(len(entries))  # The last one leaves nothing out.
     for span in spans(len(entries), max(1, _ENTRIES_PER_BATCH // max(length, 1))):
         omitted = entries[span]
         copies = history.take(np.zeros_like(omitted)).where((np.arange(length) != omitted[:, None]).ravel())
-        queries = person.scorer.fold_in(copies, np.full(len(omitted), person.user, np.int32))
+        queries = scorer.fold_in(query.take(np.zeros(len(omitted), np.int32)).with_histories(copies))
         which = np.arange(len(omitted), dtype=np.int32)
-        scores[span] = person.scorer.score_pairs(queries, which, np.full_like(which, item))
+        scores[span] = scorer.score_pairs(queries, which, np.full_like(which, item))
     return scores[-1] - scores[:-1]

@@ -1,4 +1,4 @@
-"""What may be listed for whom, and choosing the best of it."""
+"""What may be listed for whom."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -6,37 +6,55 @@ from typing import Any, Self
 import numpy as np
 
 from penchant.data.ids import Ids
+from penchant.errors import SettingError
 from penchant.io.id_lists import read_id_list
 from penchant.linalg.csr import CSR
-from penchant.linalg.topk import TopK, blank_lists, top_k_of_rows
-from penchant.runtime.jit import Flags, Ints, OutMatrix
+from penchant.linalg.topk import TopK, top_k_of_rows
+from penchant.runtime.jit import Flags, OutMatrix
+from penchant.scoring.query import IncludeSeen, Query
 from penchant.scoring.scorer import Ranker, masked
 
 
 @dataclass(frozen=True, eq=False)
 class Filters:
-    """The rows belong to the askers, in order. None restricts nothing."""
+    """The rows belong to the people of a query, in order. None restricts nothing."""
 
     allowed: Flags | None = None
     allowed_each: CSR | None = None
     excluded_each: CSR | None = None
 
     @classmethod
-    def of(cls, allow: Any, deny: Any, askers: Ids, catalogue: Ids, pair: tuple[str, str] = ("user", "item")) -> Self:
-        allowed = None if allow is None else read_id_list(allow, askers, catalogue, "allow", pair)
-        denied = None if deny is None else read_id_list(deny, askers, catalogue, "deny", pair)
+    def of(
+        cls,
+        allow: Any,
+        deny: Any,
+        people: Ids,
+        catalogue: Ids,
+        pair: tuple[str, str] = ("user", "item"),
+        must_match: bool = True,
+    ) -> Self:
+        allowed = None if allow is None else read_id_list(allow, people, catalogue, "allow", pair)
+        denied = None if deny is None else read_id_list(deny, people, catalogue, "deny", pair, must_match)
         for_all = allowed if isinstance(allowed, np.ndarray) else None
         if isinstance(denied, np.ndarray):
             for_all = ~denied if for_all is None else for_all & ~denied
         return cls(for_all, *(rows if isinstance(rows, CSR) else None for rows in (allowed, denied)))
 
-    def take(self, askers: np.ndarray) -> Self:
-        each = (None if rows is None else rows.take(askers) for rows in (self.allowed_each, self.excluded_each))
+    def take(self, people: np.ndarray) -> Self:
+        each = (None if rows is None else rows.take(people) for rows in (self.allowed_each, self.excluded_each))
         return type(self)(self.allowed, *each)
 
-    def barring(self, rows: CSR) -> Self:
+    def excluding(self, rows: CSR) -> Self:
         exclude = rows if self.excluded_each is None else self.excluded_each.union(rows)
         return type(self)(self.allowed, self.allowed_each, exclude)
+
+    def for_query(self, query: Query) -> Self:
+        """Without each person's seen items, or with nothing else, as the query asks."""
+        if query.include_seen != "only":
+            return self if query.include_seen else self.excluding(query.seen)
+        own, listed = query.seen, self.allowed_each
+        own = own if listed is None else listed.where(own.holds(listed.row_indices(), listed.indices))
+        return type(self)(self.allowed, own, self.excluded_each)
 
     def top_k(self, ranker: Ranker[Any], queries: Any, count: int, n: int) -> TopK:
         if self.allowed_each is None:
@@ -63,14 +81,10 @@ class Filters:
         return listed.with_values(ranker.score_pairs(queries, listed.row_indices(), listed.indices))
 
 
-def best_or_fallback(
-    ranker: Ranker[Any], fallback: Ranker[Any], indices: Ints, known: Flags, candidates: Filters, n: int
-) -> TopK:
-    """Lists from `ranker` for the `known` askers, and from `fallback` for the others."""
-    n = min(n, ranker.width)
-    best = blank_lists(len(indices), n)
-    for chosen, marks in ((ranker, known), (fallback, ~known)):
-        if len(group := np.flatnonzero(marks)):
-            theirs = candidates if len(group) == len(indices) else candidates.take(group)
-            best.indices[group], best.scores[group] = theirs.top_k(chosen, chosen.stored(indices[group]), len(group), n)
-    return best
+NO_FILTERS = Filters()
+
+
+def check_include_seen(given: Any) -> IncludeSeen:
+    if isinstance(given, str) and given != "only":
+        raise SettingError(f"include_seen must be True, False or 'only', not {given!r}.")
+    return "only" if isinstance(given, str) else bool(given)

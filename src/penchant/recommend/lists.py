@@ -1,97 +1,130 @@
-"""Ranked lists for many askers at once: recommendations, and similar items or users."""
+"""The one chain that every list comes from: filter, top-k, fallback."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from penchant.data.attributes import Attributes
+from penchant.data.dataset import Dataset
 from penchant.data.frames import Columns
-from penchant.data.ids import Ids
-from penchant.linalg.csr import CSR, indptr_of
-from penchant.linalg.topk import TopK
-from penchant.recommend.filters import Filters, best_or_fallback
+from penchant.data.ids import Id
+from penchant.linalg.csr import CSR
+from penchant.linalg.topk import TopK, blank_lists
+from penchant.recommend.filters import NO_FILTERS, Filters, check_include_seen
+from penchant.recommend.requests import RequestedIds, query_of_one
 from penchant.runtime.jit import Flags, Ints
-from penchant.runtime.pool import spans
-from penchant.scoring.dot import SameForAll
-from penchant.store.fitted import Fitted
-from penchant.store.state import Side
-
-_PLACES_PER_BATCH = 1 << 18
+from penchant.scoring.query import IncludeSeen, Query
+from penchant.scoring.scorer import Ranker
+from penchant.store.snapshot import Snapshot
 
 
-@dataclass(frozen=True, eq=False)
-class RequestedIds:
-    """Those whom a request is about, who may repeat or be unknown."""
+class Lists(NamedTuple):
+    """A row for each person of a query, best first. Vacant places have index -1."""
 
-    distinct: Ids
-    codes: Ints
-    """For each asker, its index in `distinct`."""
     indices: Ints
-    """For each of `distinct`, its index in the model, or -1."""
-    spelled: Ids
-    """`distinct` as the model spells them."""
+    scores: Any
+    known: Flags
+    """For whom the model had anything to go on."""
+    filled: Flags | None = None
+    """The places in their lists that the fallback has filled, if there are any."""
+
+    def long_form(self) -> tuple[Any, Columns, Ints, Columns]:
+        """For each place that is taken: its row, its rank, its index, and its score and whether that is a fallback."""
+        taken = self.indices >= 0
+        rows, places = np.nonzero(taken)
+        fallback = ~self.known[rows] if self.filled is None else ~self.known[rows] | self.filled[taken]
+        return rows, {"rank": places + 1}, self.indices[taken], {"score": self.scores[taken], "fallback": fallback}
+
+
+class Recommendations(list[tuple[Id, float]]):
+    """(item, score) pairs, best first."""
+
+    fallback: bool = False
+    """True if nothing was known of the person, so that these are the popular items."""
+    filled: tuple[int, ...] = ()
+    """The positions of popular items that only fill up the list, since nothing links the person to more."""
+    titles: list[str] | None = None
 
     @classmethod
-    def among(cls, known: Ids, distinct: Ids, codes: Ints) -> Self:
-        indices = known.find_all(distinct)
-        return cls(distinct, codes, indices, Ids(known.restate(distinct, indices)))
-
-    @classmethod
-    def of(cls, names: Any, known: Ids, what: str) -> Self:
-        """Those named, or for None all that are `known`."""
-        if names is None:
-            everyone = np.arange(len(known), dtype=np.int32)
-            return cls(known, everyone, everyone, known)
-        return cls.among(known, *Ids.of(names, what))
-
-    def batches(self, n: int) -> list[Ints]:
-        """The codes, few enough at a time to bound memory. There is one batch at least."""
-        return [self.codes[span] for span in spans(len(self.codes), max(1, _PLACES_PER_BATCH // n))] or [self.codes]
+    def of(cls, data: Dataset, lists: Lists, row: int = 0) -> Recommendations:
+        found = _named(data, lists.indices[row], lists.scores[row])
+        found.fallback = not lists.known[row]
+        if lists.filled is not None:
+            found.filled = tuple(np.flatnonzero(lists.filled[row]).tolist())
+        return found
 
 
-def best_items(fitted: Fitted, users: Ints, n: int, include_seen: bool, candidates: Filters) -> TopK:
-    if not include_seen:
-        candidates = candidates.barring(fitted.state.seen.take(users))
-    return best_or_fallback(fitted.scorer, fitted.popular, users, fitted.state.informative[users], candidates, n)
+def _named(data: Dataset, items: Ints, scores: Any) -> Recommendations:
+    chosen = items if items[-1] >= 0 else items[items >= 0]
+    found = Recommendations(zip(data.items.listed(chosen), scores.tolist(), strict=False))
+    if data.titles is not None:
+        found.titles = data.titles.listed(chosen)
+    return found
+
+
+def ranked(ranker: Ranker[Any], fallback: Ranker[Any], query: Query, known: Flags, filters: Filters, n: int) -> Lists:
+    """Lists from `ranker` for those who are `known`, and from `fallback` for the others."""
+    n, count = min(n, ranker.width), len(query)
+    if count and np.count_nonzero(known) == count:
+        top = filters.top_k(ranker, ranker.encode(query), count, n)
+    else:
+        top = blank_lists(count, n)
+        for chosen, marks in ((ranker, known), (fallback, ~known)):
+            if len(group := np.flatnonzero(marks).astype(np.int32)):
+                encoded = chosen.encode(query.take(group))
+                top.indices[group], top.scores[group] = filters.take(group).top_k(chosen, encoded, len(group), n)
+    if not ranker.is_sparse or np.count_nonzero(top.scores) == top.scores.size:
+        return Lists(top.indices, top.scores, known)
+    unlinked = (top.scores == 0) & (top.indices >= 0) & known[:, None]
+    if not ranker.is_signed:  # Otherwise a popular item that is not listed may be one that scores below zero.
+        _fill(top, unlinked, fallback, query, filters)
+    return Lists(top.indices, top.scores, known, unlinked)
+
+
+def _fill(top: TopK, unlinked: Flags, fallback: Ranker[Any], query: Query, filters: Filters) -> None:
+    """Put the fallback's best items in the places of those that nothing links to. They score 0 as well."""
+    if len(short := np.flatnonzero(unlinked.any(axis=1)).astype(np.int32)):
+        places, indices = unlinked[short], top.indices[short]
+        linked = TopK(np.where(places, np.int32(-1), indices), top.scores[short]).rows(fallback.width)
+        counts, filters = places.sum(axis=1), filters.take(short).excluding(linked)
+        spare = filters.top_k(fallback, fallback.stored(query.users[short]), len(short), int(counts.max())).indices
+        indices[places] = spare[np.arange(spare.shape[1]) < counts[:, None]]
+        top.indices[short] = indices
+
+
+def top_items(snapshot: Snapshot, query: Query, n: int, filters: Filters = NO_FILTERS) -> Lists:
+    filters = filters.for_query(query)
+    return ranked(snapshot.scorer, snapshot.fallback.popular, query, snapshot.knows(query), filters, n)
+
+
+def recommend_one(
+    snapshot: Snapshot, user: object, n: int, include_seen: IncludeSeen = False, filters: Filters = NO_FILTERS,
+    history: Any = None, attributes: Any = None, context: Any = None,
+) -> Recommendations:  # fmt: skip
+    """`top_items` for a batch of one. The commonest request takes a few microseconds, which a `Query` would double."""
+    data, scorer = snapshot.dataset, snapshot.scorer
+    plain = history is None and attributes is None and context is None and filters is NO_FILTERS and not include_seen
+    if plain and user is not None and not scorer.is_sparse and type(data.seen) is CSR:
+        index = data.users.find(user)
+        if snapshot.informative[index]:
+            items, scores = scorer.top_k_for(index, min(n, scorer.width), data.seen)
+            return _named(data, items[0], scores[0])
+    query = query_of_one(data, user, history, attributes, context)
+    query.include_seen = check_include_seen(include_seen)
+    return Recommendations.of(data, top_items(snapshot, query, n, filters))
 
 
 def recommendations(
-    fitted: Fitted, askers: RequestedIds, n: int, include_seen: bool, candidates: Filters
+    snapshot: Snapshot,
+    users: RequestedIds,
+    n: int,
+    include_seen: IncludeSeen,
+    filters: Filters,
+    context: Attributes | None = None,
 ) -> Iterator[Columns]:
-    state = fitted.state
-    for codes in askers.batches(min(n, state.n_items)):
-        users = askers.indices[codes]
-        best = best_items(fitted, users, n, include_seen, candidates.take(codes))
-        yield _long_form(best, "user", askers.spelled, codes, ~state.informative[users], state.item_columns)
-
-
-def similarities(fitted: Fitted, side: Side, askers: RequestedIds, n: int, candidates: Filters) -> Iterator[Columns]:
-    state = fitted.state
-    cosine, has_direction = fitted.cosine(side)
-    comparable, busiest = np.append(has_direction, False), SameForAll(state.likes_of(side))
-
-    def member_columns(members: NDArray[np.integer]) -> Columns:
-        return state.item_columns(members, "similar") if side == "item" else {"similar": state.users.take(members)}
-
-    for codes in askers.batches(min(n, cosine.width)):
-        indices = askers.indices[codes]
-        own = indices[indices >= 0]
-        themselves = CSR(indptr_of(indices >= 0), own, np.ones(len(own), np.float32), cosine.width)
-        known = comparable[indices]
-        best = best_or_fallback(cosine, busiest, indices, known, candidates.take(codes).barring(themselves), n)
-        best = TopK(best.indices, np.where(known[:, None], best.scores.clip(-1, 1), np.float32(0)))
-        yield _long_form(best, side, askers.spelled, codes, ~known, member_columns)
-
-
-def _long_form(best: TopK, side: Side, askers: Ids, codes: Ints, fallback: Flags, member_columns: Any) -> Columns:
-    filled = best.indices >= 0
-    rows, places = np.nonzero(filled)
-    return {
-        side: askers.take(codes[rows]),
-        "rank": places + 1,
-        **member_columns(best.indices[filled]),
-        "score": best.scores[filled],
-        "fallback": fallback[rows],
-    }
+    data = snapshot.dataset
+    for codes in users.batches(min(n, data.n_items)):
+        query = Query(data, users.indices[codes], context=context, include_seen=check_include_seen(include_seen))
+        rows, ranks, items, scores = top_items(snapshot, query, n, filters.take(codes)).long_form()
+        yield {"user": users.spelled.take(codes[rows]), **ranks, **data.item_columns(items), **scores}

@@ -10,6 +10,7 @@ import functools
 import hashlib
 import inspect
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -51,6 +52,10 @@ _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _compiling = threading.Lock()
 _compile_times: list[float] = []
+if hasattr(os, "register_at_fork"):  # A child forked in the middle of compiling would wait for Numba's lock for ever.
+    os.register_at_fork(
+        before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
+    )
 
 
 def work_clock() -> float:

@@ -11,7 +11,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from itertools import pairwise
 from typing import Any
@@ -48,8 +48,27 @@ def _executor() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(MAX_THREADS, "penchant")  # Threads start only as they are needed.
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_executor.cache_clear)
+def after_fork(reset: Callable[[], object]) -> None:
+    """A forked child has none of its parent's other threads, so it must let go of what they held."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=reset)
+
+
+after_fork(_executor.cache_clear)
+
+
+class ForkSafeLock:
+    def __init__(self) -> None:
+        self._reset()
+        after_fork(self._reset)
+
+    def _reset(self) -> None:
+        self._lock = threading.RLock()
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        with self._lock:
+            yield
 
 
 def run[Task, Result](work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
@@ -69,7 +88,10 @@ def run[Task, Result](work: Callable[[Task], Result], tasks: Sequence[Task]) -> 
             for _ in waiting:  # After an error or Ctrl-C the other threads find nothing left.
                 pass
 
-    futures = [_executor().submit(drain) for _ in range(helpers)]
+    futures = []
+    with suppress(RuntimeError):  # Once Python has begun to exit, the caller does all the work.
+        for _ in range(helpers):
+            futures.append(_executor().submit(drain))
     try:
         drain()
     finally:
@@ -105,20 +127,25 @@ class _BlasLimit:
     """The limit is process-wide, so the first thread in sets it and the last one out restores it."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._holders = 0
+        self._lock, self._holders = threading.Lock(), 0
+        after_fork(self._reset)
+
+    def _reset(self) -> None:
+        if self._holders:
+            self._limit.restore_original_limits()
+        self._lock, self._holders = threading.Lock(), 0
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
         with self._lock:
             if not self._holders:
-                self._limit = _loaded_blas().limit(limits=1)
+                self._limit: Any = _loaded_blas().limit(limits=1)
             self._holders += 1
         try:
             yield
         finally:
             with self._lock:
-                self._holders -= 1
+                self._holders = max(self._holders - 1, 0)
                 if not self._holders:
                     self._limit.restore_original_limits()
 

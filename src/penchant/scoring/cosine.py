@@ -26,6 +26,8 @@ def overlap_cosine(sets: CSR) -> tuple[Ranker[Any], Flags]:
 
 
 class _Overlap(Ranker[Ints]):
+    is_sparse = True
+
     def __init__(self, sets: CSR) -> None:
         self.width = len(sets)
         self._sets = sets.with_values(np.ones(sets.size)).to_scipy()

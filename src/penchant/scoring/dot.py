@@ -1,26 +1,39 @@
 """The scorer of most models: user offset + item bias + user vector · item vector."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
+from penchant.data.ids import Side
+from penchant.errors import TrainingError
 from penchant.linalg.csr import CSR
 from penchant.linalg.dot_search import DotSearch, QueryVectors
 from penchant.linalg.topk import TopK
 from penchant.runtime.jit import Flags, Floats, Ints, Matrix, OutMatrix
+from penchant.scoring.query import Query
 from penchant.scoring.scorer import Ranker, Scorer
-from penchant.store.arrays import Named
-from penchant.store.state import Side
 
 
 class DotRanker(Ranker[QueryVectors]):
     def __init__(
         self, user_factors: Matrix, item_factors: Matrix, offsets: Floats | None = None, biases: Floats | None = None
     ) -> None:
-        self.user_factors, self.item_factors, self.width = user_factors, item_factors, len(item_factors)
-        self.offsets = np.zeros(len(user_factors), np.float32) if offsets is None else offsets
-        self.biases = np.zeros(len(item_factors), np.float32) if biases is None else biases
-        self._search, self._everyone = DotSearch(item_factors, self.biases), QueryVectors(user_factors, self.offsets)
+        self.user_factors, self.item_factors = _floats(user_factors), _floats(item_factors)
+        self.offsets = np.zeros(len(user_factors), np.float32) if offsets is None else _floats(offsets)
+        self.biases = np.zeros(len(item_factors), np.float32) if biases is None else _floats(biases)
+        self.width, self._search = len(item_factors), DotSearch(self.item_factors, self.biases)
+        self._everyone = self._checked(QueryVectors(self.user_factors, self.offsets), len(user_factors))
+        self._checked(QueryVectors(self.item_factors, self.biases), self.width)
+
+    def _checked(self, queries: QueryVectors, count: int) -> QueryVectors:
+        vectors, offsets = _floats(queries[0]), _floats(queries[1])
+        if vectors.shape != (count, self.item_factors.shape[-1]) or offsets.shape != (count,):
+            raise TrainingError(
+                f"{count:,} vectors of {self.item_factors.shape[-1]} factors and as many offsets were expected, "
+                f"and not the shapes {vectors.shape} and {offsets.shape}."
+            )
+        return QueryVectors(vectors, offsets)
 
     def stored(self, indices: Ints) -> QueryVectors:
         return QueryVectors(self.user_factors.take(indices, axis=0), self.offsets.take(indices))
@@ -42,16 +55,23 @@ class DotRanker(Ranker[QueryVectors]):
 
 
 class DotScorer(DotRanker, Scorer[QueryVectors]):
-    """A model adds `visitors`, to say how a history becomes a vector and an offset."""
+    """A model adds `fold_in`, to say how a history becomes a vector and an offset."""
 
     kept_as: ClassVar[tuple[str, ...]] = ()
     """The learned arrays that hold users' vectors and then their offsets, where those are all that they have."""
 
-    def user_rows(self, histories: CSR, users: Ints) -> Named | None:
-        return dict(zip(self.kept_as, self.fold_in(histories, users), strict=False)) if self.kept_as else None
+    def encode(self, query: Query) -> QueryVectors:
+        return self.stored(query.users) if query.added is None else self._checked(self.fold_in(query), len(query))
+
+    def user_rows(self, query: Query) -> dict[str, NDArray[Any]] | None:
+        return dict(zip(self.kept_as, self.fold_in(query), strict=False)) if self.kept_as else None
 
     def vectors(self, side: Side) -> Matrix | None:
         return (self.user_factors if side == "user" else self.item_factors) if self.item_factors.shape[1] else None
+
+
+def _floats(array: NDArray[Any]) -> NDArray[np.float32]:
+    return np.ascontiguousarray(array, np.float32)
 
 
 def no_vectors(count: int) -> Matrix:
@@ -59,7 +79,7 @@ def no_vectors(count: int) -> Matrix:
 
 
 class SameForAll(DotScorer):
-    """One score for each member, whoever asks."""
+    """One score for each item, whoever asks."""
 
     def __init__(self, scores: Floats) -> None:
         super().__init__(no_vectors(0), no_vectors(len(scores)), biases=scores)
@@ -67,11 +87,11 @@ class SameForAll(DotScorer):
     def stored(self, indices: Ints) -> QueryVectors:
         return QueryVectors(no_vectors(len(indices)), np.zeros(len(indices), np.float32))
 
-    def fold_in(self, histories: CSR, users: Ints) -> QueryVectors:
-        return self.stored(users)
+    def fold_in(self, query: Query) -> QueryVectors:
+        return self.stored(query.users)
 
     def top_k_for(self, index: int, n: int, exclude: CSR) -> TopK:
         return Ranker.top_k_for(self, index, n, exclude)
 
-    def contributions(self, history: CSR, user: int, item: int) -> np.ndarray:
-        return np.zeros(history.size)
+    def contributions(self, query: Query, item: int) -> np.ndarray:
+        return np.zeros(query.histories.size)

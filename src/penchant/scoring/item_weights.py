@@ -1,31 +1,48 @@
 """The scorer of models whose score is a weighted sum over the history: score_i = Σ_j x_j W_ji."""
 
+from functools import cached_property
+
 import numpy as np
 
+from penchant.data.dataset import Dataset
 from penchant.data.values import Strength
+from penchant.errors import TrainingError
 from penchant.linalg.csr import CSR
 from penchant.linalg.products import cells_of_product, times_dense, times_sparse
 from penchant.linalg.sparse_search import SparseSearch
 from penchant.linalg.topk import TopK
 from penchant.runtime.jit import Doubles, Flags, Floats, Ints, Matrix, OutMatrix
+from penchant.runtime.simd import padded, padded_width
+from penchant.scoring.query import Query
 from penchant.scoring.scorer import CELLS_PER_BLOCK, Scorer
-from penchant.store.state import State
 
 
 class WeightScorer(Scorer[CSR]):
-    """Dense weights are padded to whole lanes."""
+    """`weights` has a row for each item of a history, and a column for each item that is scored."""
 
-    def __init__(self, state: State, weights: CSR | Matrix, strength: Strength) -> None:
-        self._state, self._weights, self._strength, self.width = state, weights, strength, state.n_items
+    def __init__(self, dataset: Dataset, weights: CSR | Matrix, strength: Strength = "binary") -> None:
+        self._dataset, self._strength, self.width = dataset, strength, dataset.n_items
+        self._weights = weights if isinstance(weights, CSR) else padded(weights)
+        width = self.width if isinstance(weights, CSR) else padded_width(self.width)
+        if self._weights.shape != (self._n_inputs(), width) or weights.shape[1] not in (self.width, width):
+            raise TrainingError(f"The weights have the shape {weights.shape}, not {(self._n_inputs(), self.width)}.")
         self._search = SparseSearch(weights) if isinstance(weights, CSR) else None
-        if not isinstance(weights, CSR):  # Each block reads all of them, so blocks should be few.
+        self.is_sparse = isinstance(weights, CSR)
+        if not self.is_sparse:  # Each block reads all of them, so blocks should be few.
             self.cells_per_block = CELLS_PER_BLOCK
 
-    def stored(self, indices: Ints) -> CSR:
-        return self.fold_in(self._state.histories.take(indices), indices)
+    def _n_inputs(self) -> int:
+        return self.width
 
-    def fold_in(self, histories: CSR, users: Ints) -> CSR:
-        return self._state.scale.strengths(histories, self._strength)
+    @cached_property
+    def is_signed(self) -> bool:
+        return isinstance(self._weights, CSR) and bool(self._weights.data.min(initial=0) < 0)
+
+    def stored(self, indices: Ints) -> CSR:
+        return self.fold_in(Query(self._dataset, indices))
+
+    def fold_in(self, query: Query) -> CSR:
+        return self._dataset.scale.strengths(query.histories, self._strength)
 
     def part(self, queries: CSR, span: slice) -> CSR:
         return queries.part(span)
@@ -43,7 +60,7 @@ class WeightScorer(Scorer[CSR]):
             return times_sparse(queries, self._weights)
         return np.ascontiguousarray(times_dense(queries, self._weights)[:, : self.width])
 
-    def contributions(self, history: CSR, user: int, item: int) -> Doubles | None:
-        which = np.arange(history.size, dtype=np.int32)
-        alone = self.fold_in(history.one_each(), np.full_like(which, -1))
-        return self.score_pairs(alone, which, np.full_like(which, item)).astype(np.float64)
+    def contributions(self, query: Query, item: int) -> Doubles | None:
+        history, inputs = query.histories, self.fold_in(query)
+        which = np.arange(inputs.size, dtype=np.int32)
+        return history.gathered(inputs.indices, self.score_pairs(inputs.one_each(), which, np.full_like(which, item)))

@@ -7,29 +7,30 @@ from typing import Any
 
 import numpy as np
 
+from penchant.data.dataset import Dataset
 from penchant.data.interactions import Interactions
 from penchant.io.read import read
-from penchant.io.write import StrPath
+from penchant.io.replace import StrPath
 from penchant.model.base import Model
-from penchant.model.choice import Choice
 from penchant.models.blend import Blend, together
 from penchant.models.blend_weights import Blender
 from penchant.runtime.jit import Doubles, work_clock
 from penchant.runtime.pool import single_threaded_blas, using_threads
 from penchant.runtime.progress import Report, progress_bar
-from penchant.selection.final import too_small, train_in_time, with_choice
+from penchant.selection.final import dataset_for, too_small, train_in_time, with_choice
 from penchant.selection.report import check_report, report_on_trials
 from penchant.selection.suitable import as_model, goal_for, suitable, trivial
 from penchant.selection.trials import Trial, TrialRunner, check_seconds, search_ranges
-from penchant.training.corpus import Corpus
-from penchant.training.search import LEAST_GAIN
+from penchant.store.choice import Choice
+from penchant.training.fit import snapshot_of
+from penchant.training.search import LEAST_GAIN, line_search, with_defaults
 
 _ROWS_A_SECOND = 25_000  # With more rows than this for each second, models are tried on a sample of the users.
 _RACE_SHARE, _ONE_MODELS_SHARE = 0.5, 0.17
 _LEADERS, _MOST_MEMBERS = 3, 5
 _REFIT_MARGIN = 1.1
 _STEP = 2.0
-_MOST_SWEEPS = 1000
+_MOST_STEPS, _MOST_SWEEPS = 20, 1000
 
 
 def auto(
@@ -51,17 +52,18 @@ def auto(
     budget, rows = check_seconds(seconds), read(data)
     check_report(report)
     clock, given = _Clock(budget), [as_model(model) for model in models or ()]
-    aim = goal_for(rows, goal, [model for model in given if len(model.goals) == 1])
+    aim = goal_for(rows, goal, [model for model in given if len(model.tags.goals) == 1])
     base = trivial(aim).clone_with(seed=seed, threads=threads)
     candidates = [as_model(model, aim) for model in given] or suitable(rows, aim, budget * _ONE_MODELS_SHARE)
     candidates = [model.clone_with(seed=seed, threads=threads) for model in candidates]
     if models:
-        Blend([base, *candidates])._goal(rows.scale)  # This refuses any that could not be blended.
+        Blend([base, *candidates]).goal_for(rows.scale)  # This refuses any that could not be blended.
     sample = _sample(rows, budget, seed)
-    if (runner := TrialRunner.of(base, sample, metric, {"titles": titles})) is None:
-        return too_small(candidates[0], rows, {"titles": titles}, report)
+    dataset = dataset_for(base, rows, {"titles": titles})
+    if (runner := TrialRunner.of(base, dataset if sample is rows else dataset_for(base, sample, {}), metric)) is None:
+        return too_small(candidates[0], dataset, report)
     with using_threads(threads), single_threaded_blas(), progress_bar("Choosing", None, progress) as show:
-        search = AutoSearch(runner, clock, len(rows) / runner.record["rows"], show)
+        search = AutoSearch(runner, clock, dataset.size / runner.training.size, show)
         search.race([base, *candidates])
         if sample is rows:  # What is best for a sample is not best for all.
             search.improve()
@@ -71,7 +73,7 @@ def auto(
                 f"For want of time, models were tried on the {len(sample):,} rows of some users, and not tuned."
             )
         show(len(search.trials), "training on all rows")
-        fitted = with_choice(_train_all(members, weights, rows, titles, search, sample is rows), choice)
+        fitted = with_choice(_train_all(members, weights, dataset, search, sample is rows), choice)
     if report is not None:
         report_on_trials(report, fitted, rows, runner, search.field(members, weights))
     return fitted
@@ -91,11 +93,6 @@ def _sample(rows: Interactions, budget: float, seed: int) -> Interactions:
     return (
         rows if share > 0.8 else rows.take((np.random.default_rng(seed).random(rows.n_users) < share)[rows.user_index])
     )
-
-
-def _averages_draws(model: Model) -> bool:
-    """Such a model only gains from more epochs, so it is given what time there is."""
-    return model.name == "bayesianmf"
 
 
 class AutoSearch:
@@ -136,7 +133,7 @@ class AutoSearch:
             seconds = min(_ONE_MODELS_SHARE * clock.budget, spare / (1 + _REFIT_MARGIN * self._growth))
             if at > 1 and (clock.left < (1 - _RACE_SHARE) * clock.budget or seconds < 0.03 * clock.budget):
                 self.trials.append(Trial(base, {}, 0, outcome="no time"))
-            elif _averages_draws(base) and base.get_params()["epochs"] is None:
+            elif base.tags.averages_draws and base.get_params()["epochs"] is None:
                 pace = self.runner.run(base, {"epochs": 4})
                 sweep = float(np.diff([epoch.seconds for epoch in pace.curve]).min()) if pace.curve else math.inf
                 self._try(base, {"epochs": int(np.clip(0.5 * seconds / sweep, 8, 200))}, seconds)
@@ -155,7 +152,7 @@ class AutoSearch:
                 spare = (
                     self.clock.left - self.refit_seconds([self._best[one] for one in chosen]) - self._blending_seconds
                 )
-                if any(map(_averages_draws, chosen)):
+                if any(one.tags.averages_draws for one in chosen):
                     spare -= 0.15 * self.clock.budget
                 # A better model may also be slower to train again.
                 seconds = min((spare + self.refit_seconds([best])) / (1 + _REFIT_MARGIN * self._growth), spare)
@@ -166,23 +163,18 @@ class AutoSearch:
 
     def _steps(self, base: Model) -> Iterator[dict[str, Any]]:
         """Up, or else down, in each setting for as long as that helps; and then once more in smaller steps."""
-        usual = base._with_defaults(self.runner.corpus.training)
+        usual = with_defaults(base, self.runner.training)
         ranges = search_ranges(base, usual)
-        first = usual_search.names if (usual_search := usual._search(self.runner.corpus.training)) else ()
+        first = usual_search.names if (usual_search := usual.search(self.runner.training)) else ()
         for step in (_STEP, _STEP**0.5):
             for name in sorted(ranges, key=lambda name: name not in first):
-                start = self._best[base]
-                for factor in (step, 1 / step):
-                    while True:
-                        best, (low, high) = self._best[base], ranges[name]
-                        current = getattr(best.model, name)
-                        value = base.settings[name].nearest(min(max(current * factor, low / _STEP), high * _STEP))
-                        if value != current:
-                            yield best.changes | {name: value}
-                        if self._best[base] is best:
-                            break
-                    if self._best[base] is not start:
-                        break
+                low, high = ranges[name]
+                for factor in line_search(lambda: self._best[base], step, _MOST_STEPS):
+                    best = self._best[base]
+                    current = getattr(best.model, name)
+                    value = base.settings[name].nearest(min(max(current * factor, low / _STEP), high * _STEP))
+                    if value != current:
+                        yield best.changes | {name: value}
 
     def _blend(self) -> tuple[list[Trial], Doubles]:
         """The members, by falling share. A model is left out if it adds next to nothing, or for want of time."""
@@ -194,7 +186,7 @@ class AutoSearch:
         self._score, self._shares = ranked[0].score, np.ones(1)
         if len(ranked) == 1:
             return ranked, np.ones(1)
-        blender = Blender(self.runner.validation, [self.runner.fitted(trial) for trial in ranked])
+        blender = Blender(self.runner.validation, [self.runner.snapshot(trial) for trial in ranked])
         weights, score = blender.best(range(len(ranked)))
         while len(used := np.flatnonzero(weights)) > 1:
             shares = blender.shares(weights)
@@ -243,38 +235,29 @@ class AutoSearch:
         return [Trial(blend, {}, seconds, blend, self._score, learned, fit_seconds=seconds), *self._ranked()]
 
 
-def _train_all(
-    members: list[Trial], weights: Doubles, rows: Interactions, titles: Any, search: AutoSearch, same_size: bool
-) -> Model:
+def _train_all(members: list[Trial], weights: Doubles, data: Dataset, search: AutoSearch, same_size: bool) -> Model:
     """Samplers go last, and take the time that is left."""
     trained: dict[Trial, Model] = {}
-    waiting = sorted(members, key=lambda member: (_averages_draws(member.model), "epochs" in member.model.settings))
+    waiting = sorted(members, key=lambda member: (member.model.tags.averages_draws, "epochs" in member.model.settings))
     while waiting:
         member = waiting.pop(0)
         assert member.resolved
         left, model = search.clock.left - search.refit_seconds(waiting), member.resolved
         if not same_size:  # Defaults that follow from the data's size must be found again.
             model = _at_full_size(member, search)
-        if _averages_draws(model):
+        if model.tags.averages_draws:
             affordable = member.resolved.get_params()["epochs"] * left / search.refit_seconds([member])
             model = model.clone_with(epochs=int(np.clip(affordable, 4, _MOST_SWEEPS)))
-        trained[member] = train_in_time(
-            model, rows, {"titles": titles}, work_clock() + left + 0.04 * search.clock.budget
-        )
+        trained[member] = train_in_time(model, data, work_clock() + left + 0.04 * search.clock.budget)
     models = [trained[member] for member in members]
     if len(models) == 1:
         return models[0]
     blend = Blend(
         [model.clone_with() for model in models], weights.tolist(), seed=models[0].seed, threads=models[0].threads
     )
-    state, record = models[0].fitted.state, models[0].fitted.record
-    learned = together([model.fitted.state.all_learned() for model in models])
-    curve = [epoch for model in models for epoch in model.fitted.record["curve"]]
-    return blend._adopt(
-        Corpus.of(state).state(state.goal, learned),
-        blend,
-        {name: record[name] for name in ("rows", "protocol", "reading")} | {"curve": curve},
-    )
+    arrays = together([model.snapshot.learned for model in models])
+    curve = [epoch for model in models for epoch in model.snapshot.metadata.curve]
+    return blend.adopt(snapshot_of(blend, blend.clone_with(), data, arrays, curve))
 
 
 def _at_full_size(member: Trial, search: AutoSearch) -> Model:

@@ -6,10 +6,9 @@ from typing import Any
 
 from penchant.data.ids import Ids
 from penchant.data.interactions import Interactions
-from penchant.data.splits import split
 from penchant.errors import PenchantError, SettingError, TrainingError
 from penchant.io.read import read, read_with_context
-from penchant.io.write import StrPath
+from penchant.io.replace import StrPath
 from penchant.metrics.names import Metric, parse_metrics
 from penchant.metrics.rating import RATING_METRICS
 from penchant.model.base import Model
@@ -20,6 +19,7 @@ from penchant.selection.executors import Executor, Inline
 from penchant.selection.folds import Fold, make_folds
 from penchant.selection.report import check_report
 from penchant.selection.results import ModelResult
+from penchant.selection.splits import split
 from penchant.selection.suitable import as_model, goal_for, suitable, trivial
 
 USUAL_METRICS = {"rating": ("rmse", "mae"), "ranking": ("ndcg@10", "recall@10")}
@@ -83,7 +83,7 @@ def _field(models: Any, rows: Interactions, goal: Any) -> tuple[dict[str, Model]
         list(models.values()) if isinstance(models, dict) else models if isinstance(models, list | tuple) else [models]
     )
     given = [as_model(model) for model in listed if model is not None]
-    aim = goal_for(rows, goal, [model for model in given if not model._goal_is_open])
+    aim = goal_for(rows, goal, [model for model in given if not model.goal_is_open])
     labels = [str(label) for label in models] if isinstance(models, dict) else [repr(model) for model in given]
     if not given:
         given = suitable(rows, aim, _SECONDS_A_FIT)[: None if len(rows) < _ROWS_FOR_ALL_MODELS else _FEWEST_MODELS]
@@ -92,7 +92,7 @@ def _field(models: Any, rows: Interactions, goal: Any) -> tuple[dict[str, Model]
     for label, model in zip(labels, given, strict=True):
         copies[label] += 1
         field[label if copies[label] == 1 else f"{label} #{copies[label]}"] = model = as_model(model, aim)
-        if aim == "rating" and model._goal(rows.scale) != "rating":
+        if aim == "rating" and model.goal_for(rows.scale) != "rating":
             raise SettingError(f"{label} ranks and does not predict ratings. Compare by a metric such as 'ndcg@10'.")
     base = trivial(aim).clone_with(liked=next((model.liked for model in given if model.liked is not None), None))
     if len({model.liked for model in given}) > 1:
@@ -119,8 +119,8 @@ def _splits(rows: Interactions, test: Any, by: Any, folds: int | None, seed: int
 def _run(
     label: str, model: Model, fold: Fold, metrics: list[Metric], users: Ids, extras: dict[str, Any], keep: bool
 ) -> tuple[ModelResult, Model | None]:
-    unused = {"implicit": not model.takes_implicit} | dict.fromkeys(
-        ("user_features", "item_features"), not model.takes_features
+    unused = {"implicit": not model.tags.uses_implicit} | dict.fromkeys(
+        ("user_features", "item_features"), not model.tags.uses_attributes
     )
     started = work_clock()
     try:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from penchant.data.interactions import Interactions
 from penchant.errors import TrainingError
-from penchant.io.write import StrPath
+from penchant.io.replace import StrPath
 from penchant.metrics.names import Metric
 from penchant.model.base import Model
 from penchant.selection.results import ModelResult, half_width, p_values

@@ -13,6 +13,7 @@ from penchant.metrics.names import parse_metrics
 from penchant.metrics.rating import RATING_METRICS
 from penchant.model.base import Model
 from penchant.runtime.pool import single_threaded_blas, using_threads
+from penchant.scoring.query import IncludeSeen
 from penchant.selection.evaluator import Evaluator
 
 DEFAULT_METRICS = {
@@ -64,7 +65,7 @@ def evaluate(
     metrics: Iterable[str] | str | None = None,
     *,
     liked: float | None = None,
-    include_seen: bool = False,
+    include_seen: IncludeSeen = False,
     allow: Any = None,
     deny: Any = None,
 ) -> Evaluation:
@@ -78,11 +79,11 @@ def evaluate(
     """
     if not isinstance(model, Model):
         raise SettingError(f"evaluate takes a fitted model, such as penchant.load(path), not {model!r:.60}.")
-    fitted = model.fitted
-    wanted = parse_metrics(DEFAULT_METRICS[fitted.state.goal] if metrics is None else metrics)
+    snapshot = model.snapshot
+    wanted = parse_metrics(DEFAULT_METRICS[snapshot.goal] if metrics is None else metrics)
     with using_threads(model.threads), single_threaded_blas():
-        rows = read_with_context(test, fitted.state.encoder("context").columns)
-        trial = Evaluator(fitted, rows, max(metric.n for metric in wanted), liked, include_seen, allow, deny)
+        rows = read_with_context(test, snapshot.dataset.context_columns)
+        trial = Evaluator(snapshot, rows, max(metric.n for metric in wanted), liked, include_seen, allow, deny)
         results = {metric.label: trial.measure(metric) for metric in wanted}
     groups = ({label: found[at] for label, found in results.items() if not np.isnan(found[at])} for at in range(3))
     overall, known, new = groups
@@ -91,6 +92,6 @@ def evaluate(
     protocol = trial.rows.protocol or "the given test rows"
     if any(metric.name not in RATING_METRICS for metric in wanted):
         which = "the allowed" if allow is not None or deny is not None else "all"
-        protocol += f"; ranking {which} {'' if include_seen else 'unseen '}items"
+        protocol += f"; ranking {which} {'seen ' if include_seen == 'only' else '' if include_seen else 'unseen '}items"
         trial.counts["ranked_users"] = len(trial.ranked)
     return Evaluation(overall, known, new, trial.counts, protocol)

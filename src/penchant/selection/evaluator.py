@@ -13,13 +13,15 @@ from penchant.linalg.csr import CSR
 from penchant.metrics.names import Metric
 from penchant.metrics.ranking import CATALOGUE_METRICS, HIT_METRICS, auc, find_hits
 from penchant.metrics.rating import RATING_METRICS
-from penchant.recommend.filters import Filters
-from penchant.recommend.lists import RequestedIds, best_items
+from penchant.recommend.filters import Filters, check_include_seen
+from penchant.recommend.lists import top_items
 from penchant.recommend.predict import score_pairs
+from penchant.recommend.requests import RequestedIds
 from penchant.runtime.jit import Doubles, Flags, Ints
 from penchant.runtime.pool import run, spans
+from penchant.scoring.query import IncludeSeen, Query
 from penchant.scoring.scorer import CELLS_PER_BLOCK
-from penchant.store.fitted import Fitted
+from penchant.store.snapshot import Snapshot
 
 
 class Evaluator:
@@ -27,34 +29,40 @@ class Evaluator:
 
     def __init__(
         self,
-        fitted: Fitted,
+        snapshot: Snapshot,
         rows: Interactions,
         longest: int,
         liked: float | None = None,
-        include_seen: bool = False,
+        include_seen: IncludeSeen = False,
         allow: Any = None,
         deny: Any = None,
     ) -> None:
-        state = fitted.state
-        if rows.lacks_weights(state.scale):
+        if rows.lacks_weights(snapshot.scale):
             raise DataError("The model was trained on weighted events. Read the test rows with the same weights=.")
-        self.fitted, self.rows, self._include_seen, self._longest = fitted, rows, include_seen, longest
+        self.snapshot, self.rows, self._include_seen, self._longest = (
+            snapshot,
+            rows,
+            check_include_seen(include_seen),
+            longest,
+        )
         # A few test rows say little about the scale; but clicks can test a model of ratings, and the reverse.
-        comparable = rows.values is not None and (state.scale.low < state.scale.high or rows.scale.kind == "counts")
-        scale = state.scale if comparable else rows.scale
+        comparable = rows.values is not None and (
+            snapshot.scale.low < snapshot.scale.high or rows.scale.kind == "counts"
+        )
+        scale = snapshot.scale if comparable else rows.scale
         self._scale = replace(
             scale, liked=next((x for x in (liked, rows.scale.liked, scale.liked) if x is not None), None)
         )
         self._pairs = replace(rows, scale=self._scale).histories()
-        self._users = state.users.find_all(rows.users)
+        self._users = snapshot.dataset.users.find_all(rows.users)
         self._pair_users = self._users[self._pairs.row_indices()]
-        self._pair_items = state.items.find_all(rows.items)[self._pairs.indices]
-        self._overlap = state.seen.holds(self._pair_users, self._pair_items)
-        self._candidates = Filters.of(allow, deny, rows.users, state.items)
+        self._pair_items = snapshot.dataset.items.find_all(rows.items)[self._pairs.indices]
+        self._overlap = snapshot.dataset.seen.holds(self._pair_users, self._pair_items)
+        self._filters = Filters.of(allow, deny, rows.users, snapshot.dataset.items)
         # Someone who is known by their attributes alone is new too.
         self._is_new = self._users < 0
-        if state.features:
-            self._is_new |= state.histories.lengths()[self._users] == 0
+        if snapshot.dataset.attributes["user"]:
+            self._is_new |= snapshot.dataset.histories.lengths()[self._users] == 0
         self._pair_is_new = self._is_new[self._pairs.row_indices()]
         self.counts = {
             "rows": self._pairs.size,
@@ -72,8 +80,8 @@ class Evaluator:
         if metric.name not in CATALOGUE_METRICS:
             values = self._user_values(metric)
             return _by_group(np.mean, values[~np.isnan(values)], is_new[~np.isnan(values)])
-        state = self.fitted.state
-        audience = np.maximum(state.histories.column_counts(), 1) / state.n_users
+        snapshot = self.snapshot
+        audience = np.maximum(snapshot.dataset.histories.column_counts(), 1) / snapshot.n_users
         return _by_group(
             lambda lists: CATALOGUE_METRICS[metric.name](lists, audience), self._lists[:, : metric.n], is_new
         )
@@ -96,21 +104,22 @@ class Evaluator:
 
     @cached_property
     def _errors(self) -> Any:
-        if self.fitted.state.goal != "rating":
+        if self.snapshot.goal != "rating":
             raise SettingError("A ranking model's scores are not ratings, so rmse and mae do not apply. Try 'ndcg@10'.")
         if self.rows.values is None:
             raise DataError("The test data has no ratings. Name their column with read(value=).")
-        encoder, contexts = self.fitted.state.encoder("context"), None
-        if context := context_of(self.rows, encoder.columns):
+        if context := context_of(self.rows, self.snapshot.dataset.context_columns):
             order, latest = self.rows.in_order(), np.empty(self._pairs.size, np.int64)
             latest[self._pairs.find(self.rows.user_index[order], self.rows.item_index[order])] = order
-            contexts = encoder.encode(context, len(self.rows), "context").take(latest)
-        return score_pairs(self.fitted, self._pair_users, self._pair_items, True, contexts)[0] - self._pairs.data
+            context = {name: one.take(latest) for name, one in context.items()}
+        return score_pairs(self.snapshot, self._pair_users, self._pair_items, True, context)[0] - self._pairs.data
 
     @cached_property
     def _is_relevant(self) -> Flags:
         """A pair from the training data cannot be listed, so it is not asked for either."""
-        return self._scale.is_like(self._pairs.data) & (self._include_seen | ~self._overlap)
+        return self._scale.is_like(self._pairs.data) & (
+            self._overlap if self._include_seen == "only" else ~self._overlap | self._include_seen
+        )
 
     @cached_property
     def _relevant_counts(self) -> Any:
@@ -131,14 +140,19 @@ class Evaluator:
         """For each ranked user, the relevant items that the model has."""
         listable = self._is_relevant & (self._pair_items >= 0)
         entries = self._pairs.row_indices()[listable], self._pair_items[listable], self._pairs.data[listable]
-        return CSR.merge(*entries, (self.rows.n_users, self.fitted.state.n_items), add=False).take(self.ranked)
+        return CSR.merge(*entries, (self.rows.n_users, self.snapshot.n_items), add=False).take(self.ranked)
 
     @cached_property
     def _lists(self) -> Any:
         askers = RequestedIds(self.rows.users, self.ranked, self._users, self.rows.users)
-        n = min(self._longest, self.fitted.state.n_items)
+        n = min(self._longest, self.snapshot.n_items)
         lists = (
-            best_items(self.fitted, self._users[codes], n, self._include_seen, self._candidates.take(codes))
+            top_items(
+                self.snapshot,
+                Query(self.snapshot.dataset, self._users[codes], include_seen=self._include_seen),
+                n,
+                self._filters.take(codes),
+            )
             for codes in askers.batches(n)
         )
         return np.concatenate([best.indices for best in lists])
@@ -149,18 +163,18 @@ class Evaluator:
 
     @cached_property
     def _auc(self) -> Doubles:
-        fitted, relevant, result = self.fitted, self._relevant, np.empty(len(self.ranked))
+        snapshot, relevant, result = self.snapshot, self._relevant, np.empty(len(self.ranked))
 
         def work(task: tuple[Any, Any]) -> None:
             scorer, places = task
-            users, candidates = self._users[self.ranked[places]], self._candidates.take(self.ranked[places])
-            if not self._include_seen:
-                candidates = candidates.barring(fitted.state.seen.take(users))
-            result[places] = auc(candidates.scores(scorer, scorer.stored(users), len(users)), relevant.take(places))
+            users, filters = self._users[self.ranked[places]], self._filters.take(self.ranked[places])
+            query = Query(snapshot.dataset, users, include_seen=self._include_seen)
+            filters = filters.for_query(query)
+            result[places] = auc(filters.scores(scorer, scorer.encode(query), len(users)), relevant.take(places))
 
-        known = fitted.state.informative[self._users[self.ranked]]
-        groups = (fitted.scorer, np.flatnonzero(known)), (fitted.popular, np.flatnonzero(~known))
-        size = max(1, CELLS_PER_BLOCK // fitted.state.n_items)
+        known = snapshot.informative[self._users[self.ranked]]
+        groups = (snapshot.scorer, np.flatnonzero(known)), (snapshot.fallback.popular, np.flatnonzero(~known))
+        size = max(1, CELLS_PER_BLOCK // snapshot.n_items)
         run(work, [(scorer, places[span]) for scorer, places in groups for span in spans(len(places), size)])
         return result
 

@@ -1,4 +1,4 @@
-"""The splits on which models are compared, and those on which they are chosen."""
+"""The splits on which models are compared."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,14 +6,10 @@ from typing import Any
 import numpy as np
 
 from penchant.data.interactions import Interactions
-from penchant.data.splits import split
 from penchant.errors import DataError, SettingError, check_choice, check_count
 from penchant.runtime.random import new_stream, scrambled
-from penchant.training.validation import HELD_OUT_SHARE, MOST_HELD_OUT
 
 Fold = tuple[Interactions, Interactions]
-
-_ENOUGH_KNOWN = 5000
 
 
 def make_folds(data: Interactions, count: int, by: Any, seed: int) -> list[Fold]:
@@ -34,17 +30,3 @@ def make_folds(data: Interactions, count: int, by: Any, seed: int) -> list[Fold]
         raise DataError(f"{len(data):,} rows do not make {protocol}. Use fewer folds, or split another way.")
     named = replace(data, protocol=protocol)
     return [(named.take(train), named.take(test)) for train, test in marks]
-
-
-def validation_fold(data: Interactions, seed: int) -> Fold:
-    """A tenth of the rows: the latest, where there are times. Only users and items known by then tell models apart,
-    so if few of those rows have both, each user's own latest rows are held out instead.
-    """
-    share = min(HELD_OUT_SHARE, MOST_HELD_OUT / len(data))
-    if data.times is None or data.times.min() == data.times.max():
-        return split(data, "random", share, seed)
-    train, held_out = split(data, "time", share)
-    users, items = train.users.find_all(held_out.users), train.items.find_all(held_out.items)
-    known = np.count_nonzero((users[held_out.user_index] >= 0) & (items[held_out.item_index] >= 0))
-    is_fair = known >= min(_ENOUGH_KNOWN, len(held_out) / 2) and len(held_out) < 3 * share * len(data)
-    return (train, held_out) if is_fair else split(data, "last", share)

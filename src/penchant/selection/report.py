@@ -12,18 +12,17 @@ import numpy as np
 
 from penchant.data.interactions import Interactions
 from penchant.errors import SettingError, extra
-from penchant.io.write import StrPath, check_writable, replacing, user_path
+from penchant.io.replace import StrPath, check_writable, replacing, user_path
 from penchant.metrics.names import parse_metrics
 from penchant.model.base import Model
 from penchant.recommend.explain import leading_items
-from penchant.recommend.visitor import identify
+from penchant.recommend.requests import query_of_one
 from penchant.runtime.jit import Ints
-from penchant.scoring.scorer import NO_SITUATION
 from penchant.selection.comparison import Comparison
 from penchant.selection.results import ModelResult
 from penchant.selection.suitable import trivial
 from penchant.selection.trials import Trial, TrialRunner
-from penchant.store.state import State
+from penchant.store.snapshot import Snapshot
 
 _VISITORS, _LIKES, _LISTED = 3, 3, 5
 _FEWEST_FANS = 3  # An item that fewer people have could give them away.
@@ -50,7 +49,7 @@ def report_on_trials(
         if trial.resolved and trial.learned is not None:
             model = runner.model(trial.resolved, trial.learned, trial.curve)
             results.append(ModelResult.of(trial.label, model, trial.fit_seconds, runner.held_out, metrics, data.users))
-    protocol = f"validation rows, by which the models were also chosen: {runner.held_out.protocol}"
+    protocol = f"validation rows, by which the models were also chosen: {runner.validation.protocol}"
     write_report(path, Comparison.of(results, metrics[0], protocol, data, lambda label: chosen))
 
 
@@ -97,26 +96,26 @@ def _table(comparison: Comparison) -> str:
 
 def _visitors(model: Model) -> Iterator[str]:
     """Each likes a popular item, unlike those before it, and a few that are similar."""
-    state = model.fitted.state
-    fans, find = state.likes_of("item"), partial(state.items.find_each, what="items")
-    common = state.histories.column_counts() >= _FEWEST_FANS
+    snapshot = model.snapshot
+    fans, find = snapshot.fallback.likes["item"], partial(snapshot.dataset.items.find_each, what="items")
+    common = snapshot.dataset.histories.column_counts() >= _FEWEST_FANS
     popular = [at for at in np.argsort(-fans, kind="stable")[:200] if common[at]]
-    allowed, remaining = state.items.values[common], state.items.values[popular].tolist()
+    allowed, remaining = snapshot.dataset.items.values[common], snapshot.dataset.items.values[popular].tolist()
     for _ in range(_VISITORS):
         if not remaining:
             return
         alike = model.similar_items(remaining[:1], len(remaining), allow=remaining).similar.tolist()
         history = [remaining[0], *alike[: _LIKES - 1]]
         remaining = [item for item in remaining if item in alike[max(len(alike) // 2, _LIKES - 1) :]]
-        lines, person = [], identify(model.fitted, None, history, NO_SITUATION)
+        lines, query = [], query_of_one(snapshot.dataset, None, history)
         for item, _ in model.recommend_one(history=history, n=_LISTED, allow=allowed):
-            leading = " and ".join(_names(state, leading_items(model.fitted, person, item)))
+            leading = " and ".join(_names(snapshot, leading_items(snapshot, query, item)))
             because = f"of {leading}" if leading else "it does well with everyone"
-            (name,) = _names(state, find([item]))
+            (name,) = _names(snapshot, find([item]))
             lines.append(f"<li>{name}<small>because {because}</small></li>")
-        likes = "".join(f"<span>{name}</span>" for name in _names(state, find(history)))
+        likes = "".join(f"<span>{name}</span>" for name in _names(snapshot, find(history)))
         yield f"<article><h3>Someone who likes</h3>{likes}<h3>would be shown</h3><ol>{''.join(lines)}</ol></article>"
 
 
-def _names(state: State, items: Ints) -> list[str]:
-    return [escape(name) for name in state.item_names(items, "item {}")]
+def _names(snapshot: Snapshot, items: Ints) -> list[str]:
+    return [escape(name) for name in snapshot.dataset.item_names(items, "item {}")]

@@ -18,7 +18,8 @@ from penchant.model.base import Model
 from penchant.runtime.jit import Doubles
 from penchant.runtime.pool import single_threaded_blas, using_threads
 from penchant.selection.evaluator import Evaluator
-from penchant.training.loop import Epoch
+from penchant.store.layout import packed
+from penchant.store.metadata import Epoch
 
 ACTIVITY_EDGES = (0, 1, 3, 6, 11, 21, 41, 81, 161, 321, 641)
 """Users are grouped by their number of training rows, from each of these up to the next."""
@@ -43,24 +44,24 @@ class ModelResult:
     def of(
         cls, label: str, model: Model, seconds: float, test: Interactions, metrics: list[Metric], users: Ids
     ) -> Self:
-        fitted, state = model.fitted, model.fitted.state
+        snapshot = model.snapshot
         with using_threads(model.threads), single_threaded_blas():
-            evaluator = Evaluator(fitted, test, max(metric.n for metric in metrics))
+            evaluator = Evaluator(snapshot, test, max(metric.n for metric in metrics))
             scores = {metric.label: evaluator.measure(metric)[0] for metric in metrics}
             if (sums := evaluator.by_user(metrics[0])) is None:
                 raise DataError(f"{metrics[0].label} cannot rank models. Put a metric of accuracy first.")
-            asked = state.users.values[:: -(-state.n_users // _MOST_USERS_FOR_COVERAGE)]
-            listed = state.items.find_each(model.recommend(asked).item, "items")
+            asked = snapshot.dataset.users.values[:: -(-snapshot.n_users // _MOST_USERS_FOR_COVERAGE)]
+            listed = snapshot.dataset.items.find_each(model.recommend(asked).item, "items")
         tops, bottoms = sums
         ratio, terms = tops.sum() / bottoms.sum(), np.zeros(len(users))
         slope = 0.5 / max(ratio, 1e-30) ** 0.5 if metrics[0].name == "rmse" else 1
         terms[users.find_all(test.users)] = slope * (tops - ratio * bottoms) / bottoms.sum()
-        activity = np.append(state.histories.lengths(), 0)[state.users.find_all(test.users)]
+        activity = np.append(snapshot.dataset.histories.lengths(), 0)[snapshot.dataset.users.find_all(test.users)]
         groups = np.searchsorted(ACTIVITY_EDGES, activity, "right") - 1
         by_activity = np.stack([np.bincount(groups, part, len(ACTIVITY_EDGES)) for part in sums], dtype=np.float64)
-        coverage = CATALOGUE_METRICS["coverage"](listed, np.empty(state.n_items))
-        size = sum(state.arrays[name].nbytes for name in state.arrays)
-        return cls(label, scores, terms, by_activity, coverage, seconds, size, fitted.record["curve"])
+        coverage = CATALOGUE_METRICS["coverage"](listed, np.empty(snapshot.n_items))
+        size = sum(array.nbytes for array in packed(model.name, snapshot)[1].values())
+        return cls(label, scores, terms, by_activity, coverage, seconds, size, snapshot.metadata.curve)
 
     @classmethod
     def mean(cls, folds: list[ModelResult]) -> ModelResult:

@@ -6,22 +6,19 @@ from penchant.data.dataset import Goal
 from penchant.data.interactions import Interactions
 from penchant.errors import SettingError, check_choice
 from penchant.model.base import Model
-from penchant.models import model_named
-from penchant.runtime.limits import memory_limit
+from penchant.model.registry import model_named
 
 _ORDER = {
     "rating": ("bayesianmf", "integrated", "autorec", "mf", "itemknn", "rbm", "svdpp", "constrainedpmf"),
-    "ranking": ("wmf", "ease", "slim", "bpr", "itemknn", "cdae", "userknn", "fism"),
+    "ranking": ("wmf", "ease", "slim", "rp3beta", "bpr", "itemknn", "cdae", "userknn", "fism"),
 }
 _TRIVIAL = {"rating": "baseline", "ranking": "popular"}
-_EASE_OPERATIONS_A_SECOND = 5e10
-_MOST_ROWS_FOR_USER_KNN = 3_000_000  # Its work is done when it is asked, and grows with the data.
 
 
 def goal_for(data: Interactions, goal: Any, models: Any = ()) -> Goal:
     """The one given; else rating, where the data holds ratings and each of `models` can predict them."""
     check_choice("goal", goal, (None, "rating", "ranking"))
-    theirs = {model._goal(data.scale) for model in models}
+    theirs = {model.goal_for(data.scale) for model in models}
     return goal or ("rating" if theirs == {"rating"} or (data.scale.is_predictable and not theirs) else "ranking")
 
 
@@ -31,7 +28,7 @@ def as_model(model: Any, goal: Goal | None = None) -> Model:
     model = model() if isinstance(model, type) and issubclass(model, Model) else model
     if not isinstance(model, Model):
         raise SettingError(f"{model!r:.60} is not a model. Give one such as WMF(), WMF or 'wmf'.")
-    return model._aimed_at(goal)
+    return model.aimed_at(goal)
 
 
 def trivial(goal: Goal) -> Model:
@@ -40,8 +37,5 @@ def trivial(goal: Goal) -> Model:
 
 def suitable(data: Interactions, goal: Goal, seconds: float) -> list[Model]:
     """`seconds` is what one fit may take. It rules out only those whose training cannot be cut short."""
-    ruled_out = {
-        "ease": data.n_items**3 > seconds * _EASE_OPERATIONS_A_SECOND or 16 * data.n_items**2 > memory_limit(),
-        "userknn": len(data) > _MOST_ROWS_FOR_USER_KNN,
-    }
-    return [as_model(name, goal) for name in _ORDER[goal] if not ruled_out.get(name)]
+    models = (as_model(name, goal) for name in _ORDER[goal])
+    return [model for model in models if model.is_feasible(data, seconds)]

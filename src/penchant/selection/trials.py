@@ -1,15 +1,16 @@
 """Trying models out on one validation split, against the clock. `tune` and `auto` share this."""
 
-import inspect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any, Self
 
-from penchant.data.dataset import Goal
+import numpy as np
+
+from penchant.data.dataset import Dataset, Goal
 from penchant.data.interactions import Interactions
-from penchant.errors import DataError, SettingError, TrainingError
+from penchant.errors import SettingError, TrainingError
 from penchant.io.read import read
 from penchant.metrics.names import parse_metrics
 from penchant.metrics.ranking import HIT_METRICS
@@ -17,13 +18,14 @@ from penchant.metrics.rating import RATING_METRICS
 from penchant.model.base import Model
 from penchant.runtime.jit import work_clock
 from penchant.runtime.pool import using_threads
-from penchant.selection.folds import validation_fold
-from penchant.store.arrays import Named
-from penchant.store.fitted import Fitted
-from penchant.training.corpus import Corpus
-from penchant.training.loop import Epoch, Loop
-from penchant.training.update import origin_record
-from penchant.training.validation import FEWEST_HELD_OUT, Validation
+from penchant.store.learned import Arrays
+from penchant.store.metadata import Epoch
+from penchant.store.snapshot import Snapshot
+from penchant.training.fit import working
+from penchant.training.holdout import hold_out
+from penchant.training.loop import Loop
+from penchant.training.search import validated, with_defaults
+from penchant.training.validation import Validation
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +36,7 @@ class Trial:
     seconds: float
     resolved: Model | None = None
     score: float = math.nan
-    learned: Named | None = None
+    learned: Arrays | None = None
     curve: list[Epoch] = field(default_factory=list)
     fit_seconds: float = 0
     """What it would take to train `resolved` on the same rows."""
@@ -55,31 +57,26 @@ class Trial:
 
 @dataclass(frozen=True, eq=False)
 class TrialRunner:
-    corpus: Corpus
-    record: dict[str, Any]
     validation: Validation
     held_out: Interactions
     threads: int | None
 
     @classmethod
-    def of(
-        cls, model: Model, data: Interactions, metric: str | None, extras: dict[str, Any], given: Any = None
-    ) -> Self | None:
+    def of(cls, model: Model, data: Dataset, metric: str | None, given: Any = None) -> Self | None:
         """None where the data is too small to hold out enough. `given` are rows to validate on instead."""
-        goal = model._goal(data.scale)
+        goal = model.goal_for(data.scale)
         measure = None if metric is None else _measure(metric, goal)
-        if unknown := sorted(set(extras) - set(inspect.signature(model._gather).parameters)):
-            raise SettingError(f"A search has no use for {unknown[0]}=. Leave it out.")
-        try:
-            train, held_out = validation_fold(data, model.seed) if given is None else (data, read(given))
-            rows, corpus = model._gather(train, **extras)
-            validation = replace(Validation.given(corpus.training, rows, held_out, goal), measure=measure)
-        except DataError:  # If the fault is not the split's, the fit on all rows will name it.
-            if given is not None:
-                raise
+        if given is not None:
+            validation = Validation.given(data, rows := read(given), goal)
+        elif found := hold_out(data, goal, model.seed):
+            validation, rows = found, data.interactions(found.held_out).take(np.ones(found.held_out.size, np.bool_))
+        else:
             return None
-        too_few = given is None and validation.held_out.size < FEWEST_HELD_OUT
-        return None if too_few else cls(corpus, origin_record(rows), validation, held_out, model.threads)
+        return cls(replace(validation, measure=measure), rows, model.threads)
+
+    @property
+    def training(self) -> Dataset:
+        return self.validation.training
 
     def run(
         self,
@@ -93,9 +90,9 @@ class TrialRunner:
         started, model = work_clock(), base
         loop = Loop(type(base).__name__, False, deadline=started + seconds, watch=watch, keeps=True)
         try:
-            with using_threads(self.threads), base._working():
+            with using_threads(self.threads), working(base, base.threads):
                 model = self.model_with(base, changes, as_given)
-                found = model._trial(loop, self.validation)
+                found = validated(model, loop, self.validation)
         except TrainingError as error:
             return Trial(model, changes, work_clock() - started, outcome=f"failed: {error}")
         spent, resolved = work_clock() - started, type(model)(**found.params)
@@ -105,31 +102,31 @@ class TrialRunner:
             resolved, epochs = resolved.clone_with(epochs=ran), ran
         fit_seconds = spent - (found.curve[-1].seconds - found.curve[epochs - 1].seconds if epochs and ran else 0)
         outcome = "cut short" if late else "finished"
-        return Trial(model, changes, spent, resolved, found.score, found.learned, found.curve, fit_seconds, outcome)
+        return Trial(model, changes, spent, resolved, found.score, found.arrays, found.curve, fit_seconds, outcome)
 
     def model_with(self, base: Model, changes: dict[str, Any], as_given: bool) -> Model:
-        data = self.corpus.training
+        data = self.training
         return (
-            base.clone_with(**changes)._with_defaults(data) if as_given else changed(base._with_defaults(data), changes)
+            with_defaults(base.clone_with(**changes), data) if as_given else changed(with_defaults(base, data), changes)
         )
 
     def to_repeat(self, base: Model, model: Model, changes: dict[str, Any]) -> dict[str, Any]:
         """The settings with which `base` is `model`. Giving one can move the defaults of others."""
         while True:
-            found = base.clone_with(**changes)._with_defaults(self.corpus.training).get_params()
+            found = with_defaults(base.clone_with(**changes), self.training).get_params()
             moved = {name: value for name, value in model.get_params().items() if value != found[name]}
             if not moved:
                 return changes
             changes = changes | dict([min(moved.items(), key=lambda setting: not isinstance(setting[1], str))])
 
-    def fitted(self, trial: Trial) -> Fitted:
+    def snapshot(self, trial: Trial) -> Snapshot:
         assert trial.resolved and trial.learned is not None
-        return self.validation.fitted(trial.learned, trial.resolved._scorer)
+        return self.validation.snapshot(trial.resolved, trial.learned)
 
-    def model(self, resolved: Model, learned: Named, curve: list[Epoch]) -> Model:
+    def model(self, resolved: Model, learned: Arrays, curve: list[Epoch]) -> Model:
         """A whole model, trained without the validation rows."""
-        state = self.corpus.state(self.validation.goal, learned)
-        return resolved.clone_with()._adopt(state, resolved, self.record | {"curve": curve})
+        snapshot = self.validation.snapshot(resolved, learned)
+        return resolved.clone_with().adopt(replace(snapshot, metadata=replace(snapshot.metadata, curve=curve)))
 
     def beats(self, trial: Trial, other: Trial, by: float = 0) -> bool:
         return not math.isnan(trial.score) and (
@@ -138,8 +135,7 @@ class TrialRunner:
 
     def describe(self) -> str:
         validation = self.validation
-        protocol = self.held_out.protocol or "given"
-        return f"Validated by {validation.metric} on {validation.held_out.size:,} pairs: {protocol}."
+        return f"Validated by {validation.metric} on {validation.held_out.size:,} pairs: {validation.protocol}."
 
 
 def changed(model: Model, changes: dict[str, Any]) -> Model:
@@ -148,8 +144,8 @@ def changed(model: Model, changes: dict[str, Any]) -> Model:
     followers = {
         other: value
         for name, value in changes.items()
-        for other in params
-        if other.endswith(f"_{name}") and params[other] == params[name]
+        for other, declared in model.settings.items()
+        if declared.follows == name and params[other] == params[name]
     }
     return model.clone_with(**followers | changes)
 

@@ -9,17 +9,19 @@ from typing import Any
 
 from penchant.errors import SettingError, TrainingError, check_count, extra
 from penchant.io.read import read
-from penchant.io.write import StrPath, check_writable, user_path
+from penchant.io.replace import StrPath, check_writable, user_path
 from penchant.model.base import Model
-from penchant.model.choice import Choice
 from penchant.runtime.jit import work_clock
 from penchant.runtime.progress import progress_bar
 from penchant.selection.executors import Executor, Inline, capacity
-from penchant.selection.final import too_small, train_in_time, with_choice
+from penchant.selection.final import dataset_for, too_small, train_in_time, with_choice
 from penchant.selection.report import check_report, report_on_trials
 from penchant.selection.suitable import as_model
 from penchant.selection.trials import Trial, TrialRunner, check_seconds, search_ranges
-from penchant.training.loop import Epoch
+from penchant.store.choice import Choice
+from penchant.store.metadata import Epoch
+from penchant.training.checkpoint import fingerprint
+from penchant.training.search import with_defaults
 
 _USUAL_SECONDS = 60
 _FIRST_STEP = 2.0
@@ -52,15 +54,17 @@ def tune(
     most_trials = math.inf if trials is None else check_count("trials", trials)
     check_report(report)
     rows = read(data, context=extras.pop("context", None) or ())
-    if (runner := TrialRunner.of(base, rows, metric, extras, extras.pop("validation", None))) is None:
-        return too_small(base, rows, extras, report)
+    validation = extras.pop("validation", None)
+    dataset = dataset_for(base, rows, extras)
+    if (runner := TrialRunner.of(base, dataset, metric, validation)) is None:
+        return too_small(base, dataset, report)
     with _quiet(optuna):
         search = _Search(optuna, base, runner, ranges, study)
         with progress_bar(f"Tuning {type(base).__name__}", trials, progress) as show:
             for done in search.run(started + budget, most_trials, executor or Inline()):
                 show(done, f"{runner.validation.metric} {search.best_score:.4f}")
     chosen, choice = search.result()
-    fitted = with_choice(train_in_time(chosen, rows, extras, started + 1.05 * budget), choice)
+    fitted = with_choice(train_in_time(chosen, dataset, started + 1.05 * budget), choice)
     if report is not None:
         report_on_trials(report, fitted, rows, runner, [result for result in (search.first, search.best) if result])
     return fitted
@@ -82,7 +86,7 @@ class _Search:
     def __init__(self, optuna: Any, base: Model, runner: TrialRunner, ranges: Any, path: StrPath | None) -> None:
         self._optuna, self._base, self._runner = optuna, base, runner
         self._as_given = ranges is not None  # The user's own numbers mean what they would as arguments.
-        self._usual = base._with_defaults(runner.corpus.training)
+        self._usual = with_defaults(base, runner.training)
         self._ranges = search_ranges(base, self._usual) if ranges is None else _checked(base, ranges)
         if not self._ranges:
             raise SettingError(f"{base!r} has no setting left to tune. Leave some out, or choose another model.")
@@ -102,7 +106,10 @@ class _Search:
     def _open(self, path: StrPath | None) -> Any:
         optuna, runner, storage = self._optuna, self._runner, None
         # Trials on other data or of another model do not compare, so they are another study in the same file.
-        name = f"{self._base._fingerprint(runner.corpus, runner.validation)} {runner.validation.metric} {self._ranges}"
+        identity = fingerprint(
+            self._base.name, self._base.portable_params(), runner.training, runner.validation.held_out
+        )
+        name = f"{identity} {runner.validation.metric} {self._ranges}"
         if path is not None:
             check_writable(path)
             file = user_path(path)

@@ -8,22 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from penchant.data.attributes import as_cell
 from penchant.data.frames import make_frame
 from penchant.data.ids import Ids
 from penchant.errors import DataError, SettingError
-from penchant.io.id_lists import flags_at
+from penchant.io.attributes import as_cell
+from penchant.io.id_lists import flags_at, require_known
 from penchant.linalg.csr import CSR
-from penchant.linalg.topk import TopK
-from penchant.recommend.filters import Filters
-from penchant.recommend.lists import RequestedIds, best_items, similarities
-from penchant.recommend.visitor import Recommendations, listed, recommend_among
+from penchant.recommend.filters import NO_FILTERS, Filters
+from penchant.recommend.lists import Recommendations, recommend_one, top_items
+from penchant.recommend.requests import RequestedIds, context_given, query_of_one
+from penchant.recommend.similar import similarities
 from penchant.scoring.cosine import overlap_cosine
-from penchant.scoring.scorer import NO_SITUATION, Situation
+from penchant.scoring.query import Query
 from penchant.serve import schemas
 from penchant.serve.deployment import Deployment
 from penchant.serve.schemas import ExplainRequest, ListRequest, Pair, PredictRequest, Refusal, Who
-from penchant.store.state import State
+from penchant.store.snapshot import Snapshot
 
 Answer = dict[str, Any]
 
@@ -48,13 +48,14 @@ def _given(request: ListRequest, *fields: str) -> list[str]:
     return [field for field in fields if getattr(request, field) != ListRequest.model_fields[field].default]
 
 
-def _situation(deployment: Deployment, attributes: Any, context: Any) -> Situation:
-    if not attributes and not context:
-        return NO_SITUATION
-    with _blaming("attributes"):
-        described = deployment.model.fitted.situation(attributes or None, None)
-    with _blaming("context"):
-        return described._replace(context=deployment.model.fitted.situation(None, context or None).context)
+def _check_circumstances(deployment: Deployment, attributes: Any, context: Any) -> None:
+    """One at a time, so that a mistake is blamed on its field."""
+    for field, values in (("attributes", attributes), ("context", context)):
+        if values:
+            snapshot = deployment.model.snapshot
+            with _blaming(field):
+                query = query_of_one(snapshot.dataset, None, [], **{field: values})
+                snapshot.scorer.encode(replace(query, users=np.zeros(1, np.int32)))
 
 
 def _history(deployment: Deployment, who: Who) -> tuple[Any, list[Any]]:
@@ -65,7 +66,7 @@ def _history(deployment: Deployment, who: Who) -> tuple[Any, list[Any]]:
         return [] if who.user is None else None, []
     if deployment.options.reveals:
         return who.history, []
-    find, least = deployment.model.fitted.state.items.find, deployment.options.min_users
+    find, least = deployment.model.snapshot.dataset.items.find, deployment.options.min_users
     rare = {item for item in who.history if deployment.people[find(item)] < least}
     if isinstance(who.history, dict):
         return {item: value for item, value in who.history.items() if item not in rare}, list(rare)
@@ -74,7 +75,7 @@ def _history(deployment: Deployment, who: Who) -> tuple[Any, list[Any]]:
 
 def _is_withheld(deployment: Deployment, item: Any) -> bool:
     """The reasons for a rare item are its few people's other items."""
-    index, options = deployment.model.fitted.state.items.find(item), deployment.options
+    index, options = deployment.model.snapshot.dataset.items.find(item), deployment.options
     return not options.reveals and index >= 0 and deployment.people[index] < options.min_users
 
 
@@ -89,37 +90,41 @@ def _listing(found: Recommendations) -> Answer:
     else:
         titled = zip(found, found.titles, strict=True)
         items = [{"item": item, "score": score, "title": title} for (item, score), title in titled]
+    for place in found.filled:
+        items[place]["fallback"] = True
     return {"items": items, "fallback": found.fallback}
 
 
-def _item_rows(state: State, indices: Any, **columns: Any) -> list[Answer]:
-    return make_frame(state.item_columns(indices) | columns, "arrow").to_pylist()
+def _item_rows(snapshot: Snapshot, indices: Any, **columns: Any) -> list[Answer]:
+    return make_frame(snapshot.dataset.item_columns(indices) | columns, "arrow").to_pylist()
 
 
 def recommend_plainly(deployment: Deployment, user: str, n: int) -> Answer:
-    return _listing(recommend_among(deployment.model.fitted, user, None, n, False, deployment.standing, NO_SITUATION))
+    return _listing(recommend_one(deployment.model.snapshot, user, n, False, deployment.standing))
 
 
 def recommend(deployment: Deployment, request: ListRequest) -> Answer:
-    fitted = deployment.model.fitted
+    snapshot = deployment.model.snapshot
     if request.user is not None or request.users is not None:
         # The first two show at once which items are left out as seen.
         for field in _given(request, "include_seen", "allow", "reasons"):
             _guard(deployment, field, "for a stored user, this")
     if request.reasons and request.n > schemas.MOST_WITH_REASONS:
         raise Refusal("n", f"at most {schemas.MOST_WITH_REASONS} with reasons.")
-    situation = _situation(deployment, request.attributes, request.context)
+    _check_circumstances(deployment, request.attributes, request.context)
     history, aside = (None, []) if request.users is not None else _history(deployment, request)
-    items, denied = fitted.state.items, (request.deny or []) + ([] if request.include_seen else aside)
-    candidates = deployment.candidates(
+    items, denied = snapshot.dataset.items, (request.deny or []) + ([] if request.include_seen else aside)
+    with _blaming("deny"):
+        require_known(items.find_singly(request.deny or []), "deny")
+    filters = deployment.filters(
         None if request.allow is None else flags_at(items.find_singly(request.allow), items),
         ~flags_at(items.find_singly(denied), items) if denied else None,
     )
     if request.users is not None:
-        return _batch(deployment, request, request.users, candidates or Filters())
-    answer = _listing(
-        recommend_among(fitted, request.user, history, request.n, request.include_seen, candidates, situation)
-    )
+        return _batch(deployment, request, request.users, filters)
+    person = history, request.attributes or None, request.context or None
+    with _blaming("history"):
+        answer = _listing(recommend_one(snapshot, request.user, request.n, request.include_seen, filters, *person))
     if request.reasons:
         deadline = time.thread_time() + schemas.REASONS_SECONDS
         for entry in answer["items"]:
@@ -129,19 +134,22 @@ def recommend(deployment: Deployment, request: ListRequest) -> Answer:
     return answer
 
 
-def _batch(deployment: Deployment, request: ListRequest, users: list[Any], candidates: Filters) -> Answer:
+def _batch(deployment: Deployment, request: ListRequest, users: list[Any], filters: Filters) -> Answer:
     if clashes := _given(request, "user", "history", "attributes", "reasons"):
         raise Refusal(clashes[0], "is for one person, and does not go with a batch of users.")
     if len(users) * request.n > schemas.MOST_PLACES:
         raise Refusal("users", f"the number of users times n is at most {schemas.MOST_PLACES:,}.")
-    fitted = deployment.model.fitted.in_context(request.context or None)
-    state, indices = fitted.state, fitted.state.users.find_singly(users)
-    items, scores = best_items(fitted, indices, request.n, request.include_seen, candidates)
-    found = (
-        listed(state, TopK(items[at : at + 1], scores[at : at + 1]), not state.informative[index])
-        for at, index in enumerate(indices)
+    snapshot = deployment.model.snapshot
+    data = snapshot.dataset
+    query = Query(
+        data,
+        data.users.find_singly(users),
+        context=context_given(data, request.context or None),
+        include_seen=request.include_seen,
     )
-    names = (_spelled(state.users, user) for user in users)
+    lists = top_items(snapshot, query, request.n, filters)
+    found = (Recommendations.of(data, lists, row) for row in range(len(users)))
+    names = (_spelled(snapshot.dataset.users, user) for user in users)
     return {"lists": [{"user": user} | _listing(one) for user, one in zip(names, found, strict=True)]}
 
 
@@ -162,64 +170,70 @@ def explain(deployment: Deployment, request: ExplainRequest) -> Answer:
     if request.user is not None:
         _guard(deployment, "user", "an explanation")
     history = _history(deployment, request)[0]
-    _situation(deployment, request.attributes, request.context)  # This names the field of any mistake.
-    parts = _parts(deployment, request, history, "" if _is_withheld(deployment, request.item) else request.item)
+    _check_circumstances(deployment, request.attributes, request.context)  # This names the field of any mistake.
+    with _blaming("history"):
+        parts = _parts(deployment, request, history, "" if _is_withheld(deployment, request.item) else request.item)
     return {name: parts[name][0].as_py() for name in ("score", "method", "fallback")} | {"parts": _shown(parts)}
 
 
 def predict(deployment: Deployment, request: PredictRequest) -> Answer:
     _guard(deployment, "user", "a prediction")
-    _situation(deployment, None, request.context)  # A table's unknown columns would be passed over in silence.
+    _check_circumstances(
+        deployment, None, request.context
+    )  # A table's unknown columns would be passed over in silence.
     if not (pairs := request.pairs):
         return {"predictions": []}
     columns = {name: [as_cell(cell)] * len(pairs) for name, cell in (request.context or {}).items()}
     columns |= {"user": [str(pair.user) for pair in pairs], "item": [str(pair.item) for pair in pairs]}
     with _blaming("pairs" if request.interval is None else "interval"):
         found = deployment.model.predict(columns, interval=request.interval)
-    state, rows = deployment.model.fitted.state, found.to_dict("records")
-    names = ({"user": _spelled(state.users, pair.user), "item": _spelled(state.items, pair.item)} for pair in pairs)
+    snapshot, rows = deployment.model.snapshot, found.to_dict("records")
+    names = (
+        {"user": _spelled(snapshot.dataset.users, pair.user), "item": _spelled(snapshot.dataset.items, pair.item)}
+        for pair in pairs
+    )
     return {"predictions": [row | pair for row, pair in zip(rows, names, strict=True)]}
 
 
 def similar(deployment: Deployment, item: str | None, user: str | None, n: int, min_users: int | None) -> Answer:
-    fitted, options = deployment.model.fitted, deployment.options
+    snapshot, options = deployment.model.snapshot, deployment.options
     if (item is None) == (user is None):
         raise Refusal("item", "give an item or a user.")
     if user is not None:
         _guard(deployment, "user", "a list of similar users")
-        index, candidates = fitted.state.users.find(user), None
+        index, filters = snapshot.dataset.users.find(user), NO_FILTERS
     else:
         least = options.min_users if min_users is None else min_users
         if least < options.min_users:
             _guard(deployment, "min_users", f"less than {options.min_users}")
-        index, common = fitted.state.items.find(item), deployment.people >= least
+        index, common = snapshot.dataset.items.find(item), deployment.people >= least
         if index >= 0 and not common[index]:  # Its neighbours would be its few people's other items.
             index = -1
-        candidates = deployment.candidates(common)
+        filters = deployment.filters(common)
     name, only = Ids(np.array([item or user], object)), np.zeros(1, np.int32)
     side: Any = "item" if user is None else "user"
-    found = next(similarities(fitted, side, RequestedIds(name, only, only + index, name), n, candidates or Filters()))
-    columns = {side: found["similar"]} | {name: found[name] for name in ("score", "title") if name in found}
-    fallback = index < 0 or bool(found["fallback"].any())
+    found = next(similarities(snapshot, side, RequestedIds(name, only, only + index, name), n, filters))
+    columns = {side: found["similar"]} | {name: found[name] for name in ("score", "title", "fallback") if name in found}
+    fallback = index < 0 or bool(len(found["fallback"]) and found["fallback"].all())
     return {f"{side}s": make_frame(columns, "arrow").to_pylist(), "fallback": fallback}
 
 
 def items(deployment: Deployment, query: str, n: int) -> Answer:
-    return {"items": _item_rows(deployment.model.fitted.state, deployment.search.find(query, n))}
+    return {"items": _item_rows(deployment.model.snapshot, deployment.search.find(query, n))}
 
 
 def history(deployment: Deployment, user: str, n: int) -> Answer:
     _guard(deployment, "user", "this")
-    state = deployment.model.fitted.state
-    if (index := state.users.find(user)) < 0:
+    snapshot = deployment.model.snapshot
+    if (index := snapshot.dataset.users.find(user)) < 0:
         return {"items": [], "total": 0, "known": False}
-    row = state.evidence.row(index)
+    row = snapshot.dataset.evidence.row(index)
     order = np.lexsort((-deployment.people[row.indices], -row.data))[:n]
-    return {"items": _item_rows(state, row.indices[order], value=row.data[order]), "total": row.size, "known": True}
+    return {"items": _item_rows(snapshot, row.indices[order], value=row.data[order]), "total": row.size, "known": True}
 
 
 def health(deployment: Deployment, problems: dict[str, str]) -> Answer:
-    facts, scale = deployment.model.info(), deployment.model.fitted.state.scale
+    facts, scale = deployment.model.info(), deployment.model.snapshot.scale
     return {
         "status": "ok",
         **{name: facts.get(name) for name in ("model", "goal", "users", "items", "rows", "trained_at", "updated_at")},
@@ -234,12 +248,14 @@ def health(deployment: Deployment, problems: dict[str, str]) -> Answer:
 def warmed(deployment: Deployment) -> Deployment:
     """Ask every kind of question once, so that no request compiles a kernel or finds the model damaged."""
     trial = replace(deployment, options=replace(deployment.options, reveal_histories=True))
-    fitted = deployment.model.fitted
-    state = fitted.state
-    lengths = np.where(state.informative[:-1], state.evidence.lengths(), state.n_items + 1)
-    user = str(state.users.values[lengths.argmin()])
-    liked: list[Any] = [str(item) for item in state.items.values[np.argsort(-deployment.people)[:3]]]
-    attributes, context = dict.fromkeys(state.encoder("user").columns), dict.fromkeys(state.encoder("context").columns)
+    snapshot = deployment.model.snapshot
+    lengths = np.where(snapshot.informative[:-1], snapshot.dataset.evidence.lengths(), snapshot.n_items + 1)
+    user = str(snapshot.dataset.users.values[lengths.argmin()])
+    liked: list[Any] = [str(item) for item in snapshot.dataset.items.values[np.argsort(-deployment.people)[:3]]]
+    attributes, context = (
+        dict.fromkeys(snapshot.dataset.attributes["user"]),
+        dict.fromkeys(snapshot.dataset.context_columns),
+    )
     for who, added in ((user, None), (user, liked), (None, liked), (None, liked[:0])):
         asked = ListRequest(user=who, history=added, attributes=attributes, context=context, deny=liked, reasons=1, n=1)
         recommend(trial, asked)
@@ -250,12 +266,12 @@ def warmed(deployment: Deployment) -> Deployment:
     with suppress(Refusal):  # Few models have intervals.
         predict(trial, PredictRequest(pairs=pairs, interval=0.5))
     health(trial, {})
-    if fitted.scorer.vectors("item") is not None:
+    if snapshot.scorer.vectors("item") is not None:
         similar(trial, liked[0], None, 1, 0)
     # Without vectors, similarity takes a copy of all likes. That waits until it is needed, but its kernels do not.
     two = CSR.single(np.arange(2, dtype=np.int32), np.ones(2, np.float32), 2)
     overlap_cosine(two.where(two.indices > 0).transposed())[0].top_k_for(0, 1, CSR.empty(1, 2))
-    sample = [str(name) for name in state.users.values[:: -(-state.n_users // 16)]]
+    sample = [str(name) for name in snapshot.dataset.users.values[:: -(-snapshot.n_users // 16)]]
     started = time.thread_time()
     for name in sample:
         recommend_plainly(trial, name, schemas.DEFAULT_N)

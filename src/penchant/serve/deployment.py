@@ -1,4 +1,4 @@
-"""One model with one deny list. A request takes the current edition once, so it never sees half a switch."""
+"""One model with one deny list. A request takes the current deployment once, so it never sees half a switch."""
 
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -8,20 +8,19 @@ from typing import Self
 
 import numpy as np
 
-from penchant.data.dataset import Dataset
 from penchant.data.ids import Ids
 from penchant.errors import DataError
 from penchant.model.base import Model
-from penchant.models import load
-from penchant.recommend.filters import Filters
+from penchant.model.files import load
+from penchant.recommend.filters import NO_FILTERS, Filters
 from penchant.runtime.jit import Flags, Longs
 from penchant.serve.options import Options
 from penchant.serve.search import TitleSearch
 
 
-def read_deny_file(path: Path, items: Ids) -> Flags:
-    """Which items may still be listed."""
-    allowed = Filters.of(None, path, Ids(np.array([""], object)), items).allowed
+def read_deny_file(path: Path, items: Ids, must_match: bool = False) -> Flags:
+    """Which items may still be listed. A new model need not know any of those that are denied."""
+    allowed = Filters.of(None, path, Ids(np.array([""], object)), items, must_match=must_match).allowed
     if allowed is None:
         raise DataError(f"{path} should hold one item a row, which is then denied to everyone.")
     allowed.flags.writeable = False  # This lets a search keep what it derives from them.
@@ -35,37 +34,37 @@ class Deployment:
     people: Longs
     """How many touched each item; for a ranking model, which goes by nothing else, how many liked it."""
     loaded_at: str
-    standing: Filters | None = None
+    standing: Filters = NO_FILTERS
     """What the deny file leaves."""
     quick: bool = False
     """Whether a stored user's list costs less than handing the work to a thread would."""
 
     @classmethod
     def opened(cls, path: Path, options: Options) -> Self:
-        model = load(path)
-        state = model.fitted.state
-        state.arrays.check_all()
-        ranks = state.goal == "ranking"
-        people = Dataset(state.histories, state.scale).tally.items if ranks else state.evidence.column_counts()
+        model = load(path, mmap=True)  # It is the server's own copy, which nothing writes over.
+        snapshot = model.snapshot
+        snapshot.check_all()
+        ranks = snapshot.goal == "ranking"
+        people = snapshot.dataset.tally.items if ranks else snapshot.dataset.evidence.column_counts()
         return cls(options, model, people, datetime.now(UTC).isoformat(timespec="seconds"))
 
     def denying(self, path: Path) -> Self:
-        allowed = read_deny_file(path, self.model.fitted.state.items)
-        return replace(self, standing=None if allowed.all() else Filters(allowed))
+        allowed = read_deny_file(path, self.model.snapshot.dataset.items)
+        return replace(self, standing=NO_FILTERS if allowed.all() else Filters(allowed))
 
-    def candidates(self, *filters: Flags | None) -> Filters | None:
+    def filters(self, *filters: Flags | None) -> Filters:
         """What these filters and the deny file all allow."""
         given = [flags for flags in filters if flags is not None]
-        if given and self.standing and self.standing.allowed is not None:
+        if given and self.standing.allowed is not None:
             given.append(self.standing.allowed)
         return Filters(np.logical_and.reduce(given)) if given else self.standing
 
     @cached_property
     def denied(self) -> int:
-        allowed = self.standing.allowed if self.standing else None
+        allowed = self.standing.allowed
         return 0 if allowed is None else int((~allowed).sum())
 
     @cached_property
     def search(self) -> TitleSearch:
-        state = self.model.fitted.state
-        return TitleSearch(state, state.evidence.column_counts())
+        snapshot = self.model.snapshot
+        return TitleSearch(snapshot, snapshot.dataset.evidence.column_counts())

@@ -20,7 +20,7 @@ import pyarrow as pa
 
 from penchant.data.ids import Ids
 from penchant.errors import DataError, PenchantError
-from penchant.io.write import user_path
+from penchant.io.replace import user_path
 from penchant.serve.answers import warmed
 from penchant.serve.deployment import Deployment, read_deny_file
 from penchant.serve.options import Options
@@ -130,13 +130,13 @@ class FileWatcher:
                 raise DataError(f"{source} changed while it was read.")
             if kind == "model":
                 _link_shards(source, trial)
-                items = warmed(Deployment.opened(trial, self._options)).model.fitted.state.items
+                items = warmed(Deployment.opened(trial, self._options)).model.snapshot.dataset.items
                 if "deny" in self._copies and self._copies["deny"].exists():
                     read_deny_file(self._copies["deny"], items)
                 self._items = Ids(items.values.copy())  # A view would keep the file mapped.
                 _link_shards(source, copy)
             else:
-                read_deny_file(trial, self._items)
+                read_deny_file(trial, self._items, must_match=True)
             trial.replace(copy)
         except PenchantError as error:
             message = str(error).replace(str(trial), str(source)).replace(trial.name, source.name)

@@ -68,7 +68,7 @@ class Who(_Body):
 class ListRequest(Who):
     users: Annotated[list[Id], Field(max_length=MOST_USERS)] | None = Field(default=None, description="A batch")
     n: Length = DEFAULT_N
-    include_seen: bool = False
+    include_seen: bool | Literal["only"] = False
     allow: _Filter | None = None
     deny: _Filter | None = None
     reasons: int = Field(
@@ -108,6 +108,7 @@ class Part(BaseModel):
 
 class Listed(Item):
     score: float
+    fallback: bool = Field(default=False, description="Whether it is a popular item that only fills up the list")
     reasons: list[Part] | None = Field(
         default=None, description="Where asked for; null once the limit on work is reached"
     )
@@ -129,6 +130,7 @@ class Listings(BaseModel):
 class Neighbor(BaseModel):
     user: int | str
     score: float
+    fallback: bool
 
 
 class Neighbors(BaseModel):

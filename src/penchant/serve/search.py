@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from penchant.runtime.jit import Longs
-from penchant.store.state import State
+from penchant.store.snapshot import Snapshot
 
 _MOST_WORDS = 8
 
@@ -21,12 +21,12 @@ def _plain(text: Any) -> Any:
 class TitleSearch:
     """An item without a title goes by its id."""
 
-    def __init__(self, state: State, people: Longs) -> None:
-        names = pa.array(state.items.values).cast(pa.string())
-        if state.titles is not None:
-            titles = pa.array(state.titles.values, pa.string())
+    def __init__(self, snapshot: Snapshot, people: Longs) -> None:
+        names = pa.array(snapshot.dataset.items.values).cast(pa.string())
+        if snapshot.dataset.titles is not None:
+            titles = pa.array(snapshot.dataset.titles.values, pa.string())
             names = pc.if_else(pc.equal(titles, ""), names, titles)
-        self._items, self._by_fame = state.items, np.argsort(-people, kind="stable")
+        self._items, self._by_fame = snapshot.dataset.items, np.argsort(-people, kind="stable")
         self._names = _plain(names.take(self._by_fame))
 
     def find(self, query: str, n: int) -> Longs:

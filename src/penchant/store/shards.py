@@ -18,7 +18,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from penchant.errors import ModelFileError
-from penchant.io.write import StrPath, replacing, user_path
+from penchant.io.replace import StrPath, replacing, user_path
 from penchant.linalg.csr import CSR, indptr_of
 from penchant.runtime.jit import Ints, Longs
 from penchant.runtime.limits import require_memory
@@ -32,8 +32,8 @@ def shard_folder(model_file: StrPath) -> Path:
     return path.with_name(f"{path.name}.histories")
 
 
-def shard_names(token: int, count: int) -> list[str]:
-    return [f"{token:016x}-{number:05}.parquet" for number in range(count)]
+def shard_paths(folder: Path, token: int, count: int) -> list[Path]:
+    return [folder / f"{token:016x}-{number:05}.parquet" for number in range(count)]
 
 
 def write_shard(path: Path, rows: CSR, first_user: int) -> None:
@@ -77,18 +77,21 @@ def _mapped(path: Path) -> Any:
 class ShardedCSR(CSR):
     """Rows are read on request. Only `indices` and `data` read them all."""
 
-    def __init__(self, starts: Longs, width: int, edges: Longs, paths: list[Path]) -> None:
-        self.indptr, self.width, self._edges, self._paths = starts, width, edges, paths
+    def __init__(self, indptr: Longs, width: int, edges: Longs, token: int, paths: list[Path]) -> None:
+        self.indptr, self.width, self.edges, self.token, self.paths = indptr, width, edges, token, paths
         self._mapped = list(map(_mapped, paths))  # Mapped now, they outlive the saving of a newer model.
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.indptr, self.width, self._edges, self._paths)
+        return type(self), (self.indptr, self.width, self.edges, self.token, self.paths)
 
     @cached_property
     def _whole(self) -> CSR:
         way_out = "That is why they are kept in shards. Fit again on the cluster instead."
         require_memory(24 * self.size, "Holding all the histories", way_out)
         return self.part(slice(0, len(self)))
+
+    def whole(self) -> CSR:
+        return self._whole
 
     indices = property(lambda self: self._whole.indices)
     data = property(lambda self: self._whole.data)
@@ -99,7 +102,7 @@ class ShardedCSR(CSR):
 
     def find(self, rows: Ints, columns: Ints) -> Longs:
         found, order = np.full(len(rows), -1), np.argsort(rows, kind="stable")
-        for pairs in filter(len, np.split(order, rows[order].searchsorted(self._edges[:-1]))[1:]):
+        for pairs in filter(len, np.split(order, rows[order].searchsorted(self.edges[:-1]))[1:]):
             users, which = np.unique(rows[pairs], return_inverse=True)
             part = self.take(users)
             places = part.find(which.astype(np.int32), columns[pairs])
@@ -107,7 +110,7 @@ class ShardedCSR(CSR):
         return found
 
     def column_counts(self) -> Longs:
-        parts = (self.part(slice(*self._edges[at : at + 2])) for at in range(len(self._paths)))
+        parts = (self.part(slice(*self.edges[at : at + 2])) for at in range(len(self.paths)))
         return sum((part.column_counts() for part in parts), np.zeros(self.width, np.int64))
 
     def row(self, index: int) -> CSR:
@@ -118,7 +121,7 @@ class ShardedCSR(CSR):
 
     def take(self, indices: NDArray[np.integer]) -> CSR:
         wanted = np.unique(indices[indices >= 0])
-        cuts = wanted.searchsorted(self._edges)
+        cuts = wanted.searchsorted(self.edges)
         parts = [self._read(at, wanted[cuts[at] : cuts[at + 1]]) for at in np.flatnonzero(np.diff(cuts)).tolist()]
         found = CSR.stacked([CSR.empty(0, self.width), *parts])
         return found.take(np.where(indices < 0, -1, wanted.searchsorted(indices)))
@@ -127,8 +130,8 @@ class ShardedCSR(CSR):
         import pyarrow.parquet
 
         lengths = self.indptr[users + 1] - self.indptr[users]
-        starts, path = indptr_of(lengths), self._paths[shard]
-        entries = np.repeat(self.indptr[users] - self.indptr[self._edges[shard]] - starts[:-1], lengths)
+        starts, path = indptr_of(lengths), self.paths[shard]
+        entries = np.repeat(self.indptr[users] - self.indptr[self.edges[shard]] - starts[:-1], lengths)
         entries += np.arange(starts[-1])
         groups = np.flatnonzero(np.bincount(entries // _GROUP))
         places = groups.searchsorted(entries // _GROUP) * _GROUP + entries % _GROUP

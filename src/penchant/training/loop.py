@@ -3,8 +3,9 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,9 +14,10 @@ from penchant.linalg.csr import CSR
 from penchant.runtime.jit import work_clock
 from penchant.runtime.pool import spans
 from penchant.runtime.progress import progress_bar
-from penchant.scoring.scorer import Scorer
-from penchant.store.arrays import Named, is_finite
-from penchant.store.state import State
+from penchant.runtime.state import Stateful
+from penchant.store.learned import Arrays, is_finite
+from penchant.store.metadata import Epoch
+from penchant.store.snapshot import Resolved
 from penchant.training.checkpoint import Checkpoint
 from penchant.training.validation import Validation
 
@@ -28,18 +30,21 @@ class OutOfTime(TrainingError):
     pass
 
 
-class Trainer(ABC):
-    """One run of training. An exception between steps, such as Ctrl-C, simply abandons it."""
+class Trainer(Stateful, ABC):
+    """One run of training. An exception between steps, such as Ctrl-C, simply abandons it.
+
+    To keep checkpoints, it names the attributes that a step changes in `state`, or overrides `state_dict`.
+    """
 
     @abstractmethod
     def step(self, epoch: int) -> float:
         """Train for one epoch, counted from 0, and return the training loss."""
 
     @abstractmethod
-    def arrays(self) -> Named:
+    def arrays(self) -> Arrays:
         """What the scorer needs, as of now. The next step may change them."""
 
-    def finish(self) -> Named:
+    def finish(self) -> Arrays:
         """The arrays to keep."""
         return self.arrays()
 
@@ -57,12 +62,10 @@ class Stopping(NamedTuple):
     """The share by which the validation score must improve to count as a gain."""
 
 
-class Epoch(NamedTuple):
-    stage: str
-    epoch: int
-    loss: float
-    validation: float | None
-    seconds: float
+class Outcome(NamedTuple):
+    epoch: Epoch
+    arrays: Arrays | None = None
+    """Those of that epoch, where the loop was asked to keep them."""
 
 
 @dataclass
@@ -76,22 +79,22 @@ class Loop:
     """By `work_clock`. Epochs then simply end, and work that is of no use unfinished raises `OutOfTime`."""
     watch: Callable[[Epoch], None] | None = None
     keeps: bool = False
-    kept: Named | None = None
-    """With `keeps`, the arrays that did best on the validation rows."""
+    """Whether a search keeps the arrays that did best."""
+    validation: Validation | None = None
+    """What each epoch is scored on."""
 
     def run(
         self,
         trainer: Trainer,
         epochs: int,
-        make_scorer: Callable[[State], Scorer[Any]] | None = None,
-        validation: Validation | None = None,
+        model: Resolved | None = None,
         stopping: Stopping | None = None,
-    ) -> Epoch:
+    ) -> Outcome:
         """Train for `epochs` and return the last one; with `stopping`, give up early and return the best."""
         stage, saver = self.stage, self.checkpoint and self.checkpoint.next_run()
         done = [Epoch(*epoch) for epoch in saver.resume(trainer, bool(stopping))] if saver else []
         best, started = Epoch(stage, 0, math.nan, None, 0), work_clock() - (done[-1].seconds if done else 0)
-        curve: list[Epoch] = []
+        curve, validation, kept = list[Epoch](), self.validation if model else None, None
         with progress_bar(f"{self.label} {stage}", None if stopping else epochs, self.progress) as report:
             for number in range(1, epochs + 1):
                 if number <= len(done):
@@ -99,9 +102,7 @@ class Loop:
                 else:
                     loss = self._step(trainer, number)
                     score = (
-                        validation.score(self.check_finite(trainer.arrays()), make_scorer)
-                        if validation and make_scorer
-                        else None
+                        validation.score(model, self.check_finite(trainer.arrays())) if validation and model else None
                     )
                     epoch = Epoch(stage, number, loss, score, work_clock() - started)
                     if saver:
@@ -119,15 +120,14 @@ class Loop:
                     or validation.gain(epoch.validation or 0, best.validation or 0) > stopping.least_gain
                 ):
                     best = epoch
-                    if self.keeps:
-                        self.keep({name: array.copy() for name, array in trainer.arrays().items()})
+                    kept = deepcopy(trainer.arrays()) if self.keeps else None
                 elif number - best.epoch >= stopping.patience:
                     break
                 if work_clock() + epoch.seconds / number > self.deadline:
                     break
         if saver and stopping:
             saver.close(curve)
-        return best
+        return Outcome(best, kept)
 
     def _step(self, trainer: Trainer, number: int) -> float:
         with np.errstate(all="ignore"):
@@ -135,9 +135,6 @@ class Loop:
         if not math.isfinite(loss):
             raise self.diverged(f"in epoch {number}")
         return loss
-
-    def keep(self, learned: Named) -> None:
-        self.kept = learned if self.keeps else None
 
     def stack(self, total: int, rows_of: Callable[[slice], CSR]) -> CSR:
         """The rows 0..total, made a few at a time: for work that has no epochs."""
@@ -155,7 +152,7 @@ class Loop:
                     raise OutOfTime(f"{self.label} would not finish in time.")
         return CSR.stacked(parts)
 
-    def check_finite(self, arrays: Named) -> Named:
+    def check_finite(self, arrays: Arrays) -> Arrays:
         if not all(map(is_finite, arrays.values())):
             raise self.diverged("to weights that are not finite")
         return arrays

@@ -1,11 +1,17 @@
-"""Choosing, on held-out rows, what no rule about the data gets right everywhere."""
+"""Filling in the settings that are left out: by rules about the data, and where no rule will do, on held-out rows."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from penchant.model.settings import Setting
-from penchant.store.arrays import Named
-from penchant.training.loop import Epoch
+import numpy as np
+
+from penchant.data.dataset import Dataset
+from penchant.store.learned import Arrays
+from penchant.store.metadata import Epoch
+from penchant.training.holdout import hold_out
+from penchant.training.loop import Loop, Stopping
+from penchant.training.protocol import Trainable
 from penchant.training.validation import Validation
 
 LEAST_GAIN = {"rating": 3e-4, "ranking": 3e-3}
@@ -20,32 +26,74 @@ class Search(NamedTuple):
     most_pairs: int = 3_000_000
 
 
-class SearchResult(NamedTuple):
+class Validated(NamedTuple):
     params: dict[str, Any]
     score: float
     curve: list[Epoch]
-    learned: Named | None
-    """Where the loop was asked to keep it."""
+    arrays: Arrays | None
+    """Where the loop was asked to keep them."""
 
 
-def line_search(
-    start: SearchResult,
-    search: Search,
-    declared: Mapping[str, Setting],
-    attempt: Callable[[dict[str, Any]], SearchResult],
-    validation: Validation,
-) -> SearchResult:
-    """Step up, or else down, for as long as that clearly helps."""
-    best = start
-    for factor in (search.step, 1 / search.step):
-        for _ in range(search.most_steps):
-            changes = {name: declared[name].nearest(best.params[name] * factor) for name in search.names}
-            if changes.items() <= best.params.items():
+def line_search(best: Callable[[], object], step: float, most_steps: int) -> Iterator[float]:
+    """Factors to try on the `best` so far: up, or else down, for as long as each gives a new best."""
+    start = best()
+    for factor in (step, 1 / step):
+        for _ in range(most_steps):
+            before = best()
+            yield factor
+            if best() is before:
                 break
-            trial = attempt(changes)
-            if validation.gain(trial.score, best.score) <= LEAST_GAIN[validation.goal]:
-                break
-            best = trial
-        if best is not start:
-            break
-    return best
+        if best() is not start:
+            return
+
+
+def given_params(model: Trainable) -> dict[str, Any]:
+    return {name: value for name, value in model.get_params().items() if value is not None}
+
+
+def with_defaults[Model: Trainable](model: Model, data: Dataset, lr_divisor: float = 1) -> Model:
+    defaults = {
+        name: value / lr_divisor if model.settings[name].is_learning_rate else value
+        for name, value in model.defaults(data).items()
+    }
+    return model.clone_with(**defaults | given_params(model))
+
+
+def validated(model: Trainable, loop: Loop, validation: Validation) -> Validated:
+    """Train once on the validation's training rows, until they stop helping if the epochs are open."""
+    data, loop = validation.training, replace(loop, curve=[], stage="search", validation=None)
+    if stopping := _open_stopping(model, data):
+        trainer = model.trainer(data, np.random.default_rng(model.seed))
+        best = replace(loop, validation=validation).run(trainer, stopping.most, model, stopping)
+        return Validated(
+            model.get_params() | {"epochs": best.epoch.epoch}, best.epoch.validation or 0, loop.curve, best.arrays
+        )
+    arrays = loop.check_finite(model.train(data, loop))
+    return Validated(model.get_params(), validation.score(model, arrays), loop.curve, arrays if loop.keeps else None)
+
+
+def _open_stopping(model: Trainable, data: Dataset) -> Stopping | None:
+    return None if "epochs" in given_params(model) else model.stopping(data)
+
+
+def resolved[Model: Trainable](
+    model: Model, data: Dataset, loop: Loop, validation: Validation | None, lr_divisor: float
+) -> Model:
+    """A copy with every setting filled in. Given `epochs`, nothing is searched for."""
+    usual = with_defaults(model, data, lr_divisor)
+    search, stopping = usual.search(data), _open_stopping(usual, data)
+    if search and ({*search.names, "epochs"} & set(given_params(model)) or data.size > search.most_pairs):
+        search = None
+    if not (search or stopping):
+        return usual
+    if (validation := validation or hold_out(data, model.goal_for(data.scale), model.seed)) is None:
+        return usual.clone_with(epochs=stopping.usual) if stopping else usual
+    bests, search = [validated(usual, loop, validation)], search or Search((), most_steps=0)
+    for factor in line_search(lambda: bests[-1], search.step, search.most_steps):
+        changes = {name: model.settings[name].nearest(bests[-1].params[name] * factor) for name in search.names}
+        if not changes.items() <= bests[-1].params.items():
+            trial = validated(usual.clone_with(**changes), loop, validation)
+            if validation.gain(trial.score, bests[-1].score) > LEAST_GAIN[validation.goal]:
+                bests.append(trial)
+    loop.curve += bests[-1].curve
+    return usual.clone_with(**bests[-1].params)

@@ -7,12 +7,15 @@ from penchant.models.factors.sampling import SamplingGrid
 from penchant.runtime.jit import Floats, Ints, Longs, Matrix, OutFloats, OutMatrix, Single, helper, kernel
 from penchant.runtime.random import below, new_stream
 from penchant.runtime.simd import LANES, fma, load, splat, store, total
+from penchant.runtime.state import Stateful
 
 _ONE = np.float32(1)
 
 
-class AllCellsSGD:
+class AllCellsSGD(Stateful):
     """The terms are ALS's: a missing cell's weight on every cell, and what each observed one adds to that."""
+
+    state = ("_grids",)
 
     def __init__(
         self, by_user: Terms, item_scales: Matrix, item_weights: Floats, negatives: int, generator: np.random.Generator

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -11,27 +11,31 @@ from penchant.linalg.csr import CSR, NO_VALUES
 from penchant.linalg.dot_search import QueryVectors
 from penchant.linalg.least_squares import LeastSquares, Terms, dots
 from penchant.model.iterative import IterativeModel
-from penchant.model.settings import setting
 from penchant.models.factors.grid import Grid
 from penchant.models.factors.pooled import PooledHistory, kernel_arrays, user_vector
-from penchant.models.factors.tables import factors_setting, random_table, shares_of
+from penchant.models.factors.tables import factor_arrays, factors_setting, random_table, shares_of
 from penchant.runtime.jit import Floats, Ints, Longs, Matrix, OutFloats, OutMatrix, Single, helper, kernel
 from penchant.runtime.simd import LANES, LINE, fma, load, padded, padded_zeros, prefetch, splat, store, total
 from penchant.scoring.dot import DotScorer
-from penchant.store.arrays import Named
-from penchant.store.state import State
+from penchant.scoring.query import Query
+from penchant.store.learned import Array, Arrays, Declared
+from penchant.store.snapshot import Snapshot
+from penchant.training.change import Change
 from penchant.training.loop import Trainer
-from penchant.training.update import Change
+from penchant.training.settings import setting
+from penchant.training.tags import Tags
 
 _LOOKAHEAD = 4
 _NUDGE_STEPS = 1
 
 
 class BiasedFactors(IterativeModel):
-    goals = ("rating",)
+    tags = Tags(goals=("rating",))
+
+    _ridges: ClassVar[tuple[str, ...]] = ("ridge", "bias_ridge")
 
     factors: int = factors_setting()
-    lr: float = setting(float, "SGD's learning rate", above=0, search=(0.002, 0.05))
+    lr: float = setting(float, "SGD's learning rate", above=0, is_learning_rate=True, search=(0.002, 0.05))
     lr_decay: float = setting(
         float, "Multiplies all learning rates after each epoch; 1 where lr is given", above=0, most=1
     )
@@ -39,9 +43,15 @@ class BiasedFactors(IterativeModel):
     ridge: float = setting(
         float, "The penalty on factors, for each user and item; 0 where reg is given", least=0, search=(0.1, 50)
     )
-    bias_lr: float = setting(float, "The learning rate of biases; lr where that is given", above=0)
-    bias_reg: float = setting(float, "The penalty on biases, for each rating; reg where that is given", least=0)
-    bias_ridge: float = setting(float, "The penalty on biases, for each user and item; 0 where reg is given", least=0)
+    bias_lr: float = setting(
+        float, "The learning rate of biases; lr where that is given", follows="lr", above=0, is_learning_rate=True
+    )
+    bias_reg: float = setting(
+        float, "The penalty on biases, for each rating; reg where that is given", follows="reg", least=0
+    )
+    bias_ridge: float = setting(
+        float, "The penalty on biases, for each user and item; 0 where reg is given", follows="ridge", least=0
+    )
     init_sd: float = setting(float, "The standard deviation of the factors at the start", above=0)
 
     def _usual(self, data: Dataset) -> dict[str, Any]:
@@ -59,15 +69,19 @@ class BiasedFactors(IterativeModel):
             "init_sd": 0.02 * unit**0.5,
         }
 
-    def _defaults(self, data: Dataset) -> dict[str, Any]:
+    def defaults(self, data: Dataset) -> dict[str, Any]:
         """Given alone, lr and reg are the papers': one rate, and one penalty for each rating, on everything."""
         defaults = self._usual(data)
-        for name in defaults:
-            if self.lr is not None and name.endswith(("_lr", "_decay")):
-                defaults[name] = self.lr if name.endswith("_lr") else 1.0
-            if self.reg is not None and name.endswith(("_reg", "ridge")):
-                defaults[name] = self.reg if name.endswith("_reg") else 0.0
+        for name, declared in self.settings.items():
+            if declared.follows in ("lr", "reg") and (given := getattr(self, declared.follows)) is not None:
+                defaults[name] = given
+        defaults |= {} if self.lr is None else {"lr_decay": 1.0}
+        defaults |= {} if self.reg is None else dict.fromkeys(self._ridges, 0.0)
         return defaults
+
+    def arrays(self) -> Declared:
+        biases = {"mean": Array(1), "user_biases": Array("user"), "item_biases": Array("item")}
+        return factor_arrays(self.factors) | biases
 
     @property
     def _has_biases(self) -> bool:
@@ -82,13 +96,11 @@ class BiasedFactors(IterativeModel):
         offsets = np.float32(mean) + biases
         return LeastSquares.with_constant(factors, ridge, per_rating, offsets, self._has_biases, counts)
 
-    def _caught_up(self, change: Change, pools: Callable[[Ints], Matrix] | None = None) -> Named:
+    def _caught_up(self, change: Change, pools: Callable[[Ints], Matrix] | None = None) -> Arrays:
         """Least squares for the users and items that have changed. `pools` is the part of vectors that is given."""
-        size, histories, mean = self.factors, change.data.histories, float(change.before.learned("mean", 1)[0])
+        size, histories, mean = self.factors, change.data.histories, float(change.before.learned["mean"][0])
         users, items = (
-            padded(
-                np.column_stack([change.carried(side, f"{side}_factors", size), change.carried(side, f"{side}_biases")])
-            )
+            padded(np.column_stack([change.carried(f"{side}_factors"), change.carried(f"{side}_biases")]))
             for side in ("user", "item")
         )
 
@@ -114,7 +126,7 @@ class BiasedFactors(IterativeModel):
         return named(mean, users[:, :size], items[:, :size], users[:, size], items[:, size])
 
 
-def named(mean: float, user_factors: Matrix, item_factors: Matrix, user_biases: Floats, item_biases: Floats) -> Named:
+def named(mean: float, user_factors: Matrix, item_factors: Matrix, user_biases: Floats, item_biases: Floats) -> Arrays:
     return {
         "mean": np.array([mean], np.float32),
         "user_factors": user_factors,
@@ -129,26 +141,33 @@ class BiasedScorer(DotScorer):
 
     kept_as = ("user_factors", "user_biases")
 
-    def __init__(self, model: BiasedFactors, state: State) -> None:
+    def __init__(self, model: BiasedFactors, snapshot: Snapshot) -> None:
         super().__init__(
-            state.learned("user_factors", state.n_users, model.factors),
-            state.learned("item_factors", state.n_items, model.factors),
-            state.learned("user_biases", state.n_users),
-            state.learned("mean", 1) + state.learned("item_biases", state.n_items),
+            snapshot.learned["user_factors"],
+            snapshot.learned["item_factors"],
+            snapshot.learned["user_biases"],
+            snapshot.learned["mean"] + snapshot.learned["item_biases"],
         )
-        self._model, self._state = model, state
+        self._model, self._snapshot = model, snapshot
 
     @cached_property
     def _problem(self) -> LeastSquares:
-        return self._model._against(self.item_factors, self.biases, 0.0, self._state.histories.column_counts())
+        return self._model._against(
+            self.item_factors, self.biases, 0.0, self._snapshot.dataset.histories.column_counts()
+        )
 
-    def fold_in(self, histories: CSR, users: Ints) -> QueryVectors:
-        solutions, size = self._problem.solve(Terms.of(histories)), self._model.factors
+    def fold_in(self, query: Query) -> QueryVectors:
+        return self._fitted_to(query.histories)
+
+    def _fitted_to(self, ratings: CSR) -> QueryVectors:
+        solutions, size = self._problem.solve(Terms.of(ratings)), self._model.factors
         return QueryVectors(solutions[:, :size].copy(), solutions[:, size].copy())
 
 
 class BiasedSGD(Trainer):
     """All tables are in the grid's numbering."""
+
+    state: ClassVar[tuple[str, ...]] = ("_grid", "_user_factors", "_item_factors", "_user_biases", "_item_biases")
 
     def __init__(self, model: BiasedFactors, data: Dataset, generator: np.random.Generator) -> None:
         self._model, self._mean = model, data.mean if model._has_biases else 0.0
@@ -182,7 +201,7 @@ class BiasedSGD(Trainer):
     def _user_vectors(self, places: Ints, size: int) -> OutMatrix:
         return self._user_factors[places, :size]
 
-    def arrays(self) -> Named:
+    def arrays(self) -> Arrays:
         users, items, size = self._grid.row_places, self._grid.column_places, self._model.factors
         factors = self._user_vectors(users, size), self._item_factors[items, :size]
         return named(self._mean, *factors, self._user_biases[users], self._item_biases[items])

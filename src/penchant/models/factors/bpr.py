@@ -6,28 +6,31 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from penchant.data.dataset import Dataset
+from penchant.data.ids import SIDES
 from penchant.data.values import Scale, Strength
 from penchant.errors import SettingError
 from penchant.linalg.csr import CSR
 from penchant.linalg.dot_search import QueryVectors
 from penchant.linalg.products import times_dense
 from penchant.model.iterative import IterativeModel
-from penchant.model.settings import setting
+from penchant.model.likes import FromLikes
 from penchant.models.factors.pooled import by_length
 from penchant.models.factors.sampled import Rates, SampledSGD, doubt, hardest
 from penchant.models.factors.sampling import entry_filter
-from penchant.models.factors.tables import factors_setting, random_table, require_room
-from penchant.models.from_likes import FromLikes
+from penchant.models.factors.tables import factor_arrays, factors_setting, random_table, require_room
 from penchant.recommend.predict import score_pairs
 from penchant.runtime.jit import Bytes, Floats, Ints, Longs, Matrix, OutFloats, OutMatrix, Single, kernel
 from penchant.runtime.pool import run, spans
 from penchant.runtime.random import scramble
 from penchant.runtime.simd import LANES, fma, load, padded, splat, store
 from penchant.scoring.dot import DotScorer
-from penchant.store.arrays import Named
-from penchant.store.state import SIDES, State
+from penchant.scoring.query import Query
+from penchant.store.learned import Array, Arrays, Declared
+from penchant.store.snapshot import Snapshot
+from penchant.training.change import Change
 from penchant.training.loop import Stopping, Trainer
-from penchant.training.update import Change
+from penchant.training.settings import setting
+from penchant.training.tags import Tags
 
 _VISITOR_EPOCHS = 30
 _HEAVIEST = 3
@@ -49,23 +52,23 @@ class BPR(FromLikes, IterativeModel):
     """
 
     name = "bpr"
-    goals = ("ranking",)
+    tags = Tags(goals=("ranking",))
 
     factors: int = factors_setting()
     sampler: Literal["hard", "uniform"] = setting(str, "How j is chosen", default="hard", choices=("hard", "uniform"))
     draws: int = setting(int, "How many the hard sampler chooses from", least=1, most=1000, search=(2, 64))
-    lr: float = setting(float, "SGD's learning rate", above=0, search=(0.01, 0.4))
+    lr: float = setting(float, "SGD's learning rate", above=0, is_learning_rate=True, search=(0.01, 0.4))
     lr_decay: float = setting(float, "Multiplies it after each epoch; 1 where lr is given", above=0, most=1)
     reg: float = setting(float, "The penalty, each time a vector is used", least=0, search=(0.001, 0.1))
-    user_reg: float = setting(float, "By default reg", least=0)
-    positive_reg: float = setting(float, "By default reg", least=0)
-    negative_reg: float = setting(float, "By default reg", least=0)
+    user_reg: float = setting(float, "By default reg", follows="reg", least=0)
+    positive_reg: float = setting(float, "By default reg", follows="reg", least=0)
+    negative_reg: float = setting(float, "By default reg", follows="reg", least=0)
     biases: bool = setting(bool, "Whether there is b_i, whose penalty is q_i's", default=True)
     init_sd: float = setting(float, "The standard deviation of the factors at the start", default=0.05, above=0)
 
-    def _defaults(self, data: Dataset) -> dict[str, Any]:
+    def defaults(self, data: Dataset) -> dict[str, Any]:
         reg = self.reg if self.reg is not None else 0.03 if self.sampler == "hard" else 0.01
-        return super()._defaults(data) | {
+        return super().defaults(data) | {
             "factors": 128 if data.likes.size > 300_000 else 64,
             "draws": usual_draws(data),
             "lr": 0.15,
@@ -73,7 +76,7 @@ class BPR(FromLikes, IterativeModel):
             **dict.fromkeys(("reg", "user_reg", "positive_reg", "negative_reg"), reg),
         }
 
-    def _stopping(self, data: Dataset) -> Stopping:
+    def stopping(self, data: Dataset) -> Stopping:
         return Stopping(usual=40, fewest=15, most=60, patience=5, least_gain=2e-3)
 
     def inactive_params(self) -> set[str]:
@@ -89,24 +92,27 @@ class BPR(FromLikes, IterativeModel):
         rates = self.lr * self.lr_decay ** np.linspace(0, self.epochs - 1, _VISITOR_EPOCHS)
         return (rates * min(self.epochs / _VISITOR_EPOCHS, 3)).astype(np.float32)
 
-    def _trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
+    def arrays(self) -> Declared:
+        return factor_arrays(self.factors) | {"item_biases": Array("item")}
+
+    def trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
         require_room(data, self.factors)
         return _Trainer(self, data, generator)
 
-    def _scorer(self, state: State) -> DotScorer:
-        return _Scorer(self, state)
+    def scorer(self, snapshot: Snapshot) -> DotScorer:
+        return _Scorer(self, snapshot)
 
-    def _updated(self, change: Change) -> Named:
-        data, size, rates = change.data, self.factors, self._visitor_rates
-        users, items = (change.carried(side, f"{side}_factors", size) for side in SIDES)
-        biases = change.carried("item", "item_biases")
+    def catch_up(self, change: Change) -> Arrays:
+        data, rates = change.data, self._visitor_rates
+        users, items = (change.carried(f"{side}_factors") for side in SIDES)
+        biases = change.carried("item_biases")
 
         def likes_of(rows: CSR, chosen: Ints) -> CSR:
             return like_weights(rows.take(chosen), data.scale, self.strength)
 
         # What is known of a new item comes from its audience, so it is no candidate until that has vectors.
         catalogue = Catalogue(
-            padded(items), biases.reshape(-1, 1), np.flatnonzero(change.sources["item"] >= 0).astype(np.int32)
+            padded(items), biases.reshape(-1, 1), np.flatnonzero(change.maps["item"].sources >= 0).astype(np.int32)
         )
         fresh, start = likes_of(data.histories, change.unsettled), 0 * users[change.unsettled]
         users[change.unsettled] = catalogue.fold_in(fresh, start, self._draws, rates, self.user_reg)
@@ -122,16 +128,18 @@ class BPR(FromLikes, IterativeModel):
 
         It is NaN where the model knows nothing of the user or of either item.
         """
-        fitted, asked = self.fitted, (user, item, other)
+        snapshot, asked = self.snapshot, (user, item, other)
         found = (
             ids.find_each(names, "ids")
-            for ids, names in zip((fitted.state.users, *[fitted.state.items] * 2), asked, strict=True)
+            for ids, names in zip((snapshot.dataset.users, *[snapshot.dataset.items] * 2), asked, strict=True)
         )
         try:
             users, items, others = (indices.copy() for indices in np.broadcast_arrays(*found))
         except ValueError:
             raise SettingError("Lists of users, items and others must be equally long.") from None
-        (first, unknown), (second, also_unknown) = (score_pairs(fitted, users, side, False) for side in (items, others))
+        (first, unknown), (second, also_unknown) = (
+            score_pairs(snapshot, users, side, False) for side in (items, others)
+        )
         chances = np.where(unknown | also_unknown, np.nan, 0.5 + 0.5 * np.tanh((first - second) / 2))
         return float(chances[0]) if all(np.isscalar(names) for names in asked) else chances
 
@@ -197,6 +205,8 @@ def _place_newcomers(change: Change, users: Matrix, items: OutMatrix, biases: Ou
 
 
 class _Trainer(Trainer):
+    state = ("_sgd",)
+
     def __init__(self, model: BPR, data: Dataset, generator: np.random.Generator) -> None:
         self._model, likes = model, like_weights(data.histories, data.scale, model.strength)
         tables = (random_table(size, model.factors, model.init_sd, generator) for size in likes.shape)
@@ -207,27 +217,27 @@ class _Trainer(Trainer):
         rates = Rates(lr, model.user_reg, model.positive_reg, model.negative_reg, lr * model.biases)
         return self._sgd.sweep(epoch, rates, pairwise=True, samples=model._draws)
 
-    def arrays(self) -> Named:
+    def arrays(self) -> Arrays:
         sgd, size = self._sgd, self._model.factors
         tables = {"user_factors": sgd.users[:, :size], "item_factors": sgd.items[:, :size]}
         return tables | {"item_biases": sgd.biases}
 
 
 class _Scorer(DotScorer):
-    def __init__(self, model: BPR, state: State) -> None:
+    def __init__(self, model: BPR, snapshot: Snapshot) -> None:
         super().__init__(
-            state.learned("user_factors", state.n_users, model.factors),
-            state.learned("item_factors", state.n_items, model.factors),
-            biases=state.learned("item_biases", state.n_items),
+            snapshot.learned["user_factors"],
+            snapshot.learned["item_factors"],
+            biases=snapshot.learned["item_biases"],
         )
-        self._model, self._state = model, state
+        self._model, self._snapshot = model, snapshot
 
     @cached_property
     def _catalogue(self) -> Catalogue:
         return Catalogue.of(self)
 
-    def fold_in(self, histories: CSR, users: Ints) -> QueryVectors:
-        model, likes = self._model, like_weights(histories, self._state.scale, self._model.strength)
+    def fold_in(self, query: Query) -> QueryVectors:
+        model, likes = self._model, like_weights(query.histories, self._snapshot.scale, self._model.strength)
         start = np.zeros((len(likes), model.factors), np.float32)
         vectors = self._catalogue.fold_in(likes, start, model._draws, model._visitor_rates, model.user_reg)
         return QueryVectors(vectors, np.zeros(len(likes), np.float32))

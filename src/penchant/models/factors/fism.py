@@ -6,23 +6,26 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from penchant.data.dataset import Dataset
+from penchant.data.ids import Side
 from penchant.linalg.csr import CSR
 from penchant.linalg.dot_search import QueryVectors
 from penchant.linalg.products import times_dense
 from penchant.linalg.topk import TopK
 from penchant.model.iterative import IterativeModel
-from penchant.model.settings import setting
+from penchant.model.likes import FromLikes
 from penchant.models.factors.pooled import PooledHistory, by_length, curvature_bound
 from penchant.models.factors.sampled import Rates, SampledSGD
 from penchant.models.factors.tables import factors_setting, random_table, require_room
-from penchant.models.from_likes import FromLikes
 from penchant.runtime.jit import Doubles, Flags, Floats, Ints, Matrix, OutMatrix
 from penchant.runtime.simd import padded, padded_zeros
 from penchant.scoring.dot import DotRanker
+from penchant.scoring.query import Query
 from penchant.scoring.scorer import Scorer
-from penchant.store.arrays import Named
-from penchant.store.state import Side, State
+from penchant.store.learned import Array, Arrays, Declared
+from penchant.store.snapshot import Snapshot
 from penchant.training.loop import Stopping, Trainer
+from penchant.training.settings import setting
+from penchant.training.tags import Tags
 
 
 class FISM(FromLikes, IterativeModel):
@@ -37,7 +40,7 @@ class FISM(FromLikes, IterativeModel):
     """
 
     name = "fism"
-    goals = ("ranking",)
+    tags = Tags(goals=("ranking",))
 
     factors: int = factors_setting()
     loss: Literal["pairwise", "squared"] = setting(
@@ -47,18 +50,22 @@ class FISM(FromLikes, IterativeModel):
     alpha: float = setting(
         float, "How much a long history is scaled down", default=0.5, least=0, most=1, search=(0.2, 0.9)
     )
-    lr: float = setting(float, "SGD's learning rate", above=0, search=(0.002, 0.1))
+    lr: float = setting(float, "SGD's learning rate", above=0, is_learning_rate=True, search=(0.002, 0.1))
     lr_decay: float = setting(float, "Multiplies it after each epoch; 1 where lr is given", above=0, most=1)
     reg: float = setting(float, "The penalty on q_i and b_i, each time they are used", least=0, search=(0.001, 0.1))
     history_reg: float = setting(
-        float, "The penalty on y_j, for each user who likes j; reg where that is given", least=0, search=(0.001, 1)
+        float,
+        "The penalty on y_j, for each user who likes j; reg where that is given",
+        follows="reg",
+        least=0,
+        search=(0.001, 1),
     )
     init_sd: float = setting(float, "The standard deviation of the factors at the start", default=0.02, above=0)
 
-    def _defaults(self, data: Dataset) -> dict[str, Any]:
+    def defaults(self, data: Dataset) -> dict[str, Any]:
         pairwise, lengths = self.loss == "pairwise", data.likes.lengths().astype(np.float64)
         usual_length = lengths @ lengths / lengths.sum()  # The pool's size grows as this to the ½ − alpha.
-        return super()._defaults(data) | {
+        return super().defaults(data) | {
             "factors": 128 if data.likes.size > 300_000 else 64,
             "negatives": int(np.clip(1 / data.density**0.5, 2, 16)),
             "lr": (0.07 if pairwise else 0.03) * min(float(usual_length ** (self.alpha - 0.5)), 3),
@@ -67,19 +74,25 @@ class FISM(FromLikes, IterativeModel):
             "history_reg": 0.03 if self.reg is None else self.reg,
         }
 
-    def _stopping(self, data: Dataset) -> Stopping:
+    def stopping(self, data: Dataset) -> Stopping:
         return Stopping(usual=40, fewest=10, most=60, patience=5, least_gain=2e-3)
 
-    def _trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
+    def arrays(self) -> Declared:
+        tables = dict.fromkeys(("item_factors", "history_factors"), Array("item", self.factors))
+        return tables | {"item_biases": Array("item")}
+
+    def trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
         require_room(data, self.factors, tables=3)
         return _Trainer(self, data, generator)
 
-    def _scorer(self, state: State) -> Scorer[Any]:
-        return _Scorer(self, state)
+    def scorer(self, snapshot: Snapshot) -> Scorer[Any]:
+        return _Scorer(self, snapshot)
 
 
 class _Trainer(Trainer):
     """The pool is scaled for c − 1 likes, as a like's own score needs it."""
+
+    state = ("_sgd", "_history")
 
     def __init__(self, model: FISM, data: Dataset, generator: np.random.Generator) -> None:
         self._model, likes = model, data.scale.strengths(data.histories, model.strength)
@@ -106,7 +119,7 @@ class _Trainer(Trainer):
         self._history.write_back(ones, lr * self._counts * curvature, ones * (1 - lr * model.history_reg), 0)
         return loss
 
-    def arrays(self) -> Named:
+    def arrays(self) -> Arrays:
         size = self._model.factors
         return {
             "item_factors": self._sgd.items[:, :size],
@@ -124,23 +137,23 @@ class _Queries(NamedTuple):
 class _Scorer(Scorer[_Queries]):
     """A dot product, but for the user's own likes, which are taken out of their own scores."""
 
-    def __init__(self, model: FISM, state: State) -> None:
-        self._model, self._state, self.width = model, state, state.n_items
+    def __init__(self, model: FISM, snapshot: Snapshot) -> None:
+        self._model, self._snapshot, self.width = model, snapshot, snapshot.n_items
         self._items, self._biases = (
-            state.learned("item_factors", self.width, model.factors),
-            state.learned("item_biases", self.width),
+            snapshot.learned["item_factors"],
+            snapshot.learned["item_biases"],
         )
         self._dot = DotRanker(self._items[:0], self._items, biases=self._biases)
 
     @cached_property
     def _table(self) -> Matrix:
-        return padded(self._state.learned("history_factors", self.width, self._model.factors))
+        return padded(self._snapshot.learned["history_factors"])
 
     def stored(self, indices: Ints) -> _Queries:
-        return self.fold_in(self._state.histories.take(indices), indices)
+        return self.fold_in(Query(self._snapshot.dataset, indices))
 
-    def fold_in(self, histories: CSR, users: Ints) -> _Queries:
-        weights = by_length(self._state.scale.strengths(histories, self._model.strength), self._model.alpha)
+    def fold_in(self, query: Query) -> _Queries:
+        weights = by_length(self._snapshot.scale.strengths(query.histories, self._model.strength), self._model.alpha)
         vectors = np.ascontiguousarray(times_dense(weights, self._table)[:, : self._model.factors])
         return _Queries(QueryVectors(vectors, np.zeros(len(vectors), np.float32)), weights)
 
@@ -173,15 +186,15 @@ class _Scorer(Scorer[_Queries]):
             return self._dot.top_k(queries.probes, n, exclude, allowed)
         return super().top_k(queries, n, exclude, allowed)
 
-    def contributions(self, history: CSR, user: int, item: int) -> Doubles:
-        likes = self._state.scale.strengths(history, self._model.strength)
+    def contributions(self, query: Query, item: int) -> Doubles:
+        likes = self._snapshot.scale.strengths(query.histories, self._model.strength)
         others = by_length(likes.where(likes.indices != item), self._model.alpha)
         terms = others.data * (self._table[others.indices, : self._model.factors] @ self._items[item].astype(float))
-        return history.gathered(others.indices, terms)
+        return query.histories.gathered(others.indices, terms)
 
     def vectors(self, side: Side) -> Matrix:
         return (
             self._items
             if side == "item"
-            else self.stored(np.arange(self._state.n_users, dtype=np.int32)).probes.vectors
+            else self.stored(np.arange(self._snapshot.n_users, dtype=np.int32)).probes.vectors
         )

@@ -14,6 +14,7 @@ from penchant.linalg.csr import CSR, indptr_of, inverse
 from penchant.runtime.jit import Floats, Ints, Longs, OutFloats, OutInts, OutLongs, kernel
 from penchant.runtime.pool import run, thread_count
 from penchant.runtime.random import below, new_stream
+from penchant.runtime.state import Stateful
 
 _BLOCK_ENTRIES = 1500
 _WIDE, _WIDE_BLOCK_ENTRIES = 65_536, 100  # Each entry samples many columns, so those are what must stay in cache.
@@ -21,13 +22,15 @@ _MOST_GROUPS = 256
 _TASK_ENTRIES = range(10_000, 30_000_000)  # worth a thread, yet soon interrupted
 
 
-class Grid:
+class Grid(Stateful):
     """Block b holds entries `starts[b] : starts[b + 1]` of `rows`, `columns` and `values`, shuffled.
 
     Rows and columns are renumbered so that a group is contiguous and threads share no cache line:
     the original row r is `row_places[r]` here. A grid for sampling, with at most `sampled_groups`
     groups, keeps the original numbers, and gives each group about as many columns.
     """
+
+    state = ("_generator",)
 
     def __init__(self, matrix: CSR, generator: np.random.Generator, sampled_groups: int | None = None) -> None:
         self._generator, self._stream = generator, new_stream(generator)

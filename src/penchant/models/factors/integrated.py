@@ -5,21 +5,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from penchant.data.dataset import Biases, Dataset, rated
+from penchant.data.dataset import Dataset, rated
+from penchant.data.ids import Side
+from penchant.data.statistics import Biases
 from penchant.linalg.csr import CSR
 from penchant.linalg.dot_search import QueryVectors
 from penchant.linalg.similarity import Similarity
-from penchant.model.settings import setting
 from penchant.models.factors.neighborhood import Neighborhood
 from penchant.models.factors.neighborhood_sgd import NeighborhoodSGD
 from penchant.models.factors.svdpp import PooledFactors, PooledScorer, PooledSGD
 from penchant.models.factors.tables import MOST_FACTORS, require_room
 from penchant.runtime.jit import Doubles, Floats, Ints, Matrix, OutMatrix
 from penchant.runtime.limits import require_memory
+from penchant.scoring.query import Query
 from penchant.scoring.scorer import Scorer
-from penchant.store.arrays import Named, nested, pack_csr
-from penchant.store.state import Side, State
+from penchant.store.learned import Arrays, Declared, Sparse
+from penchant.store.snapshot import Snapshot
 from penchant.training.loop import Trainer
+from penchant.training.settings import setting
 
 
 class Integrated(PooledFactors):
@@ -40,16 +43,25 @@ class Integrated(PooledFactors):
     shrink: float = setting(
         float, "A similarity from n users is multiplied by n / (n + shrink)", default=100.0, least=0
     )
-    neighbor_lr: float = setting(float, "The learning rate of w; lr where that is given", above=0, search=(2e-4, 0.01))
-    neighbor_reg: float = setting(
-        float, "Its penalty, each time it is used; reg where that is given", least=0, search=(0.01, 1)
+    neighbor_lr: float = setting(
+        float,
+        "The learning rate of w; lr where that is given",
+        follows="lr",
+        above=0,
+        is_learning_rate=True,
+        search=(2e-4, 0.01),
     )
-    offset_lr: float = setting(float, "The learning rate of c; neighbor_lr or lr where given", above=0)
-    offset_reg: float = setting(float, "Its penalty; neighbor_reg or reg where given", least=0)
+    neighbor_reg: float = setting(
+        float, "Its penalty, each time it is used; reg where that is given", follows="reg", least=0, search=(0.01, 1)
+    )
+    offset_lr: float = setting(
+        float, "The learning rate of c; neighbor_lr or lr where given", follows="lr", above=0, is_learning_rate=True
+    )
+    offset_reg: float = setting(float, "Its penalty; neighbor_reg or reg where given", follows="reg", least=0)
 
-    def _defaults(self, data: Dataset) -> dict[str, Any]:
+    def defaults(self, data: Dataset) -> dict[str, Any]:
         like_w = {"offset_lr": self.neighbor_lr, "offset_reg": self.neighbor_reg}
-        return super()._defaults(data) | {name: value for name, value in like_w.items() if value is not None}
+        return super().defaults(data) | {name: value for name, value in like_w.items() if value is not None}
 
     def _usual(self, data: Dataset) -> dict[str, Any]:
         unit, rate = data.spread, 0.005 if self.factors == 0 else 0.0015
@@ -60,15 +72,18 @@ class Integrated(PooledFactors):
             "offset_reg": 0.01,
         }
 
-    def _trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
+    def arrays(self) -> Declared:
+        return {**super().arrays(), "neighbors": Sparse("item", "item"), "neighbor_offsets": Sparse("item", "item")}
+
+    def trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
         require_room(data, self.factors, tables=3)
         links = min(self.neighbors, data.n_items)
         needed = data.histories.size * (links / 4 + 40) + 40 * data.n_items * links
         require_memory(needed, f"Integrated with {links:,} neighbours", "Lower neighbors, or use SVDpp.")
         return _Trainer(self, data, generator)
 
-    def _scorer(self, state: State) -> Scorer[Any]:
-        return _Scorer(self, state)
+    def scorer(self, snapshot: Snapshot) -> Scorer[Any]:
+        return _Scorer(self, snapshot)
 
 
 def _residuals(evidence: CSR, biases: Biases) -> CSR:
@@ -80,6 +95,8 @@ def _residuals(evidence: CSR, biases: Biases) -> CSR:
 
 class _Trainer(PooledSGD):
     """The factors and the neighbourhood take turns, each on the ratings less the other's part."""
+
+    state = (*PooledSGD.state, "_neighborhood")
 
     _model: Integrated
 
@@ -99,9 +116,9 @@ class _Trainer(PooledSGD):
         )  # fmt: skip
         return self._epoch(decay, targets)
 
-    def arrays(self) -> Named:
+    def arrays(self) -> Arrays:
         links, offsets = self._neighborhood.weights()
-        return super().arrays() | nested("neighbors", pack_csr(links)) | {"neighbor_offsets": offsets}
+        return super().arrays() | {"neighbors": links, "neighbor_offsets": links.with_values(offsets)}
 
 
 class _Queries(NamedTuple):
@@ -110,21 +127,25 @@ class _Queries(NamedTuple):
 
 
 class _Scorer(Scorer[_Queries]):
-    def __init__(self, model: Integrated, state: State) -> None:
-        self._state, self._factors, self.width = state, PooledScorer(model, state), state.n_items
+    def __init__(self, model: Integrated, snapshot: Snapshot) -> None:
+        self._snapshot, self._factors, self.width = snapshot, PooledScorer(model, snapshot), snapshot.n_items
 
     @cached_property
     def _neighborhood(self) -> Neighborhood:
-        links = self._state.learned_csr("neighbors", self.width, self.width)
-        return Neighborhood(links, self._state.learned("neighbor_offsets", links.size))
+        learned = self._snapshot.learned
+        links, offsets = learned["neighbors"], learned["neighbor_offsets"]
+        learned.ensure(links.size == offsets.size, "neighbor_offsets")
+        return Neighborhood(links, offsets.data)
 
     def stored(self, indices: Ints) -> _Queries:
         return _Queries(
-            self._factors.stored(indices), _residuals(self._state.evidence.take(indices), self._state.biases)
+            self._factors.stored(indices),
+            _residuals(self._snapshot.dataset.evidence.take(indices), self._snapshot.biases),
         )
 
-    def fold_in(self, histories: CSR, users: Ints) -> _Queries:
-        residuals, ratings = _residuals(histories, self._state.biases), rated(histories)
+    def fold_in(self, query: Query) -> _Queries:
+        histories = query.histories
+        residuals, ratings = _residuals(histories, self._snapshot.biases), rated(histories)
         targets = ratings.data - self._neighborhood.score_pairs(residuals, ratings.row_indices(), ratings.indices)
         return _Queries(self._factors.folded(histories, ratings.with_values(targets)), residuals)
 
@@ -138,12 +159,12 @@ class _Scorer(Scorer[_Queries]):
     def score_all(self, queries: _Queries, count: int) -> OutMatrix:
         return self._factors.score_all(queries.probes, count) + self._neighborhood.score_all(queries.residuals)
 
-    def contributions(self, history: CSR, user: int, item: int) -> Doubles:
-        from_neighbors = self._neighborhood.contributions(_residuals(history, self._state.biases), item)
-        return self._factors.pool_contributions(history, item) + from_neighbors
+    def contributions(self, query: Query, item: int) -> Doubles:
+        from_neighbors = self._neighborhood.contributions(_residuals(query.histories, self._snapshot.biases), item)
+        return self._factors.pool_contributions(query.histories, item) + from_neighbors
 
-    def user_rows(self, histories: CSR, users: Ints) -> Named:
-        return dict(zip(self._factors.kept_as, self.fold_in(histories, users).probes, strict=True))
+    def user_rows(self, query: Query) -> Arrays:
+        return dict(zip(self._factors.kept_as, self.fold_in(query).probes, strict=True))
 
     def vectors(self, side: Side) -> Matrix | None:
         return self._factors.vectors(side)

@@ -6,18 +6,20 @@ from typing import Any, Literal
 import numpy as np
 
 from penchant.data.dataset import Dataset
-from penchant.linalg.csr import CSR
+from penchant.data.ids import SIDES
 from penchant.linalg.equations import Equations
 from penchant.linalg.least_squares import LeastSquares, Terms
-from penchant.model.settings import setting
 from penchant.models.factors.biased import BiasedFactors, BiasedScorer, BiasedSGD, named
 from penchant.models.factors.tables import random_table, require_room
 from penchant.runtime.jit import Doubles, Matrix, OutMatrix
 from penchant.runtime.simd import padded_zeros
-from penchant.store.arrays import Named
-from penchant.store.state import SIDES, State
+from penchant.scoring.query import Query
+from penchant.store.learned import Arrays
+from penchant.store.snapshot import Snapshot
+from penchant.training.change import Change
 from penchant.training.loop import Stopping, Trainer
-from penchant.training.update import Change
+from penchant.training.settings import setting
+from penchant.training.tags import Tags
 
 _ALS_STEPS = 4
 
@@ -36,6 +38,7 @@ class MF(BiasedFactors):
     """
 
     name = "mf"
+    tags = Tags(goals=("rating",), on_cluster={"solver": "als"})
 
     solver: Literal["sgd", "als"] = setting(str, "By default SGD, and on a cluster ALS", choices=("sgd", "als"))
     biases: bool = setting(bool, "Without them (and μ), the prediction is q_i·p_u alone", default=True)
@@ -44,33 +47,35 @@ class MF(BiasedFactors):
         # SGD is also held back by its small start and by stopping early; ALS is not.
         return super()._usual(data) | ({"ridge": 6 * data.spread} if self.solver == "als" else {"solver": "sgd"})
 
-    def _stopping(self, data: Dataset) -> Stopping:
+    def stopping(self, data: Dataset) -> Stopping:
         return (
             Stopping(usual=10, fewest=3, most=30, patience=2, least_gain=1e-4)
             if self.solver == "als"
-            else super()._stopping(data)
+            else super().stopping(data)
         )
 
     @property
     def _has_biases(self) -> bool:
         return self.biases
 
-    def _trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
+    def trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
         require_room(data, self.factors)
         return BiasedSGD(self, data, generator) if self.solver == "sgd" else _ALS(self, data, generator)
 
     def inactive_params(self) -> set[str]:
         return {"lr"} if self.solver == "als" else set()
 
-    def _updated(self, change: Change) -> Named:
+    def catch_up(self, change: Change) -> Arrays:
         return self._caught_up(change)
 
-    def _scorer(self, state: State) -> BiasedScorer:
-        return _Scorer(self, state)
+    def scorer(self, snapshot: Snapshot) -> BiasedScorer:
+        return _Scorer(self, snapshot)
 
 
 class _ALS(Trainer):
     """Each table holds a side's factors and then its bias."""
+
+    state = ("_users", "_items")
 
     def __init__(self, model: MF, data: Dataset, generator: np.random.Generator) -> None:
         self._model, self._mean = model, data.mean if model.biases else 0.0
@@ -89,11 +94,11 @@ class _ALS(Trainer):
         counts = its_rows.scales[:, 1].astype(np.int64)
         return self._model._against(table, table[:, self._model.factors], self._mean, counts)
 
-    def arrays(self) -> Named:
+    def arrays(self) -> Arrays:
         users, items, size = self._users, self._items, self._model.factors
         return named(self._mean, users[:, :size], items[:, :size], users[:, size], items[:, size])
 
-    def finish(self) -> Named:
+    def finish(self) -> Arrays:
         # With users at their exact optimum, a score is a sum over the history.
         _improve(self._against(self._items, self._by_item), self._by_user, self._users, None)
         return self.arrays()
@@ -106,7 +111,7 @@ def _improve(problem: LeastSquares, equations: Equations, table: OutMatrix, step
 class _Scorer(BiasedScorer):
     _model: MF
 
-    def contributions(self, history: CSR, user: int, item: int) -> Doubles | None:
+    def contributions(self, query: Query, item: int) -> Doubles | None:
         # SGD leaves a stored user's vector near the least-squares one, not on it.
-        exact = self._model.solver == "als" or user < 0
-        return self._problem.contributions(Terms.of(history), self._problem.fixed[item]) if exact else None
+        exact = self._model.solver == "als" or query.users[0] < 0
+        return self._problem.contributions(Terms.of(query.histories), self._problem.fixed[item]) if exact else None

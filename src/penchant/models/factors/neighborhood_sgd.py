@@ -24,6 +24,7 @@ from penchant.runtime.jit import (
 )
 from penchant.runtime.pool import run, spans_by_cost
 from penchant.runtime.simd import LANES, fma, load, lowest_bit, ones_at, padded_zeros, splat, store, total, totals
+from penchant.runtime.state import Stateful
 
 _LINKS_PER_TASK = 60_000  # so that a task's weights stay in the second-level cache
 
@@ -39,8 +40,10 @@ class _Task(NamedTuple):
     touched_masks: OutLongMatrix
 
 
-class NeighborhoodSGD:
+class NeighborhoodSGD(Stateful):
     """Only an item's own ratings touch its weights, so any division of the items gives the same bits."""
+
+    state = ("_weights", "_offsets")
 
     def __init__(self, grid: Grid, histories: CSR, nearest: CSR) -> None:
         self._grid, items = grid, histories.width

@@ -1,7 +1,7 @@
 """Probabilistic matrix factorization, plain and constrained."""
 
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,40 +13,42 @@ from penchant.linalg.least_squares import LeastSquares, Terms
 from penchant.linalg.products import times_dense
 from penchant.linalg.topk import TopK, top_k_of_rows
 from penchant.model.iterative import IterativeModel
-from penchant.model.settings import setting
 from penchant.models.factors.grid import Grid
 from penchant.models.factors.pooled import NO_TABLE, PooledHistory, by_length, curvature_bound
-from penchant.models.factors.tables import factors_setting, random_table, require_room, shares_of
+from penchant.models.factors.tables import factor_arrays, factors_setting, random_table, require_room, shares_of
 from penchant.runtime.jit import Flags, Floats, Ints, Longs, Matrix, OutFloats, OutMatrix, Single, kernel
 from penchant.runtime.logistic import logistic
 from penchant.runtime.simd import LANES, fma, load, padded, padded_zeros, splat, store, total
 from penchant.scoring.dot import DotScorer
+from penchant.scoring.query import Query
 from penchant.scoring.scorer import Ranker
-from penchant.store.arrays import Named
-from penchant.store.state import State
+from penchant.store.learned import Array, Arrays, Declared
+from penchant.store.snapshot import Snapshot
 from penchant.training.loop import Trainer
 from penchant.training.search import Search
+from penchant.training.settings import setting
+from penchant.training.tags import Tags
 
 _MEAN, _PENALTY = range(2)
 _NEWTON_STEPS = 8
 
 
 class _Probabilistic(IterativeModel):
-    goals = ("rating",)
+    tags = Tags(goals=("rating",))
 
     factors: int = factors_setting()
     link: Literal["logistic", "identity"] = setting(str, "g", default="logistic", choices=("logistic", "identity"))
-    lr: float = setting(float, "SGD's learning rate", above=0, search=(0.02, 1))
+    lr: float = setting(float, "SGD's learning rate", above=0, is_learning_rate=True, search=(0.02, 1))
     lr_decay: float = setting(float, "Multiplies it after each epoch; 1 where lr is given", above=0, most=1)
     reg: float = setting(
         float, "λ, the noise variance over the prior's, for each user and item", least=0, search=(0.05, 5)
     )
-    user_reg: float = setting(float, "λ_U; by default reg", least=0)
-    item_reg: float = setting(float, "λ_V; by default reg", least=0)
+    user_reg: float = setting(float, "λ_U; by default reg", follows="reg", least=0)
+    item_reg: float = setting(float, "λ_V; by default reg", follows="reg", least=0)
     centred: bool = setting(bool, "Whether the priors start out predicting the mean rating; not where reg is given")
     init_sd: float = setting(float, "The standard deviation of the factors at the start", above=0)
 
-    def _defaults(self, data: Dataset) -> dict[str, Any]:
+    def defaults(self, data: Dataset) -> dict[str, Any]:
         # MF's defaults, carried through the link.
         slope = self._typical_slope
         unit = data.spread / (data.scale.high - data.scale.low) / slope
@@ -63,8 +65,10 @@ class _Probabilistic(IterativeModel):
             "init_sd": 0.03 * unit**0.5,
         }
 
-    def _search(self, data: Dataset) -> Search | None:
-        return Search(tuple(name for name in self.settings if name.endswith("reg")), step=1.5, most_steps=4)
+    def search(self, data: Dataset) -> Search | None:
+        return Search(
+            ("reg", *(name for name, one in self.settings.items() if one.follows == "reg")), step=1.5, most_steps=4
+        )
 
     @property
     def _typical_slope(self) -> float:
@@ -74,8 +78,11 @@ class _Probabilistic(IterativeModel):
         wide = products.astype(np.float64)
         return 0.5 + 0.5 * np.tanh(wide / 2) if self.link == "logistic" else wide
 
-    def _scorer(self, state: State) -> DotScorer:
-        return _Scorer(self, state)
+    def arrays(self) -> Declared:
+        return factor_arrays(self.factors) | dict.fromkeys(("prior_of_users", "prior_of_items"), Array(2, self.factors))
+
+    def scorer(self, snapshot: Snapshot) -> DotScorer:
+        return _Scorer(self, snapshot)
 
 
 class PMF(_Probabilistic):
@@ -103,7 +110,7 @@ class PMF(_Probabilistic):
         choices=("spherical", "diagonal"),
     )
 
-    def _trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
+    def trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
         require_room(data, self.factors)
         return _AdaptiveSGD(self, data, generator) if self.prior == "adaptive" else _SGD(self, data, generator)
 
@@ -120,18 +127,23 @@ class ConstrainedPMF(_Probabilistic):
 
     name = "constrainedpmf"
 
-    history_reg: float = setting(float, "λ_W; reg where that is given", least=0, search=(0.001, 1))
-    history_lr: float = setting(float, "The learning rate of W; lr where that is given", above=0)
+    history_reg: float = setting(float, "λ_W; reg where that is given", follows="reg", least=0, search=(0.001, 1))
+    history_lr: float = setting(
+        float, "The learning rate of W; lr where that is given", follows="lr", above=0, is_learning_rate=True
+    )
     shrink: float = setting(float, "Added to n; 0 where reg is given", least=0)
 
-    def _defaults(self, data: Dataset) -> dict[str, Any]:
-        defaults, per_user = super()._defaults(data), data.histories.size / data.n_users
+    def defaults(self, data: Dataset) -> dict[str, Any]:
+        defaults, per_user = super().defaults(data), data.histories.size / data.n_users
         # A mean over n items moves n times less than the items do.
         defaults["history_lr"] = self.lr or defaults["lr"] * per_user / 6
         defaults["shrink"] = max(per_user / 10, 5.0) if self.reg is None else 0.0
         return defaults | {"history_reg": defaults["reg"] * (3 / per_user if self.reg is None else 1)}
 
-    def _trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
+    def arrays(self) -> Declared:
+        return {**super().arrays(), "history_factors": Array("item", self.factors)}
+
+    def trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
         require_room(data, self.factors, tables=3)
         return _ConstrainedSGD(self, data, generator)
 
@@ -141,6 +153,8 @@ class ConstrainedPMF(_Probabilistic):
 
 class _SGD(Trainer):
     """Tables are in the grid's numbering, and hold each vector less its prior's mean."""
+
+    state: ClassVar[tuple[str, ...]] = ("_grid", "_users", "_items", "_user_prior", "_item_prior")
 
     def __init__(self, model: _Probabilistic, data: Dataset, generator: np.random.Generator) -> None:
         self._model, ratings, (low, high) = model, data.histories, (data.scale.low, data.scale.high)
@@ -178,7 +192,7 @@ class _SGD(Trainer):
     def _user_vectors(self) -> Matrix:
         return self._users + self._user_prior[_MEAN]
 
-    def arrays(self) -> Named:
+    def arrays(self) -> Arrays:
         size = self._model.factors
         return {
             "user_factors": self._user_vectors()[self._grid.row_places, :size],
@@ -219,6 +233,8 @@ class _AdaptiveSGD(_SGD):
 
 
 class _ConstrainedSGD(_SGD):
+    state = (*_SGD.state, "_history")
+
     _model: ConstrainedPMF
 
     def __init__(self, model: ConstrainedPMF, data: Dataset, generator: np.random.Generator) -> None:
@@ -244,7 +260,7 @@ class _ConstrainedSGD(_SGD):
     def _user_vectors(self) -> Matrix:
         return super()._user_vectors() + self._history.pooled
 
-    def arrays(self) -> Named:
+    def arrays(self) -> Arrays:
         table = self._history.table()[self._grid.column_places, : self._model.factors]
         return super().arrays() | {"history_factors": table}
 
@@ -294,16 +310,16 @@ class _Scorer(DotScorer):
 
     kept_as = ("user_factors",)
 
-    def __init__(self, model: _Probabilistic, state: State) -> None:
+    def __init__(self, model: _Probabilistic, snapshot: Snapshot) -> None:
         super().__init__(
-            state.learned("user_factors", state.n_users, model.factors),
-            state.learned("item_factors", state.n_items, model.factors),
+            snapshot.learned["user_factors"],
+            snapshot.learned["item_factors"],
         )
-        self._model, self._state, self._low, self._range = (
+        self._model, self._snapshot, self._low, self._range = (
             model,
-            state,
-            state.scale.low,
-            state.scale.high - state.scale.low,
+            snapshot,
+            snapshot.scale.low,
+            snapshot.scale.high - snapshot.scale.low,
         )
 
     def _ratings(self, products: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -323,18 +339,19 @@ class _Scorer(DotScorer):
 
     @cached_property
     def _problem(self) -> tuple[LeastSquares, Floats, Matrix]:
-        state, size = self._state, self._model.factors
-        mean, penalty = state.learned("prior_of_users", 2, size)
+        snapshot = self._snapshot
+        mean, penalty = snapshot.learned["prior_of_users"]
         constrained = isinstance(self._model, ConstrainedPMF)
-        table = padded(state.learned("history_factors", state.n_items, size)) if constrained else NO_TABLE
+        table = padded(snapshot.learned["history_factors"]) if constrained else NO_TABLE
         return (
             LeastSquares(padded(self.item_factors), penalty, 0 * penalty, np.square(self.item_factors).mean(axis=0)),
             mean,
             table,
         )
 
-    def fold_in(self, histories: CSR, users: Ints) -> QueryVectors:
+    def fold_in(self, query: Query) -> QueryVectors:
         """Newton's method with the link's steepest slope for the curvature, which cannot overshoot."""
+        histories = query.histories
         (problem, mean, table), model = self._problem, self._model
         centre = np.tile(mean, (len(histories), 1))
         if isinstance(model, ConstrainedPMF):

@@ -20,6 +20,7 @@ from penchant.models.factors.grid import Grid
 from penchant.runtime.jit import Floats, Ints, Longs, Matrix, OutMatrix, Single, helper, kernel
 from penchant.runtime.pool import run
 from penchant.runtime.simd import LANES, LINE, Lanes, fma, load, padded_zeros, splat, store
+from penchant.runtime.state import Stateful
 
 Numbers = NDArray[np.floating]
 
@@ -41,12 +42,14 @@ def _length_scales(rows: CSR, exponent: float, fewer: float) -> Floats:
     return np.repeat((np.maximum(rows.lengths() - fewer, 1) ** -float(exponent)).astype(np.float32), rows.lengths())
 
 
-class PooledHistory:
+class PooledHistory(Stateful):
     """`weights` are the a_uj, and `speed` is the y's learning rate over the users' and items'.
 
     With `own_from`, each item i is left out of its own history, in which it is row own_from + i. With a
     `grid`, all that is for each user, and `own` and `own_moves`, are in its numbering, and `weights` are not.
     """
+
+    state = ("_before", "_bands", "pooled", "own", "own_moves")
 
     def __init__(
         self, weights: CSR, start: Matrix, user_factors: OutMatrix, speed: float, free: bool, own_from: int | None,

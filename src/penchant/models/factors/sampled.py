@@ -23,6 +23,7 @@ from penchant.runtime.jit import (
 from penchant.runtime.logistic import logistic
 from penchant.runtime.random import below, new_stream
 from penchant.runtime.simd import LANES, LINE, fma, load, padded_zeros, prefetch, splat, store, total
+from penchant.runtime.state import Stateful
 
 _BATCH = 8
 _CACHED_CELLS = 1 << 23  # Of a larger table, all the draws are asked for before the first is waited for.
@@ -38,8 +39,10 @@ class Rates(NamedTuple):
     bias_lr: float
 
 
-class SampledSGD:
+class SampledSGD(Stateful):
     """`likes` has each like's weight or, with a history, its weight in the pool."""
+
+    state = ("users", "items", "_biases", "_grids")
 
     def __init__(self, likes: CSR, users: OutMatrix, items: OutMatrix, generator: np.random.Generator) -> None:
         self.users, self.items, self._likes, self._generator = users, items, likes, generator

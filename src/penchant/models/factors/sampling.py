@@ -5,13 +5,14 @@ import numpy as np
 from penchant.linalg.csr import CSR, position
 from penchant.models.factors.grid import Grid
 from penchant.runtime.jit import Bytes, Ints, Longs, OutBytes, helper, kernel
+from penchant.runtime.state import StateDict, Stateful
 
 _BITS_PER_ENTRY = 16
 _FEWEST_COLUMNS_IN_A_GROUP, _COLUMNS_IN_CACHE, _USUAL_GROUPS = 64, 2048, 16
 _EPOCHS_PER_DEAL = 4
 
 
-class SamplingGrid:
+class SamplingGrid(Stateful):
     """A block can sample only its own columns, so the groups are dealt afresh until all pairs have met."""
 
     def __init__(self, matrix: CSR, generator: np.random.Generator) -> None:
@@ -19,10 +20,22 @@ class SamplingGrid:
 
     def for_epoch(self, epoch: int) -> Grid:
         if epoch % _EPOCHS_PER_DEAL == 0:
-            width = self._matrix.width
-            most = max(min(width // _FEWEST_COLUMNS_IN_A_GROUP, _USUAL_GROUPS), width // _COLUMNS_IN_CACHE)
-            self._grid = Grid(self._matrix, self._generator, sampled_groups=max(most, 1))
+            self._deal()
         return self._grid
+
+    def _deal(self) -> None:
+        self._dealt_from, width = self._generator.bit_generator.state, self._matrix.width
+        most = max(min(width // _FEWEST_COLUMNS_IN_A_GROUP, _USUAL_GROUPS), width // _COLUMNS_IN_CACHE)
+        self._grid = Grid(self._matrix, self._generator, sampled_groups=max(most, 1))
+
+    def state_dict(self) -> StateDict:
+        """The grid is as large as the data, so it is dealt again and not kept."""
+        return {"dealt_from": self._dealt_from, "generator": self._generator.bit_generator.state}
+
+    def load_state_dict(self, saved: StateDict) -> None:
+        self._generator.bit_generator.state = saved["dealt_from"]
+        self._deal()
+        self._generator.bit_generator.state = saved["generator"]
 
 
 def entry_filter(rows: CSR) -> Bytes:

@@ -5,32 +5,44 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from penchant.data.dataset import Biases, Dataset, rated, shrunken
+from penchant.data.dataset import Dataset, rated
+from penchant.data.statistics import Biases, shrunken
 from penchant.linalg.csr import CSR, NO_VALUES
 from penchant.linalg.dot_search import QueryVectors
 from penchant.linalg.products import times_dense
-from penchant.model.settings import setting
 from penchant.models.factors.biased import BiasedFactors, BiasedScorer, BiasedSGD
 from penchant.models.factors.pooled import PooledHistory, by_length, curvature_bound, pool_weights
 from penchant.models.factors.tables import random_table, require_room
 from penchant.runtime.jit import Doubles, Floats, Ints, Matrix, OutMatrix
 from penchant.runtime.pool import spans
 from penchant.runtime.simd import padded
+from penchant.scoring.query import Query
 from penchant.scoring.scorer import Scorer
-from penchant.store.arrays import Named
-from penchant.store.state import State
+from penchant.store.learned import Array, Arrays, Declared
+from penchant.store.snapshot import Snapshot
+from penchant.training.change import Change
 from penchant.training.loop import Trainer
-from penchant.training.update import Change
+from penchant.training.settings import setting
+from penchant.training.tags import Tags
 
 
 class PooledFactors(BiasedFactors):
-    takes_implicit = True
+    tags = Tags(goals=("rating",), uses_implicit=True)
+    _ridges = ("ridge", "bias_ridge", "history_ridge")
     _has_user_factors: ClassVar[bool] = True
 
-    history_lr: float = setting(float, "The learning rate of the history's factors; lr where that is given", above=0)
-    history_reg: float = setting(float, "Their penalty, for each rating of each user who has the item", least=0)
+    history_lr: float = setting(
+        float,
+        "The learning rate of the history's factors; lr where that is given",
+        follows="lr",
+        above=0,
+        is_learning_rate=True,
+    )
+    history_reg: float = setting(
+        float, "Their penalty, for each rating of each user who has the item", follows="reg", least=0
+    )
     history_ridge: float = setting(
-        float, "Their penalty, for each item; 0 where reg is given", least=0, search=(1, 300)
+        float, "Their penalty, for each item; 0 where reg is given", follows="ridge", least=0, search=(1, 300)
     )
 
     def _usual(self, data: Dataset) -> dict[str, Any]:
@@ -49,12 +61,16 @@ class PooledFactors(BiasedFactors):
         """What is left out of the pool for each rating's own prediction, if anything."""
         return NO_VALUES
 
-    def _trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
+    def arrays(self) -> Declared:
+        axes = ("item", self.factors) if self._has_user_factors else (2, "item", self.factors)
+        return {**super().arrays(), "history_factors": Array(*axes)}
+
+    def trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
         require_room(data, self.factors, tables=3)
         return PooledSGD(self, data, generator)
 
-    def _scorer(self, state: State) -> Scorer[Any]:
-        return PooledScorer(self, state)
+    def scorer(self, snapshot: Snapshot) -> Scorer[Any]:
+        return PooledScorer(self, snapshot)
 
 
 class SVDpp(PooledFactors):
@@ -70,8 +86,8 @@ class SVDpp(PooledFactors):
 
     name = "svdpp"
 
-    def _updated(self, change: Change) -> Named:
-        table = change.carried("item", "history_factors", self.factors)
+    def catch_up(self, change: Change) -> Arrays:
+        table = change.carried("history_factors")
         whole_lanes, evidence = padded(table), change.data.evidence
 
         def pools(users: Ints) -> Matrix:
@@ -114,11 +130,13 @@ class AsymmetricSVD(PooledFactors):
         residuals = biases.centres.deviations(ratings)[0]
         return by_length(residuals.with_values(residuals.data / np.float32(self.residual_unit)), 0.5)
 
-    def _scorer(self, state: State) -> Scorer[Any]:
-        return _AsymmetricScorer(self, state)
+    def scorer(self, snapshot: Snapshot) -> Scorer[Any]:
+        return _AsymmetricScorer(self, snapshot)
 
 
 class PooledSGD(BiasedSGD):
+    state = (*BiasedSGD.state, "_history")
+
     _model: PooledFactors
 
     def __init__(self, model: PooledFactors, data: Dataset, generator: np.random.Generator) -> None:
@@ -159,8 +177,10 @@ class PooledSGD(BiasedSGD):
             vectors[span] += self._history.pooled[places[span], :size]
         return vectors
 
-    def arrays(self) -> Named:
-        return super().arrays() | {"history_factors": self._history.table()[:, : self._model.factors]}
+    def arrays(self) -> Arrays:
+        table = self._history.table()[:, : self._model.factors]
+        halves = np.stack(np.split(table, 2)) if not self._model._has_user_factors else table
+        return super().arrays() | {"history_factors": halves}
 
 
 class PooledScorer(BiasedScorer):
@@ -170,15 +190,15 @@ class PooledScorer(BiasedScorer):
 
     @cached_property
     def _table(self) -> Matrix:
-        rows = self._state.n_items * (1 if self._model._has_user_factors else 2)
-        return padded(self._state.learned("history_factors", rows, self._model.factors))
+        table = self._snapshot.learned["history_factors"]
+        return padded(table if table.ndim == 2 else table.reshape(2 * self.width, -1))
 
-    def fold_in(self, histories: CSR, users: Ints) -> QueryVectors:
-        return self.folded(histories, rated(histories))
+    def fold_in(self, query: Query) -> QueryVectors:
+        return self.folded(query.histories, rated(query.histories))
 
     def folded(self, evidence: CSR, targets: CSR) -> QueryVectors:
         """`targets` are the ratings, less whatever else of the model explains them."""
-        weights = self._model._pool_weights(evidence, self._state.biases)
+        weights = self._model._pool_weights(evidence, self._snapshot.biases)
         pooled = times_dense(weights, self._table)[:, : self._model.factors].copy()
         owners, items = targets.row_indices(), targets.indices
         from_pool = (
@@ -188,11 +208,11 @@ class PooledScorer(BiasedScorer):
         return self._completed(pooled, targets.with_values(targets.data - from_pool), targets)
 
     def _completed(self, pooled: Matrix, unexplained: CSR, ratings: CSR) -> QueryVectors:
-        own = super().fold_in(unexplained, np.empty(0, np.int32))
+        own = self._fitted_to(unexplained)
         return QueryVectors(pooled + own.vectors, own.offsets)
 
     def pool_contributions(self, evidence: CSR, item: int) -> Doubles:
-        weights = self._model._pool_weights(evidence, self._state.biases)
+        weights = self._model._pool_weights(evidence, self._snapshot.biases)
         terms = weights.data * (
             self._table[weights.indices, : self._model.factors] @ self.item_factors[item].astype(float)
         )
@@ -203,12 +223,12 @@ class _AsymmetricScorer(PooledScorer):
     def _completed(self, pooled: Matrix, unexplained: CSR, ratings: CSR) -> QueryVectors:
         model, items = self._model, ratings.indices
         errors = unexplained.data - self.biases[items]
-        if len(own_weights := model._own_weights(ratings, self._state.biases)):
+        if len(own_weights := model._own_weights(ratings, self._snapshot.biases)):
             errors += own_weights * (self._table[self.width + items, : model.factors] * self.item_factors[items]).sum(
                 axis=1
             )
         counts = ratings.lengths() * (1 + model.bias_reg)
         return QueryVectors(pooled, shrunken(ratings.with_values(errors).row_sums(), counts, model.bias_ridge))
 
-    def contributions(self, history: CSR, user: int, item: int) -> Doubles:
-        return self.pool_contributions(history, item)
+    def contributions(self, query: Query, item: int) -> Doubles:
+        return self.pool_contributions(query.histories, item)

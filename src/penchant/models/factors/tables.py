@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from penchant.data.dataset import Dataset
-from penchant.model.settings import setting
 from penchant.runtime.jit import Floats, Ints, Longs, OutMatrix
 from penchant.runtime.limits import require_memory
 from penchant.runtime.simd import padded_zeros
+from penchant.store.learned import Array, Sparse
+from penchant.training.settings import setting
 
 MOST_FACTORS = 4096
 
@@ -42,3 +43,7 @@ def shares_of(counts: Longs, places: Ints) -> Floats:
     shares = np.empty(len(counts), np.float32)
     shares[places] = 1 / np.maximum(counts, 1)
     return shares
+
+
+def factor_arrays(factors: int) -> dict[str, Array | Sparse]:
+    return {"user_factors": Array("user", factors), "item_factors": Array("item", factors)}

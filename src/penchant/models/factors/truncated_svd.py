@@ -10,14 +10,15 @@ from penchant.linalg.csr import CSR
 from penchant.linalg.dot_search import QueryVectors
 from penchant.linalg.products import times_dense
 from penchant.model.iterative import IterativeModel
-from penchant.models.factors.tables import factors_setting, random_table, require_room
-from penchant.models.from_likes import EitherGoal
-from penchant.runtime.jit import Doubles, Floats, Ints, Matrix
+from penchant.model.likes import EitherGoal
+from penchant.models.factors.tables import factor_arrays, factors_setting, random_table, require_room
+from penchant.runtime.jit import Doubles, Floats, Matrix
 from penchant.runtime.pool import run, spans
 from penchant.runtime.simd import padded, padded_width
 from penchant.scoring.dot import DotScorer
-from penchant.store.arrays import Named
-from penchant.store.state import State
+from penchant.scoring.query import Query
+from penchant.store.learned import Arrays, Declared
+from penchant.store.snapshot import Snapshot
 from penchant.training.loop import Trainer
 from penchant.training.search import Search
 
@@ -40,8 +41,8 @@ class TruncatedSVD(EitherGoal, IterativeModel):
 
     factors: int = factors_setting()
 
-    def _defaults(self, data: Dataset) -> dict[str, Any]:
-        defaults = super()._defaults(data)
+    def defaults(self, data: Dataset) -> dict[str, Any]:
+        defaults = super().defaults(data)
         pairs = data.histories.size
         # Sparse clicks fall into many small communities, and each needs its own direction.
         wanted = pairs**0.5 / 50 if defaults["goal"] == "rating" else (pairs * data.n_items) ** 0.5 / 1000 + 4
@@ -50,21 +51,24 @@ class TruncatedSVD(EitherGoal, IterativeModel):
             "factors": int(np.clip(wanted, 1, min(256, max(1, min(data.histories.shape) // 4)))),
         }
 
-    def _search(self, data: Dataset) -> Search | None:
+    def search(self, data: Dataset) -> Search | None:
         return Search(("factors",))
 
-    def _filled(self, histories: CSR, known: Dataset | State) -> tuple[CSR, Floats]:
+    def _filled(self, histories: CSR, known: Dataset | Snapshot) -> tuple[CSR, Floats]:
         """The matrix's rows, and each user's offset."""
         if self.goal == "rating":
             return known.biases.centres.deviations(histories)
         return known.scale.strengths(histories, self.strength), np.zeros(len(histories), np.float32)
 
-    def _trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
+    def arrays(self) -> Declared:
+        return factor_arrays(self.factors)
+
+    def trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
         require_room(data, self.factors, tables=2)
         return _SubspaceIteration(self._filled(data.histories, data)[0], self.factors, generator)
 
-    def _scorer(self, state: State) -> DotScorer:
-        return _Scorer(self, state)
+    def scorer(self, snapshot: Snapshot) -> DotScorer:
+        return _Scorer(self, snapshot)
 
 
 def _eigen(table: Matrix) -> tuple[Doubles, Doubles]:
@@ -83,6 +87,8 @@ def _times(table: Matrix, small: Doubles) -> Matrix:
 
 
 class _SubspaceIteration(Trainer):
+    state = ("_users", "_items", "_rotation")
+
     def __init__(self, matrix: CSR, factors: int, generator: np.random.Generator) -> None:
         self._by_user, self._by_item, self._factors = matrix, matrix.transposed(), factors
         self._total = float(np.square(matrix.data, dtype=np.float64).sum())
@@ -98,7 +104,7 @@ class _SubspaceIteration(Trainer):
         squares, self._rotation = _eigen(self._users)
         return self._total - float(squares[: self._factors].sum())
 
-    def arrays(self) -> Named:
+    def arrays(self) -> Arrays:
         top = self._rotation[:, : self._factors]
         return {"user_factors": _times(self._users, top), "item_factors": _times(self._items, top)}
 
@@ -106,23 +112,23 @@ class _SubspaceIteration(Trainer):
 class _Scorer(DotScorer):
     kept_as = ("user_factors",)
 
-    def __init__(self, model: TruncatedSVD, state: State) -> None:
+    def __init__(self, model: TruncatedSVD, snapshot: Snapshot) -> None:
         super().__init__(
-            state.learned("user_factors", state.n_users, model.factors),
-            state.learned("item_factors", state.n_items, model.factors),
-            *((state.biases.users, state.biases.centres.items) if model.goal == "rating" else ()),
+            snapshot.learned["user_factors"],
+            snapshot.learned["item_factors"],
+            *((snapshot.biases.users, snapshot.biases.centres.items) if model.goal == "rating" else ()),
         )
-        self._model, self._state = model, state
+        self._model, self._snapshot = model, snapshot
 
     @cached_property
     def _table(self) -> Matrix:
         return padded(self.item_factors)
 
-    def fold_in(self, histories: CSR, users: Ints) -> QueryVectors:
-        rows, offsets = self._model._filled(histories, self._state)
+    def fold_in(self, query: Query) -> QueryVectors:
+        rows, offsets = self._model._filled(query.histories, self._snapshot)
         return QueryVectors(times_dense(rows, self._table)[:, : self._model.factors].copy(), offsets)
 
-    def contributions(self, history: CSR, user: int, item: int) -> Doubles:
-        row = self._model._filled(history, self._state)[0]
+    def contributions(self, query: Query, item: int) -> Doubles:
+        row = self._model._filled(query.histories, self._snapshot)[0]
         terms = row.data * (self.item_factors[row.indices].astype(np.float64) @ self.item_factors[item])
-        return history.gathered(row.indices, terms)
+        return query.histories.gathered(row.indices, terms)

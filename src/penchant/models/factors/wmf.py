@@ -1,12 +1,13 @@
 """Weighted matrix factorization."""
 
 from functools import cached_property, partial
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from penchant.data.dataset import Dataset
+from penchant.data.ids import SIDES, Side
 from penchant.data.values import Scale
 from penchant.linalg.csr import CSR, NO_VALUES
 from penchant.linalg.dot_search import QueryVectors
@@ -14,18 +15,21 @@ from penchant.linalg.equations import Equations
 from penchant.linalg.least_squares import LeastSquares, Terms
 from penchant.linalg.tall import gram_of, rotate, table_spans
 from penchant.model.iterative import IterativeModel
-from penchant.model.settings import setting
 from penchant.models.factors.all_cells_sgd import AllCellsSGD
-from penchant.models.factors.tables import factors_setting, random_table, require_room
+from penchant.models.factors.tables import factor_arrays, factors_setting, random_table, require_room
 from penchant.runtime.jit import Doubles, Flags, Floats, Ints, Matrix, OutMatrix
 from penchant.runtime.pool import run
 from penchant.runtime.simd import padded, padded_zeros
+from penchant.runtime.state import Stateful
 from penchant.scoring.dot import DotScorer
-from penchant.store.arrays import Named
-from penchant.store.state import SIDES, Side, State
+from penchant.scoring.query import Query
+from penchant.store.learned import Array, Arrays, Declared
+from penchant.store.snapshot import Snapshot
+from penchant.training.change import Change
 from penchant.training.loop import Stopping, Trainer
 from penchant.training.search import Search
-from penchant.training.update import Change
+from penchant.training.settings import setting
+from penchant.training.tags import Tags
 
 # Over-relaxation: moving each side past its optimum saves about a third of the epochs.
 _STRIDE = 1.4
@@ -48,7 +52,7 @@ class WMF(IterativeModel):
     """
 
     name = "wmf"
-    goals = ("ranking",)
+    tags = Tags(goals=("ranking",), on_cluster={"solver": "als"})
 
     factors: int = factors_setting()
     reg: float = setting(float, "The penalty on the squares of all factors", least=0, search=(1, 1000))
@@ -67,12 +71,12 @@ class WMF(IterativeModel):
         float, "How the penalty grows with a row's weight; 0 where reg is given", least=0, most=2
     )
     solver: Literal["als", "sgd"] = setting(str, "How to minimise", default="als", choices=("als", "sgd"))
-    lr: float = setting(float, "SGD: the learning rate", above=0)
+    lr: float = setting(float, "SGD: the learning rate", above=0, is_learning_rate=True)
     lr_decay: float = setting(float, "SGD: multiplies it after each epoch; 1 where lr is given", above=0, most=1)
     negatives: int = setting(int, "SGD: random cells for each observed one", least=1, most=1000)
     cg_steps: int = setting(int, "ALS: conjugate gradient steps for each vector in each epoch", least=1, most=1000)
 
-    def _defaults(self, data: Dataset) -> dict[str, Any]:
+    def defaults(self, data: Dataset) -> dict[str, Any]:
         likes, scale, density, (per_user, per_item) = data.tally, data.scale, data.density, data.mean_likes
         confidence = self.confidence or ("log" if self.alpha is None and likes.most > likes.least else "linear")
         epsilon = self.epsilon or (likes.total / likes.size if scale.weighted else likes.least)
@@ -106,12 +110,12 @@ class WMF(IterativeModel):
             "cg_steps": 1 if weight <= 2 else 2 if weight <= 100 else 8,
         }
 
-    def _stopping(self, data: Dataset) -> Stopping:
+    def stopping(self, data: Dataset) -> Stopping:
         if self.solver == "sgd":
             return Stopping(usual=60, fewest=15, most=150, patience=10, least_gain=2e-3)
         return Stopping(usual=15, fewest=4, most=30, patience=2, least_gain=1e-3)
 
-    def _search(self, data: Dataset) -> Search | None:
+    def search(self, data: Dataset) -> Search | None:
         return Search(("reg",)) if self.solver == "als" else None
 
     def inactive_params(self) -> set[str]:
@@ -155,19 +159,25 @@ class WMF(IterativeModel):
         ridge = gram_diagonal if self.reg else np.maximum(gram_diagonal, 1e-5 * gram_diagonal.max())
         return LeastSquares(fixed, ridge, np.full(self.factors, self.reg), gram_diagonal / weights.sum())
 
-    def _trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
+    def arrays(self) -> Declared:
+        return factor_arrays(self.factors) | {
+            "item_gram_diagonal": Array(self.factors),
+            "missing_weights": Array("item"),
+        }
+
+    def trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
         require_room(data, self.factors)
         return (_ALS if self.solver == "als" else _SGD)(self, data, generator)
 
-    def _scorer(self, state: State) -> DotScorer:
-        return _Scorer(self, state)
+    def scorer(self, snapshot: Snapshot) -> DotScorer:
+        return _Scorer(self, snapshot)
 
-    def _updated(self, change: Change) -> Named:
+    def catch_up(self, change: Change) -> Arrays:
         data, size = change.data, self.factors
-        tables = {side: padded(change.carried(side, f"{side}_factors", size)) for side in SIDES}
+        tables = {side: padded(change.carried(f"{side}_factors")) for side in SIDES}
         liked = data.tally.items if self.missing == "popularity" else data.item_counts
         weights = {"user": np.ones(data.n_users, np.float32), "item": self._missing_weights(liked)}
-        diagonal = change.before.learned("item_gram_diagonal", size)
+        diagonal = change.before.learned["item_gram_diagonal"]
 
         def improve(side: Side, chosen: Ints, steps: int | None) -> None:
             other: Side = "item" if side == "user" else "user"
@@ -213,8 +223,10 @@ def _moments(table: Matrix, scales: Matrix) -> tuple[Matrix, float]:
     return gram_of(table, scales[:, 0]), float(np.einsum("ij,ij->i", table, table) @ scales[:, 1])
 
 
-class _Side:
+class _Side(Stateful):
     """Users or items: their vectors, what their missing cells weigh, and their observed cells."""
+
+    state = ("table",)
 
     def __init__(self, table: OutMatrix, equations: Equations) -> None:
         self.table, self.equations, self.weights = table, equations, equations.scales[:, 0].copy()
@@ -231,6 +243,8 @@ class _ALS(Trainer):
     """Scores do not change when both tables are rotated alike. Before each half of an epoch they are
     turned into the eigenbasis of the fixed side's Gram matrix, so its k×k term costs k a step.
     """
+
+    state: ClassVar[tuple[str, ...]] = ("_users", "_items", "_gram", "_squares", "_gram_diagonal")
 
     def __init__(self, model: WMF, data: Dataset, generator: np.random.Generator) -> None:
         self._model, terms = model, partial(_side_terms, model, data.scale)
@@ -264,7 +278,7 @@ class _ALS(Trainer):
         self._gram, self._squares = sum(grams[1:], grams[0]), sum(squares)
         return objective
 
-    def arrays(self) -> Named:
+    def arrays(self) -> Arrays:
         factors = self._model.factors
         return {
             "user_factors": self._users.table[:, :factors],
@@ -273,7 +287,7 @@ class _ALS(Trainer):
             "missing_weights": self._items.weights,
         }
 
-    def finish(self) -> Named:
+    def finish(self) -> Arrays:
         # With users at their exact optimum, a score is a sum over the history, and a stored user
         # gets what a visitor with the same history would.
         self._solve(self._users, self._items, steps=None, stride=1)
@@ -282,6 +296,8 @@ class _ALS(Trainer):
 
 class _SGD(_ALS):
     """It ends as ALS does, so that explanations are exact and visitors are served alike."""
+
+    state = (*_ALS.state, "_sgd")
 
     def __init__(self, model: WMF, data: Dataset, generator: np.random.Generator) -> None:
         super().__init__(model, data, generator)
@@ -294,33 +310,33 @@ class _SGD(_ALS):
         loss = self._sgd.sweep(epoch, users.table, items.table, model.lr * model.lr_decay**epoch, model.reg)
         return loss + model.reg * (users.moments()[1] + items.moments()[1])
 
-    def finish(self) -> Named:
+    def finish(self) -> Arrays:
         self._gram = self._items.moments()[0]
         return super().finish()
 
 
 class _Scorer(DotScorer):
-    def __init__(self, model: WMF, state: State) -> None:
+    def __init__(self, model: WMF, snapshot: Snapshot) -> None:
         super().__init__(
-            state.learned("user_factors", state.n_users, model.factors),
-            state.learned("item_factors", state.n_items, model.factors),
+            snapshot.learned["user_factors"],
+            snapshot.learned["item_factors"],
         )
-        self._model, self._state, self._weights = model, state, state.learned("missing_weights", state.n_items)
+        self._model, self._snapshot, self._weights = model, snapshot, snapshot.learned["missing_weights"]
 
     @cached_property
     def _problem(self) -> LeastSquares:
-        gram_diagonal = self._state.learned("item_gram_diagonal", self._model.factors)
+        gram_diagonal = self._snapshot.learned["item_gram_diagonal"]
         return self._model._against(padded(self.item_factors), gram_diagonal, self._weights)
 
     def _terms(self, histories: CSR) -> tuple[Terms, Flags]:
-        cells, observed = self._model._cells(histories, self._state.scale)
+        cells, observed = self._model._cells(histories, self._snapshot.scale)
         return self._model._terms(cells, np.ones(len(cells), np.float32), self._weights), observed
 
-    def fold_in(self, histories: CSR, users: Ints) -> QueryVectors:
-        vectors = self._problem.solve(self._terms(histories)[0])
-        return QueryVectors(np.ascontiguousarray(vectors[:, : self._model.factors]), np.zeros(len(users), np.float32))
+    def fold_in(self, query: Query) -> QueryVectors:
+        vectors = self._problem.solve(self._terms(query.histories)[0])
+        return QueryVectors(np.ascontiguousarray(vectors[:, : self._model.factors]), np.zeros(len(query), np.float32))
 
-    def contributions(self, history: CSR, user: int, item: int) -> Doubles:
-        (terms, observed), shares = self._terms(history), np.zeros(history.size)
+    def contributions(self, query: Query, item: int) -> Doubles:
+        (terms, observed), shares = self._terms(query.histories), np.zeros(query.histories.size)
         shares[observed] = self._problem.contributions(terms, self.item_factors[item])
         return shares

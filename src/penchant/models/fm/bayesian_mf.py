@@ -10,9 +10,8 @@ from penchant.linalg.csr import CSR
 from penchant.linalg.dot_search import QueryVectors
 from penchant.linalg.products import times_dense
 from penchant.model.iterative import MOST_EPOCHS, IterativeModel
-from penchant.model.settings import setting
 from penchant.models.factors.pooled import pool_weights
-from penchant.models.factors.tables import random_table, require_room
+from penchant.models.factors.tables import factor_arrays, random_table, require_room
 from penchant.models.fm.folding import Folding, ridges, ridges_of_means
 from penchant.models.fm.gaussian_rows import BIAS, FIRST_FACTOR, draw_rows
 from penchant.models.fm.polynomials import Layout, as_expansions, as_vectors
@@ -21,16 +20,21 @@ from penchant.models.fm.posterior import (
     USUAL_VARIANCE,
     Posterior,
     averaged,
+    declared_draws,
     draw_precisions,
     predictive_variances,
 )
 from penchant.runtime.jit import Floats, Ints, Longs, Matrix, OutMatrix, kernel
 from penchant.runtime.pool import run
 from penchant.runtime.simd import LANES, fma, load, padded, padded_zeros, splat, store
+from penchant.runtime.state import Stateful
 from penchant.scoring.dot import DotRanker, DotScorer
-from penchant.store.arrays import Named
-from penchant.store.state import State
+from penchant.scoring.query import Query
+from penchant.store.learned import Array, Arrays, Declared
+from penchant.store.snapshot import Snapshot
 from penchant.training.loop import Trainer
+from penchant.training.settings import setting
+from penchant.training.tags import Tags
 
 _NOISE_SHAPE = 8.0  # A user's own noise is believed as much as the common one after twice this many ratings.
 _START = 30.0
@@ -50,27 +54,45 @@ class BayesianMF(IterativeModel):
     """
 
     name = "bayesianmf"
-    goals = ("rating",)
+    tags = Tags(goals=("rating",), averages_draws=True)
 
     factors: int = setting(int, "The length of each vector in a draw", least=1, most=512, search=(8, 96))
     history: bool = setting(bool, "Whether who rated what shapes the priors", default=True)
     epochs: int = setting(int, "Gibbs sweeps; more are better", least=1, most=MOST_EPOCHS)
 
-    def _defaults(self, data: Dataset) -> dict[str, Any]:
+    def defaults(self, data: Dataset) -> dict[str, Any]:
         pairs = data.histories.size
         # With the bias and the target, these fill whole registers.
         return {"factors": 30, "epochs": int(np.clip(2e8 / pairs, 50, 200))}
 
-    def _trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
+    def arrays(self) -> Declared:
+        rank = averaged(Layout((1, self.factors))).width - 1
+        arrays = {"prior_mean": Array(rank + 1), "ridges": Array(rank + 1)} | declared_draws(1 + self.factors)
+        arrays |= {"history_factors": Array("item", rank + 1)} if self.history else {}
+        return factor_arrays(rank) | {"user_biases": Array("user"), "item_biases": Array("item")} | arrays
+
+    def trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
         require_room(data, self.factors, tables=DRAWS + 5)
         return _Gibbs(self, data, generator)
 
-    def _scorer(self, state: State) -> DotScorer:
-        return _Scorer(self, state)
+    def scorer(self, snapshot: Snapshot) -> DotScorer:
+        return _Scorer(self, snapshot)
 
 
-class _Side:
+class _Side(Stateful):
     """Users or items: their vectors and the prior on them."""
+
+    state = (
+        "_generator",
+        "table",
+        "weights",
+        "mean",
+        "history_factors",
+        "_pooled",
+        "_precisions",
+        "_history_precisions",
+        "_noise",
+    )
 
     def __init__(self, ratings: CSR, model: BayesianMF, generator: np.random.Generator) -> None:
         self.ratings, self._generator, self._size = ratings, generator, FIRST_FACTOR + model.factors
@@ -137,6 +159,8 @@ def _draw_history(
 class _Gibbs(Trainer):
     """It works on ratings with mean 0 and variance 1."""
 
+    state = ("_generator", "_users", "_items", "_posterior", "_noise_rate", "_noise_sums")
+
     def __init__(self, model: BayesianMF, data: Dataset, generator: np.random.Generator) -> None:
         self._model, self._generator, self._mean, self._unit = model, generator, data.mean, data.spread
         ratings = data.histories.with_values((data.histories.data - np.float32(data.mean)) / np.float32(data.spread))
@@ -164,7 +188,7 @@ class _Gibbs(Trainer):
         self._noise_sums = self._noise_sums * (self._posterior.count > 1) + 1 / users.weights
         return float(errors.sum(dtype=np.float64)) / counts.sum() * self._unit**2
 
-    def arrays(self) -> Named:
+    def arrays(self) -> Arrays:
         def in_rating_units(table: Matrix) -> list[Matrix]:
             units = np.full(table.shape[-1], self._unit**0.5, np.float32)
             units[0] = self._unit
@@ -189,43 +213,45 @@ class _Gibbs(Trainer):
 
 
 class _Scorer(DotScorer):
-    def __init__(self, model: BayesianMF, state: State) -> None:
-        self._model, self._state, self._rank = model, state, averaged(Layout((1, model.factors))).width - 1
+    def __init__(self, model: BayesianMF, snapshot: Snapshot) -> None:
+        self._model, self._snapshot, self._rank = model, snapshot, snapshot.learned["item_factors"].shape[1]
         super().__init__(
-            state.learned("user_factors", state.n_users, self._rank),
-            state.learned("item_factors", state.n_items, self._rank),
-            state.learned("user_biases", state.n_users),
-            state.learned("item_biases", state.n_items),
+            snapshot.learned["user_factors"],
+            snapshot.learned["item_factors"],
+            snapshot.learned["user_biases"],
+            snapshot.learned["item_biases"],
         )
 
     @cached_property
     def _folding(self) -> Folding:
-        return Folding(self, self._state.learned("ridges", self._rank + 1))
+        return Folding(self, self._snapshot.learned["ridges"])
 
     @cached_property
     def _history_factors(self) -> Matrix:
-        return padded(self._state.learned("history_factors", self.width, self._rank + 1))
+        return padded(self._snapshot.learned["history_factors"])
 
-    def fold_in(self, histories: CSR, users: Ints) -> QueryVectors:
-        prior = np.tile(self._state.learned("prior_mean", self._rank + 1), (len(users), 1))
+    def fold_in(self, query: Query) -> QueryVectors:
+        prior = np.tile(self._snapshot.learned["prior_mean"], (len(query), 1))
         if self._model.history:
-            prior += times_dense(pool_weights(histories), self._history_factors)[:, : self._rank + 1]
-        return self._folding.completed(as_vectors(prior), histories)
+            prior += times_dense(pool_weights(query.histories), self._history_factors)[:, : self._rank + 1]
+        return self._folding.completed(as_vectors(prior), query.histories)
 
-    def user_rows(self, histories: CSR, users: Ints) -> Named:
+    def user_rows(self, query: Query) -> Arrays:
         (vectors, biases), noise = (
-            self.fold_in(histories, users),
-            self._state.learned("user_noise", len(self.user_factors)),
+            self.fold_in(query),
+            self._snapshot.learned["user_noise"],
         )
-        draws = np.stack([self._drawn(histories, users, draw, float(noise.mean())) for draw in range(DRAWS)], axis=1)
-        noises = np.full(len(users), noise.mean())
+        draws = np.stack(
+            [self._drawn(query.histories, query.users, draw, float(noise.mean())) for draw in range(DRAWS)], axis=1
+        )
+        noises = np.full(len(query), noise.mean())
         return {"user_factors": vectors, "user_biases": biases, "user_draws": draws, "user_noise": noises}
 
     def _drawn(self, histories: CSR, users: Ints, draw: int, noise: float) -> Matrix:
         """A user's own draw, moved towards the ratings. For a new user, a stored one's stands for the prior."""
-        state, width = self._state, 1 + self._model.factors
-        theirs = state.learned("user_draws", state.n_users, DRAWS, width)[:, draw]
-        items = as_vectors(state.learned("item_draws", state.n_items, DRAWS, width)[:, draw])
+        snapshot = self._snapshot
+        theirs = snapshot.learned["user_draws"][:, draw]
+        items = as_vectors(snapshot.learned["item_draws"][:, draw])
         ranker = DotRanker(items.vectors[:0], items.vectors, biases=items.offsets)
         anyone = np.random.default_rng(draw).integers(len(theirs), size=len(users))
         starts = as_vectors(theirs[np.where(users < 0, anyone, users)])
@@ -233,4 +259,4 @@ class _Scorer(DotScorer):
         return as_expansions(folding.completed(starts, histories))
 
     def variances(self, users: Ints, items: Ints) -> Floats:
-        return predictive_variances(self._state, self, 1 + self._model.factors, users, items)
+        return predictive_variances(self._snapshot, self, users, items)

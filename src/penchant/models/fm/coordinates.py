@@ -36,13 +36,15 @@ def _first_precision(degree: int, columns: int) -> float:
 class Coordinates(Solver):
     """With `penalties` it finds the mode, and without them it samples, priors and noise included."""
 
+    state = (*Solver.state, "_goals", "_errors", "_lower", "_means", "_precisions")
+
     def __init__(
         self, design: Design, layout: Layout, targets: Targets, init_sd: float, generator: np.random.Generator,
         penalties: list[float] | None = None,
     ) -> None:  # fmt: skip
         super().__init__(design, layout, targets, init_sd, generator)
         self._samples, sums = penalties is None, power_sums(design.matrix, self._tables)
-        self._goals = targets.values
+        self._goals = targets.values.copy()
         self._errors = self._goals - Cases.plain(design.rows).scores(sums)
         self._holders = design.matrix.where(self.used[design.matrix.indices]).transposed()
         self._members = one_hot(np.where(self.used, design.groups, -1), len(design.centred)).transposed()

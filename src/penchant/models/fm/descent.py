@@ -22,6 +22,8 @@ _FLOOR = 1e-2  # of the summed squares, so that a faint first gradient does not 
 class Descent(Solver):
     """Squared loss, or logistic loss for labels. A penalty counts each time a feature is used, times its x²."""
 
+    state = (*Solver.state, "_squares", "_bias_squares")
+
     def __init__(
         self, design: Design, layout: Layout, targets: Targets, init_sd: float, generator: np.random.Generator,
         penalties: list[float], lr: float,

@@ -1,34 +1,39 @@
 """Factorization machines over ids, attributes, histories and context."""
 
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from penchant.data.attributes import Attributes
 from penchant.data.dataset import Dataset, Goal
-from penchant.data.features import Features, read_tables
-from penchant.data.interactions import Interactions
+from penchant.data.ids import SIDES
 from penchant.data.values import Scale
 from penchant.errors import DataError, SettingError
 from penchant.linalg.csr import CSR, one_hot
 from penchant.model.iterative import IterativeModel
-from penchant.model.settings import setting
+from penchant.model.likes import FromLikes
 from penchant.models.factors.bpr import like_weights, usual_draws
 from penchant.models.factors.pooled import pool_weights
+from penchant.models.factors.tables import factor_arrays
 from penchant.models.fm.design import Block, Design, Part, distinct_rows, placed
+from penchant.models.fm.encoding import Encoder
 from penchant.models.fm.folding import ridges_of_means
 from penchant.models.fm.machine import Machine, MachineTrainer
 from penchant.models.fm.pairwise import Pairwise
 from penchant.models.fm.polynomials import as_vectors, power_sums
-from penchant.models.fm.scorer import FMScorer, Recipe
+from penchant.models.fm.posterior import declared_draws
+from penchant.models.fm.scorer import SHARED_FEATURES, FMScorer, Recipe, kept_encoders
 from penchant.models.fm.solver import Solver, Targets
-from penchant.models.from_likes import FromLikes
 from penchant.runtime.jit import Floats, Ints
 from penchant.scoring.scorer import Scorer
-from penchant.store.arrays import Named
-from penchant.store.state import State
+from penchant.store.learned import Array, Arrays, Declared
+from penchant.store.snapshot import Snapshot
+from penchant.training.change import Change
 from penchant.training.loop import Stopping, Trainer
 from penchant.training.search import Search
+from penchant.training.settings import setting
+from penchant.training.tags import Tags
 
 
 class FM(Machine, FromLikes, IterativeModel):
@@ -45,8 +50,7 @@ class FM(Machine, FromLikes, IterativeModel):
     """
 
     name = "fm"
-    goals = ("rating", "ranking")
-    takes_features = True
+    tags = Tags(goals=("rating", "ranking"), uses_attributes=True, uses_order=True)
 
     goal: Literal["rating", "ranking", "binary"] = setting(
         str, "By default rating, where the data holds ratings", choices=("rating", "ranking", "binary")
@@ -56,89 +60,116 @@ class FM(Machine, FromLikes, IterativeModel):
     last_item: bool = setting(bool, "Whether the user's previous item is, by time or else by row", default=False)
     draws: int = setting(int, "Ranking: how many items a negative is the best-scoring of", least=1, most=1000)
 
-    def _goal(self, scale: Scale) -> Goal:
+    def goal_for(self, scale: Scale) -> Goal:
         if self.goal == "ranking" and self.solver in ("gibbs", "als"):
             raise SettingError("FM learns to rank by SGD alone. Leave the solver out, or use goal='rating'.")
         rates = self.solver in ("gibbs", "als") or scale.is_predictable
         return "ranking" if self.goal == "ranking" or not (self.goal or rates) else "rating"
 
-    def _with_features(self, rows: Interactions, sources: dict[str, Any]) -> tuple[Interactions, Features]:
-        tables, ids = read_tables(sources, {"user": rows.users, "item": rows.items}, must_match=True)
-        rows = rows.among(ids["user"], ids["item"]) if tables else rows
-        return rows, Features.of(rows, tables, ordered=self.last_item or self.goal == "binary")
-
-    def _targets(self, data: Dataset) -> Dataset:
+    def prepare(self, data: Dataset) -> Dataset:
         if self.goal != "binary":
             return data
-        labels = _features(data).events.data
+        labels = data.events.filled("values")
         if not np.isin(labels, (0, 1)).all():
             raise DataError(f"goal='binary' takes values of 0 and 1, not {labels[~np.isin(labels, (0, 1))][0]:g}.")
         histories = data.histories.with_values(np.minimum(data.histories.data, 1))
         return replace(data, histories=histories, scale=replace(data.scale, low=0.0, high=1.0))
 
-    def _defaults(self, data: Dataset) -> dict[str, Any]:
-        goal, pairs = self.goal or self._goal(data.scale), data.histories.size
+    def check_data(self, data: Dataset) -> None:
+        for attributes in filter(None, data.attributes.values()):
+            if not any(field.levels for field in Encoder.learned(attributes, calendar=False).fields):
+                raise DataError(f"No two rows share a value in {', '.join(attributes)}, so nothing can be learned.")
+
+    def defaults(self, data: Dataset) -> dict[str, Any]:
+        goal, pairs = self.goal or self.goal_for(data.scale), data.histories.size
         solver = self.solver or ("sgd" if goal == "ranking" else "gibbs")
-        defaults = super()._defaults(data) | self._usual(solver, data.spread if goal == "rating" else 1)
+        defaults = super().defaults(data) | self._usual(solver, data.spread if goal == "rating" else 1)
         defaults |= {"goal": goal, "factors": 32 if pairs > 300_000 else 16, "draws": 1}
         if goal == "ranking":
             reg = 0.01 if self.reg is None else self.reg
             defaults |= {"factors": 64, "draws": usual_draws(data), "reg": reg, "bias_reg": reg}
         return defaults | ({"epochs": int(np.clip(1e8 / pairs, 50, 200))} if solver == "gibbs" else {})
 
-    def _stopping(self, data: Dataset) -> Stopping:
+    def stopping(self, data: Dataset) -> Stopping:
         if self.solver == "als":
             return Stopping(usual=15, fewest=3, most=40, patience=2, least_gain=1e-4)
         return Stopping(usual=30, fewest=6, most=80, patience=4, least_gain=2e-3 if self.goal == "ranking" else 1e-4)
 
-    def _search(self, data: Dataset) -> Search | None:
+    def search(self, data: Dataset) -> Search | None:
         return Search(("reg",)) if self.solver == "als" else None
 
     def inactive_params(self) -> set[str]:
         return {"gibbs": {"reg", "lr"}, "als": {"lr"}, "sgd": set[str]()}[self.solver]
 
-    def _trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
+    def arrays(self) -> Declared:
+        width, histories = self._layout.width, {"other_item": self.other_items, "last_item": self.last_item}
+        arrays = factor_arrays(width - 1) | {"user_biases": Array("user"), "item_biases": Array("item")}
+        arrays |= {f"{kind}_features": Array(kind, width) for kind in ("attribute", "context")}
+        arrays |= {f"{kind}_features": Array("item" if used else 0, width) for kind, used in histories.items()}
+        arrays |= {f"{kind}_encoder": Array(f"{kind} JSON", dtype=np.uint8) for kind in ("user", "context")}
+        arrays |= {} if self.goal == "ranking" else {"ridges": Array(width)}
+        return arrays | (declared_draws(self._drawn_layout.width) if self.solver == "gibbs" else {})
+
+    def trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
         return _Trainer(self, data, generator)
 
-    def _scorer(self, state: State) -> Scorer[Any]:
-        return FMScorer(self._recipe, state)
+    def scorer(self, snapshot: Snapshot) -> Scorer[Any]:
+        return FMScorer(self._recipe, snapshot)
+
+    def catch_up(self, change: Change) -> None:
+        """It always refits; but a value that its column cannot take is an error, and not a new kind of column."""
+        for side, attributes in change.data.attributes.items():
+            Encoder.learned(change.before.dataset.attributes[side], calendar=False).encode(
+                attributes, len(change.data.ids(side))
+            )
+
+    def remembers(self, snapshot: Snapshot) -> bool:
+        data, users, context = snapshot.dataset, *kept_encoders(snapshot.learned)
+        if users.outlives(users.encode(data.attributes["user"], data.n_users)):
+            return True
+        return context.outlives(context.encode(data.events.context, data.events.size))
 
     @property
     def _recipe(self) -> Recipe:
         return Recipe(
-            self._layout, self._drawn_layout.width, self.goal, self.solver, self.other_items, self.last_item,
+            self._layout, self.goal, self.solver, self.other_items, self.last_item,
             self.strength, self.draws, self.reg,
         )  # fmt: skip
 
 
-def _features(data: Dataset) -> Features:
-    assert data.features
-    return data.features
+class _Encoded(NamedTuple):
+    encoder: Encoder
+    rows: CSR
+
+    @classmethod
+    def of(cls, attributes: Attributes, count: int, calendar: bool = False) -> _Encoded:
+        encoder = Encoder.learned(attributes, calendar)
+        return cls(encoder, encoder.encode(attributes, count))
 
 
-class _Rows:
+class _Cases:
     """The cases to learn from: a pair each, or with context or order, the rows as they happened."""
 
     def __init__(self, model: FM, data: Dataset) -> None:
-        features, pairs = _features(data), data.histories
+        pairs = data.histories
         if model.goal == "ranking":
             pairs = like_weights(pairs, data.scale, model.strength)
-        self.pairs, events = pairs, features.events
+        self.pairs, self.context_encoder = pairs, Encoder()
         self.previous = self.contexts = None
         self.users, self.items, self.values = pairs.row_indices(), pairs.indices, pairs.data
         self.last_items = np.full(len(pairs), -1)
-        if not events.size:
+        if not (model.last_item or model.goal == "binary" or data.context_columns):
             return
-        present = data.histories.holds(events.row_indices(), events.indices)  # Validation may have held some out.
-        events = events.where(present)
-        self.last_items = replace(features, events=events).last_items()
-        owners, previous = events.row_indices(), np.roll(events.indices, 1)
+        events = data.events
+        self.last_items = events.last_items()
+        owners, previous, values = events.users(), np.roll(events.items, 1), events.filled("values")
         previous[np.diff(owners, prepend=-1) > 0] = -1
-        places = pairs.find(owners, events.indices)
-        chosen = self._chosen(model, data.scale, places, events.data)
-        self.users, self.items, self.previous = owners[chosen], events.indices[chosen], previous[chosen]
-        self.values = events.data if model.goal == "binary" else pairs.data[places[chosen]]
-        self.contexts = features.context.rows.take(np.flatnonzero(present)[chosen])
+        places = pairs.find(owners, events.items)
+        chosen = self._chosen(model, data.scale, places, values)
+        self.users, self.items, self.previous = owners[chosen], events.items[chosen], previous[chosen]
+        self.values = values if model.goal == "binary" else pairs.data[places[chosen]]
+        self.context_encoder, contexts = _Encoded.of(events.context, events.size, calendar=True)
+        self.contexts = contexts.take(chosen)
         if model.goal == "ranking":  # A pair's weight is shared between its rows.
             self.values = self.values / np.bincount(places[chosen])[places[chosen]].astype(np.float32)
 
@@ -156,12 +187,16 @@ class _Rows:
 class _Trainer(Trainer):
     """Its outputs are each user, with their last item and the usual context; each item; and each shared feature."""
 
+    state = ("_inner",)
+
     def __init__(self, model: FM, data: Dataset, generator: np.random.Generator) -> None:
-        self._model, self._data, features, rows = model, data, _features(data), _Rows(model, data)
+        self._model, self._data, rows = model, data, _Cases(model, data)
+        self._sides = {side: _Encoded.of(data.attributes[side], len(data.ids(side))) for side in SIDES}
+        self._context_encoder = rows.context_encoder
         blocks = self._blocks(rows)
         design, self._recipe = Design.of(blocks), model._recipe
         self._shared = self._recipe.user_parts(
-            features.user.rows, rows.pairs, rows.last_items, features.context.encoder
+            self._sides["user"].rows, rows.pairs, rows.last_items, rows.context_encoder
         )
         width, shared = design.matrix.width, [design.features[name] for name in self._shared]
         outputs = [
@@ -175,12 +210,12 @@ class _Trainer(Trainer):
         solver = self._solver(design, rows, generator)
         self._inner = MachineTrainer(solver, sweeps, CSR.stacked(outputs), weights, len(sides), self._stand_ins(design))
 
-    def _blocks(self, rows: _Rows) -> list[Block]:
-        model, features, (n_users, n_items) = self._model, _features(self._data), rows.pairs.shape
+    def _blocks(self, rows: _Cases) -> list[Block]:
+        model, (n_users, n_items) = self._model, rows.pairs.shape
         blocks = []
-        for side, count, cases in (("user", n_users, rows.users), ("item", n_items, rows.items)):
-            encoded = getattr(features, side)
-            parts = {side: Part(one_hot(np.arange(count), count))}
+        for side, count, cases in zip(SIDES, (n_users, n_items), (rows.users, rows.items), strict=True):
+            encoded = self._sides[side]
+            parts: dict[str, Part] = {side: Part(one_hot(np.arange(count), count))}
             parts[f"{side}_attributes"] = Part(encoded.rows, encoded.encoder.groups())
             if getattr(model, name := "other_items" if side == "user" else "other_users"):
                 parts[name] = Part(
@@ -189,12 +224,12 @@ class _Trainer(Trainer):
             blocks.append(Block(parts, cases))
         if model.last_item and rows.previous is not None:
             blocks.append(Block({"last_item": Part(one_hot(np.arange(-1, n_items), n_items))}, rows.previous + 1))
-        if (encoder := features.context.encoder).width and rows.contexts is not None:
+        if (encoder := rows.context_encoder).width and rows.contexts is not None:
             distinct, codes = distinct_rows(encoder.known(rows.contexts))
             blocks.append(Block({"context": Part(distinct, encoder.groups())}, codes))
         return blocks
 
-    def _solver(self, design: Design, rows: _Rows, generator: np.random.Generator) -> Solver:
+    def _solver(self, design: Design, rows: _Cases, generator: np.random.Generator) -> Solver:
         model = self._model
         if model.goal != "ranking":
             return model._solver(design, Targets.of(rows.values, model.goal == "binary"), generator)
@@ -204,12 +239,14 @@ class _Trainer(Trainer):
 
     def _stand_ins(self, design: Design) -> tuple[Ints, CSR] | None:
         """Where no case has shown what "not known" means, it is the mean of the column's other features."""
-        features, shares = _features(self._data), design.feature_totals(1) / design.n_cases
-        encoders = {"user_attributes": features.user, "item_attributes": features.item, "context": features.context}
+        shares = design.feature_totals(1) / design.n_cases
+        encoders = {f"{side}_attributes": own.encoder for side, own in self._sides.items()} | {
+            "context": self._context_encoder
+        }
         fields = [
             design.features[name].start + np.arange(first, stop, dtype=np.int32)
-            for name, encoded in encoders.items()
-            for first, stop in zip(encoded.encoder.edges, encoded.encoder.edges[1:], strict=False)
+            for name, encoder in encoders.items()
+            for first, stop in zip(encoder.edges, encoder.edges[1:], strict=False)
         ]
         fields = [field for field in fields if not shares[field[0]]]
         means = [CSR.single(field, shares[field].astype(np.float32), len(shares)) for field in fields]
@@ -218,20 +255,23 @@ class _Trainer(Trainer):
     def step(self, epoch: int) -> float:
         return self._inner.step(epoch)
 
-    def arrays(self) -> Named:
+    def arrays(self) -> Arrays:
         edges = np.cumsum([1, *self._data.histories.shape])
         intercept, users, items, shared = np.split(self._inner.arrays()["expansions"], edges)
         items = self._model._layout.facing(items)
-        return {
-            "user_factors": users[:, 1:], "user_biases": users[:, 0], "shared_features": shared,
+        heights = [self._shared[part].width if part in self._shared else 0 for part in SHARED_FEATURES.values()]
+        tables = dict(zip(SHARED_FEATURES, np.split(shared, np.cumsum(heights)[:-1]), strict=True))
+        return tables | {
+            "user_encoder": self._sides["user"].encoder.to_json(), "context_encoder": self._context_encoder.to_json(),
+            "user_factors": users[:, 1:], "user_biases": users[:, 0],
             "item_factors": items[:, 1:], "item_biases": items[:, 0] + intercept[0, 0],
         }  # fmt: skip
 
-    def finish(self) -> Named:
+    def finish(self) -> Arrays:
         arrays, model, inner, data = self.arrays(), self._model, self._inner, self._data
         if model.goal != "ranking":
             layout, users = model._layout, np.column_stack([arrays["user_biases"], arrays["user_factors"]])
-            tables = layout.tables(arrays["shared_features"])
+            tables = layout.tables(np.concatenate([arrays[name] for name in SHARED_FEATURES]))
             own = users - layout.expansion(power_sums(Recipe.joined(self._shared), tables))
             noise = 1 if model.goal == "binary" else max(inner.noise, 1e-4 * data.spread**2)
             raters = [as_vectors(part[data.histories.lengths() > 0]) for part in (own, users)]

@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from penchant.linalg.csr import CSR
 from penchant.linalg.products import times_dense
-from penchant.model.settings import Configurable, setting
 from penchant.models.fm.coordinates import Coordinates
 from penchant.models.fm.descent import Descent
 from penchant.models.fm.design import Design
@@ -16,8 +15,9 @@ from penchant.models.fm.posterior import DRAWS, Posterior, averaged
 from penchant.models.fm.solver import Solver, Targets
 from penchant.runtime.jit import Floats, Matrix
 from penchant.runtime.limits import require_memory
-from penchant.store.arrays import Named
+from penchant.store.learned import Arrays
 from penchant.training.loop import Trainer
+from penchant.training.settings import Configurable, setting
 
 
 class Machine(Configurable):
@@ -30,8 +30,8 @@ class Machine(Configurable):
     reg: float = setting(
         float, "The penalty on vectors: once for ALS, and for each use by SGD", least=0, search=(0.002, 0.3)
     )
-    bias_reg: float = setting(float, "The same on the linear weights; reg where that is given", least=0)
-    lr: float = setting(float, "SGD: AdaGrad's learning rate", above=0, search=(0.02, 0.4))
+    bias_reg: float = setting(float, "The same on the linear weights; reg where that is given", follows="reg", least=0)
+    lr: float = setting(float, "SGD: AdaGrad's learning rate", above=0, is_learning_rate=True, search=(0.02, 0.4))
     init_sd: float = setting(
         float, "The vectors' standard deviation at the start, for targets of variance 1", default=0.05, above=0
     )
@@ -82,6 +82,8 @@ def probabilities(margins: Floats, solver: str) -> Floats:
 class MachineTrainer(Trainer):
     """Keeps the expansions of `outputs`, which are sets of features, and before them the intercept."""
 
+    state = ("solver", "posterior", "noise", "_noise_sum")
+
     def __init__(
         self, solver: Solver, sweeps: int | None, outputs: CSR, weights: NDArray[np.number],
         whole_rows: int = 0, stand_ins: tuple[NDArray[np.integer], CSR] | None = None,
@@ -110,5 +112,5 @@ class MachineTrainer(Trainer):
         intercept = np.eye(1, layout.width, dtype=np.float32) * np.float32(self.solver.intercept)
         return np.concatenate([intercept, layout.expansion(power_sums(outputs, tables))])
 
-    def arrays(self) -> Named:
+    def arrays(self) -> Arrays:
         return {"expansions": self.posterior.mean() if self.posterior else self._expanded(self.solver.tables())}

@@ -13,8 +13,10 @@ from penchant.linalg.dot_search import QueryVectors
 from penchant.models.fm.polynomials import Layout
 from penchant.runtime.jit import Floats, Ints, Matrix
 from penchant.runtime.pool import run, spans
+from penchant.runtime.state import Stateful
 from penchant.scoring.dot import DotRanker
-from penchant.store.state import State
+from penchant.store.learned import Array
+from penchant.store.snapshot import Snapshot
 
 DRAWS = 8
 """How many draws are kept whole, for intervals."""
@@ -48,10 +50,12 @@ def averaged(layout: Layout) -> Layout:
     return Layout((linear, *map(_kept_rank, others[:1]), *(size * _HIGHER_DRAWS for size in others[1:])))
 
 
-class Posterior:
+class Posterior(Stateful):
     """The first column is averaged. For degree 2, the mean of V Vᵀ is cut back to its leading directions as
     draws arrive, with rows counted by their `weights`. Of higher degrees, a few evenly spaced draws are kept.
     """
+
+    state = ("count", "draws", "_filled", "_sketch", "_offsets", "_higher")
 
     def __init__(self, sweeps: int, layout: Layout, weights: NDArray[np.number], whole_rows: int) -> None:
         """Of the first `whole_rows`, some draws are kept as they are."""
@@ -99,11 +103,19 @@ class Posterior:
         return np.concatenate(columns, axis=1, dtype=np.float32)
 
 
-def predictive_variances(state: State, ranker: DotRanker, width: int, users: Ints, items: Ints) -> Floats:
+def declared_draws(width: int) -> dict[str, Array]:
+    return {
+        "user_draws": Array("user", DRAWS, width),
+        "item_draws": Array("item", DRAWS, width),
+        "user_noise": Array("user"),
+    }
+
+
+def predictive_variances(snapshot: Snapshot, ranker: DotRanker, users: Ints, items: Ints) -> Floats:
     """The noise of these pairs, plus how far the draws' predictions for them lie from the mean's."""
-    user_draws = state.learned("user_draws", state.n_users, DRAWS, width)
-    item_draws = state.learned("item_draws", state.n_items, DRAWS, width)
-    variances = state.learned("user_noise", state.n_users)[users]
+    user_draws = snapshot.learned["user_draws"]
+    item_draws = snapshot.learned["item_draws"]
+    variances = snapshot.learned["user_noise"][users]
 
     def work(span: slice) -> None:
         ours, theirs = user_draws[users[span]], item_draws[items[span]]

@@ -1,7 +1,7 @@
 """What the ways of training a factorization machine have in common."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from penchant.models.factors.tables import random_table
 from penchant.models.fm.design import Design
 from penchant.models.fm.polynomials import Layout, Tables
 from penchant.runtime.jit import Floats
+from penchant.runtime.state import Stateful
 
 
 class Targets(NamedTuple):
@@ -31,7 +32,9 @@ class Targets(NamedTuple):
         return [linear, *(factors * self.unit ** (2 / degree - 2) for degree in range(2, len(layout.sizes) + 1))]
 
 
-class Solver(ABC):
+class Solver(Stateful, ABC):
+    state: ClassVar[tuple[str, ...]] = ("_generator", "bias", "noise", "_tables")
+
     def __init__(
         self, design: Design, layout: Layout, targets: Targets, init_sd: float, generator: np.random.Generator
     ) -> None:

@@ -5,23 +5,25 @@ from typing import Any
 import numpy as np
 
 from penchant.data.dataset import Dataset
+from penchant.data.interactions import Interactions
 from penchant.errors import TrainingError
 from penchant.linalg.gram import dense_gram
-from penchant.model.settings import setting
-from penchant.models.from_likes import FromLikes
+from penchant.model.likes import FromLikes
 from penchant.models.linear.inversion import invert
 from penchant.models.linear.slim import usual_l2
-from penchant.runtime.limits import require_memory
+from penchant.runtime.limits import memory_limit, require_memory
 from penchant.runtime.pool import run, spans
 from penchant.runtime.simd import padded_width
 from penchant.scoring.item_weights import WeightScorer
-from penchant.store.arrays import Named
-from penchant.store.state import State
+from penchant.store.learned import Array, Arrays, Declared
+from penchant.store.snapshot import Snapshot
 from penchant.training.loop import Loop
 from penchant.training.search import Search
-from penchant.training.validation import Validation
+from penchant.training.settings import setting
+from penchant.training.tags import Tags
 
 _MOST_ITEMS_TO_SEARCH = 6000
+_OPERATIONS_A_SECOND = 5e10
 _BAND = 256
 
 
@@ -36,20 +38,26 @@ class EASE(FromLikes):
     """
 
     name = "ease"
-    goals = ("ranking",)
+    tags = Tags(goals=("ranking",))
 
     l2: float = setting(float, "The penalty on the squares of the weights", above=0, search=(10, 10_000))
 
-    def _defaults(self, data: Dataset) -> dict[str, Any]:
+    def is_feasible(self, rows: Interactions, seconds: float) -> bool:
+        return rows.n_items**3 <= seconds * _OPERATIONS_A_SECOND and 16 * rows.n_items**2 <= memory_limit()
+
+    def defaults(self, data: Dataset) -> dict[str, Any]:
         way_out = "SLIM and WMF need far less, or drop rare items with filter(min_per_item=)."
         require_memory(4.4 * data.n_items**2, f"EASE on {data.n_items:,} items", way_out)
-        defaults = super()._defaults(data)
+        defaults = super().defaults(data)
         return defaults | {"l2": usual_l2(data, self.strength or defaults["strength"])}
 
-    def _search(self, data: Dataset) -> Search | None:
+    def search(self, data: Dataset) -> Search | None:
         return Search(("l2",), step=2) if data.n_items <= _MOST_ITEMS_TO_SEARCH else None
 
-    def _learn(self, data: Dataset, loop: Loop, validation: Validation | None) -> Named:
+    def arrays(self) -> Declared:
+        return {"weights": Array("item", "item", padded=True)}
+
+    def train(self, data: Dataset, loop: Loop) -> Arrays:
         likes = data.scale.strengths(data.histories, self.strength)
         size = padded_width(data.n_items)  # Items that nobody has make the padded matrix square.
         matrix = dense_gram(type(likes)(likes.indptr, likes.indices, likes.data, size))
@@ -63,6 +71,6 @@ class EASE(FromLikes):
         run(lambda band: np.multiply(matrix[band], scaling, out=matrix[band]), spans(size, _BAND))
         return {"weights": matrix[: data.n_items]}
 
-    def _scorer(self, state: State) -> WeightScorer:
-        weights = state.learned("weights", state.n_items, padded_width(state.n_items))
-        return WeightScorer(state, weights, self.strength)
+    def scorer(self, snapshot: Snapshot) -> WeightScorer:
+        weights = snapshot.learned["weights"]
+        return WeightScorer(snapshot.dataset, weights, self.strength)

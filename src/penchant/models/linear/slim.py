@@ -7,15 +7,15 @@ import numpy as np
 
 from penchant.data.dataset import Dataset
 from penchant.data.values import Strength
-from penchant.model.settings import setting
-from penchant.models.from_likes import FromLikes
+from penchant.model.likes import FromLikes
 from penchant.models.linear.elastic_net import regressions
 from penchant.scoring.item_weights import WeightScorer
-from penchant.store.arrays import Named, nested, pack_csr
-from penchant.store.state import State
+from penchant.store.learned import Arrays, Declared, Sparse
+from penchant.store.snapshot import Snapshot
 from penchant.training.loop import Loop
 from penchant.training.search import Search
-from penchant.training.validation import Validation
+from penchant.training.settings import setting
+from penchant.training.tags import Tags
 
 _MOST_ITEMS_TO_SEARCH = 20_000
 
@@ -33,7 +33,7 @@ class SLIM(FromLikes):
     """
 
     name = "slim"
-    goals = ("ranking",)
+    tags = Tags(goals=("ranking",), on_cluster={})
 
     l1: float = setting(float, "The penalty on the sizes of the weights", least=0, search=(0.01, 30))
     l2: float = setting(float, "The penalty on their squares", least=0, search=(10, 5000))
@@ -43,8 +43,8 @@ class SLIM(FromLikes):
         float, "Descent stops when no weight moves by this share of the largest", default=0.005, above=0, most=1
     )
 
-    def _defaults(self, data: Dataset) -> dict[str, Any]:
-        defaults = super()._defaults(data)
+    def defaults(self, data: Dataset) -> dict[str, Any]:
+        defaults = super().defaults(data)
         l2, is_sparse = usual_l2(data, self.strength or defaults["strength"]), data.mean_likes[1] <= 30
         return defaults | {
             "l1": l2 / 500 if is_sparse or data.n_items > _MOST_ITEMS_TO_SEARCH else l2 / 100,
@@ -52,18 +52,21 @@ class SLIM(FromLikes):
             "max_weights": 50 if data.n_items > 200_000 else 100 if is_sparse or data.n_items > 10_000 else 300,
         }
 
-    def _search(self, data: Dataset) -> Search | None:
+    def search(self, data: Dataset) -> Search | None:
         return Search(("l2",), step=2, most_pairs=1_500_000) if data.n_items <= _MOST_ITEMS_TO_SEARCH else None
 
-    def _learn(self, data: Dataset, loop: Loop, validation: Validation | None) -> Named:
+    def arrays(self) -> Declared:
+        return {"weights": Sparse("item", "item")}
+
+    def train(self, data: Dataset, loop: Loop) -> Arrays:
         way_out, width = "WMF needs far less, or drop rare items with filter(min_per_item=).", data.n_items
         gram = data.gram(partial(data.scale.strengths, strength=self.strength), way_out)
         settings = self.l1, self.l2, not self.positive, self.max_weights, self.tolerance
         weights = loop.stack(width, lambda items: regressions(gram, items, *settings).rows(width))
-        return nested("weights", pack_csr(weights.transposed()))
+        return {"weights": weights.transposed()}
 
-    def _scorer(self, state: State) -> WeightScorer:
-        return WeightScorer(state, state.learned_csr("weights", state.n_items, state.n_items), self.strength)
+    def scorer(self, snapshot: Snapshot) -> WeightScorer:
+        return WeightScorer(snapshot.dataset, snapshot.learned["weights"], self.strength)
 
 
 def usual_l2(data: Dataset, strength: Strength) -> float:

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from penchant.data.dataset import Centres
+from penchant.data.statistics import Centres
 from penchant.linalg.csr import CSR
 from penchant.runtime.jit import Doubles, Floats, Ints, Longs, Matrix, OutFloats, OutMatrix, Single, kernel
 from penchant.runtime.pool import run, spans
 from penchant.runtime.simd import LANES, at_least, load, ones_at, padded_zeros, splat, store
+from penchant.scoring.query import Query
 from penchant.scoring.scorer import Scorer
-from penchant.store.state import State
+from penchant.store.snapshot import Snapshot
 
 _PAIRS_PER_TASK = 4096
 _FEWEST_SIDE_BY_SIDE = 2
@@ -26,12 +27,12 @@ class _Queries(NamedTuple):
 
 
 class _Averages(Scorer[_Queries]):
-    def __init__(self, state: State, centres: Centres, neighbors: int, damping: float) -> None:
-        self._state, self._centres, self._neighbors, self._damping = state, centres, neighbors, damping
-        self.width = state.n_items
+    def __init__(self, snapshot: Snapshot, centres: Centres, neighbors: int, damping: float) -> None:
+        self._snapshot, self._centres, self._neighbors, self._damping = snapshot, centres, neighbors, damping
+        self.width = snapshot.n_items
 
     def stored(self, indices: Ints) -> _Queries:
-        return self.fold_in(self._state.histories.take(indices), indices)
+        return self.fold_in(Query(self._snapshot.dataset, indices))
 
     def part(self, queries: _Queries, span: slice) -> _Queries:
         return _Queries(queries.rows.part(span), queries.offsets[span], queries.users[span])
@@ -54,12 +55,12 @@ class _Averages(Scorer[_Queries]):
 class ItemAverages(_Averages):
     """The query is the user's deviations."""
 
-    def __init__(self, state: State, centres: Centres, neighbors: int, damping: float, links: CSR) -> None:
-        super().__init__(state, centres, neighbors, damping)
+    def __init__(self, snapshot: Snapshot, centres: Centres, neighbors: int, damping: float, links: CSR) -> None:
+        super().__init__(snapshot, centres, neighbors, damping)
         self._links, self.cells_per_block = links, LANES * self.width
 
-    def fold_in(self, histories: CSR, users: Ints) -> _Queries:
-        return _Queries(*self._centres.deviations(histories), users)
+    def fold_in(self, query: Query) -> _Queries:
+        return _Queries(*self._centres.deviations(query.histories), query.users)
 
     def score_pairs(self, queries: _Queries, which: Ints, items: Ints) -> Floats:
         centres = queries.offsets[which] + self._centres.items[items]
@@ -82,7 +83,8 @@ class ItemAverages(_Averages):
         )
         return np.ascontiguousarray(averages.T[: len(deviations)])
 
-    def contributions(self, history: CSR, user: int, item: int) -> Doubles:
+    def contributions(self, query: Query, item: int) -> Doubles:
+        history = query.histories
         links, shares = self._links.row(item), np.zeros(history.size)
         nearest = np.flatnonzero(np.isin(links.indices, history.indices))[: self._neighbors]
         entries, weights = history.indices.searchsorted(links.indices[nearest]), links.data[nearest]
@@ -95,18 +97,18 @@ class UserAverages(_Averages):
     """The query is the user's ratings. Neighbours run to thousands, so they are found for a few users at a time."""
 
     def __init__(
-        self, state: State, centres: Centres, neighbors: int, damping: float, find: Callable[[CSR, Ints], CSR]
+        self, snapshot: Snapshot, centres: Centres, neighbors: int, damping: float, find: Callable[[CSR, Ints], CSR]
     ) -> None:
-        super().__init__(state, centres, neighbors, damping)
+        super().__init__(snapshot, centres, neighbors, damping)
         self.cells_per_block = min(self.cells_per_block, _USERS_AT_ONCE // 8 * self.width)
-        self._find, self._deviations = find, centres.deviations(state.histories)[0]
+        self._find, self._deviations = find, centres.deviations(snapshot.dataset.histories)[0]
 
     @cached_property
     def _by_item(self) -> CSR:
         return self._deviations.transposed()
 
-    def fold_in(self, histories: CSR, users: Ints) -> _Queries:
-        return _Queries(histories, self._centres.offsets(histories), users)
+    def fold_in(self, query: Query) -> _Queries:
+        return _Queries(query.histories, self._centres.offsets(query.histories), query.users)
 
     def score_pairs(self, queries: _Queries, which: Ints, items: Ints) -> Floats:
         averages = np.empty(len(which), np.float32)

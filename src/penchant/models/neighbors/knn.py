@@ -5,24 +5,28 @@ from typing import Any, Literal
 
 import numpy as np
 
-from penchant.data.dataset import Centres, Dataset, Finder, Revalue, shrunken
+from penchant.data.dataset import Dataset, Finder, Revalue
+from penchant.data.interactions import Interactions
+from penchant.data.statistics import Centres, shrunken
 from penchant.errors import SettingError
 from penchant.linalg.csr import CSR
 from penchant.linalg.similarity import Similarity
-from penchant.model.settings import setting
-from penchant.models.from_likes import EitherGoal
+from penchant.model.likes import EitherGoal
 from penchant.models.neighbors.averages import ItemAverages, UserAverages
-from penchant.runtime.jit import Doubles, Floats, Ints, Longs
+from penchant.runtime.jit import Doubles, Floats, Longs
 from penchant.runtime.limits import require_memory
 from penchant.scoring.item_weights import WeightScorer
+from penchant.scoring.query import Query
 from penchant.scoring.scorer import Scorer
-from penchant.store.arrays import Named, nested, pack_csr
-from penchant.store.state import State
+from penchant.store.learned import Array, Arrays, Declared, Sparse
+from penchant.store.snapshot import Snapshot
 from penchant.training.loop import Loop
 from penchant.training.search import Search
-from penchant.training.validation import Validation
+from penchant.training.settings import setting
+from penchant.training.tags import Tags
 
 _LINK_BUDGET, _FEWEST_CANDIDATES = 30_000_000, 200
+_MOST_ROWS_FOR_USERS = 3_000_000
 _BM25_K1, _BM25_B = 1.2, 0.75
 
 
@@ -44,7 +48,7 @@ class _KNN(EitherGoal):
     )
 
     def _common_defaults(self, data: Dataset, members: int) -> dict[str, Any]:
-        defaults = super()._defaults(data)
+        defaults = super().defaults(data)
         rates = defaults["goal"] == "rating"
         if self.similarity == "baseline" and not rates:
             raise SettingError("similarity='baseline' needs goal='rating'. For ranking use 'cosine' or 'pearson'.")
@@ -115,21 +119,26 @@ class ItemKNN(_KNN):
     """
 
     name = "itemknn"
+    tags = Tags(goals=("rating", "ranking"), on_cluster={})
 
     normalised: bool = setting(
         bool, "Ranking: divide s_ij by √(d_i d_j), d being the sum of an item's K; not where similarity is given"
     )
 
-    def _defaults(self, data: Dataset) -> dict[str, Any]:
+    def defaults(self, data: Dataset) -> dict[str, Any]:
         defaults = self._common_defaults(data, data.n_items) | {"normalised": self.similarity is None}
         return defaults | (
             {"neighbors": 30, "shrink": 100} if defaults["goal"] == "rating" else {"neighbors": 100, "shrink": 5}
         )
 
-    def _search(self, data: Dataset) -> Search | None:
+    def search(self, data: Dataset) -> Search | None:
         return Search(("neighbors",), step=2)
 
-    def _learn(self, data: Dataset, loop: Loop, validation: Validation | None) -> Named:
+    def arrays(self) -> Declared:
+        means: Declared = {"item_means": Array("item")} if self.goal == "rating" else {}
+        return {**means, "neighbors": Sparse("item", "item")}
+
+    def train(self, data: Dataset, loop: Loop) -> Arrays:
         rates = self.goal == "rating"
         links = data.n_items * min(data.n_items, self._kept)
         require_memory(
@@ -150,15 +159,15 @@ class ItemKNN(_KNN):
                 roots = np.sqrt(np.maximum(nearest.row_sums(), 1e-12))
                 nearest = nearest.with_values(nearest.data / (roots[nearest.row_indices()] * roots[nearest.indices]))
             nearest = nearest.transposed()
-        return means | nested("neighbors", pack_csr(nearest))
+        return {**means, "neighbors": nearest}
 
-    def _scorer(self, state: State) -> Scorer[Any]:
-        links = state.learned_csr("neighbors", state.n_items, state.n_items)
+    def scorer(self, snapshot: Snapshot) -> Scorer[Any]:
+        links = snapshot.learned["neighbors"]
         if self.goal == "ranking":
-            return WeightScorer(state, links, self.strength)
-        means = state.learned("item_means", state.n_items)
-        centres = state.biases.centres if self.centre == "baseline" else Centres(means, np.inf)
-        return ItemAverages(state, centres, self.neighbors, self.damping, links)
+            return WeightScorer(snapshot.dataset, links, self.strength)
+        means = snapshot.learned["item_means"]
+        centres = snapshot.biases.centres if self.centre == "baseline" else Centres(means, np.inf)
+        return ItemAverages(snapshot, centres, self.neighbors, self.damping, links)
 
 
 class UserKNN(_KNN):
@@ -176,43 +185,49 @@ class UserKNN(_KNN):
 
     name = "userknn"
 
-    def _defaults(self, data: Dataset) -> dict[str, Any]:
+    def is_feasible(self, rows: Interactions, seconds: float) -> bool:
+        return len(rows) <= _MOST_ROWS_FOR_USERS  # Its work is done when it is asked, and grows with the data.
+
+    def defaults(self, data: Dataset) -> dict[str, Any]:
         defaults = self._common_defaults(data, data.n_users)
         return defaults | (
             {"neighbors": 40, "shrink": 100} if defaults["goal"] == "rating" else {"neighbors": 100, "shrink": 5}
         )
 
-    def _search(self, data: Dataset) -> Search | None:
+    def search(self, data: Dataset) -> Search | None:
         return Search(("neighbors",), step=2, most_pairs=1_000_000)
 
-    def _learn(self, data: Dataset, loop: Loop, validation: Validation | None) -> Named:
+    def train(self, data: Dataset, loop: Loop) -> Arrays:
         return {}
 
-    def _scorer(self, state: State) -> Scorer[Any]:
+    def scorer(self, snapshot: Snapshot) -> Scorer[Any]:
         if self.goal == "ranking":
-            likes = state.scale.strengths(state.histories, self.strength)
+            likes = snapshot.scale.strengths(snapshot.dataset.histories, self.strength)
             weigh: Revalue = _as_they_are
             if self.weighting == "bm25":
                 weigh = _bm25(len(likes), likes.column_counts(), likes.data.sum(dtype=np.float64))
-            return _NeighborsLikes(state, likes, self, self._finder(weigh, likes))
-        compared = partial(self._compared, state.biases.centres, _own_means)
-        find = self._finder(_as_they_are, compared(state.histories))
-        no_means = Centres(np.full(state.n_items, state.biases.mean, np.float32), 0)
-        centres = state.biases.centres if self.centre == "baseline" else no_means
+            return _NeighborsLikes(snapshot, likes, self, self._finder(weigh, likes))
+        compared = partial(self._compared, snapshot.biases.centres, _own_means)
+        find = self._finder(_as_they_are, compared(snapshot.dataset.histories))
+        no_means = Centres(np.full(snapshot.n_items, snapshot.biases.mean, np.float32), 0)
+        centres = snapshot.biases.centres if self.centre == "baseline" else no_means
         return UserAverages(
-            state, centres, self.neighbors, self.damping, lambda rows, users: find(compared(rows), users)
+            snapshot, centres, self.neighbors, self.damping, lambda rows, users: find(compared(rows), users)
         )
 
 
 class _NeighborsLikes(WeightScorer):
     """The query is the user's neighbours, and the weights are their likes."""
 
-    def __init__(self, state: State, likes: CSR, model: UserKNN, find: Finder) -> None:
-        super().__init__(state, likes, model.strength)
+    def __init__(self, snapshot: Snapshot, likes: CSR, model: UserKNN, find: Finder) -> None:
+        super().__init__(snapshot.dataset, likes, model.strength)
         self._find = find
 
-    def fold_in(self, histories: CSR, users: Ints) -> CSR:
-        return self._find(super().fold_in(histories, users), users)
+    def _n_inputs(self) -> int:
+        return self._dataset.n_users
 
-    def contributions(self, history: CSR, user: int, item: int) -> None:
+    def fold_in(self, query: Query) -> CSR:
+        return self._find(super().fold_in(query), query.users)
+
+    def contributions(self, query: Query, item: int) -> None:
         return None

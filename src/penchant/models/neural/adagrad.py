@@ -10,12 +10,15 @@ from penchant.models.neural.lbfgs import combine
 from penchant.runtime.jit import Doubles, Floats, Ints, Longs, Matrix, OutMatrix, Single, helper, kernel
 from penchant.runtime.pool import run, spans_by_cost
 from penchant.runtime.simd import LANES, fma, load, padded_zeros, root, splat, store
+from penchant.runtime.state import Stateful
 
 _CELLS_PER_TASK, _MOST_TASKS = 1 << 20, 8
 
 
-class Adagrad:
+class Adagrad(Stateful):
     """θ −= lr·g / √(1 + Σ g²), for each weight of a table that is padded to whole lanes."""
+
+    state = ("table", "average", "_squares")
 
     def __init__(self, table: OutMatrix, lr: float, decays: Doubles | float, by_column: Matrix | None = None) -> None:
         """For each use of a row, its weights are added to its gradient, times the row's decay and their column's."""

@@ -6,10 +6,10 @@ from typing import Any, Literal
 import numpy as np
 
 from penchant.data.dataset import Dataset
+from penchant.data.ids import Side
 from penchant.errors import SettingError
 from penchant.linalg.csr import CSR
 from penchant.linalg.dot_search import QueryVectors
-from penchant.model.settings import setting
 from penchant.models.factors.tables import random_table
 from penchant.models.neural.adagrad import Adagrad
 from penchant.models.neural.batched import Autoencoder
@@ -33,12 +33,14 @@ from penchant.models.neural.layers import (
     usual_side,
 )
 from penchant.models.neural.network import Network, NetworkScorer, NetworkTrainer, Wiring
-from penchant.runtime.jit import Ints, Matrix
+from penchant.runtime.jit import Matrix
 from penchant.runtime.simd import padded_zeros
 from penchant.scoring.dot import DotScorer
-from penchant.store.state import Side, State
+from penchant.scoring.query import Query
+from penchant.store.snapshot import Snapshot
 from penchant.training.loop import Stopping, Trainer
 from penchant.training.search import Search
+from penchant.training.settings import setting
 
 
 class AutoRec(Network):
@@ -69,11 +71,11 @@ class AutoRec(Network):
     solver: Literal["adagrad", "lbfgs"] = setting(
         str, "By default Adagrad; L-BFGS without the baseline, or with a sigmoid output", choices=("adagrad", "lbfgs")
     )
-    lr: float = setting(float, "Adagrad's learning rate", above=0, search=(0.005, 0.1))
+    lr: float = setting(float, "Adagrad's learning rate", above=0, is_learning_rate=True, search=(0.005, 0.1))
     batch: int = batch_setting()
     averaging: float = averaging_setting(0.7)
 
-    def _defaults(self, data: Dataset) -> dict[str, Any]:
+    def defaults(self, data: Dataset) -> dict[str, Any]:
         by = self.by or usual_side(data)
         pairs, cases, slope = data.histories.size, count_of(by, data), slope_of(self.activation)
         # Where most cells are filled, being rated says nothing, and would only saturate the hidden units.
@@ -92,18 +94,18 @@ class AutoRec(Network):
             "batch": usual_batch(cases, 64),
         }
 
-    def _search(self, data: Dataset) -> Search | None:
+    def search(self, data: Dataset) -> Search | None:
         # With Adagrad, stopping early does what a better penalty would.
         return Search(("reg",), most_pairs=MOST_PAIRS_TO_SEARCH) if self.solver == "lbfgs" else None
 
-    def _stopping(self, data: Dataset) -> Stopping:
+    def stopping(self, data: Dataset) -> Stopping:
         if self.solver == "lbfgs":
-            return super()._stopping(data)
+            return super().stopping(data)
         return Stopping(usual=40, fewest=2, most=60, patience=3, least_gain=2e-4)
 
-    def _trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
+    def trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
         if self.solver == "lbfgs":
-            return super()._trainer(data, generator)
+            return super().trainer(data, generator)
         if self.output_activation == "sigmoid":
             raise SettingError(
                 'output_activation="sigmoid" is trained by L-BFGS only. Leave solver out, or make it "lbfgs".'
@@ -120,11 +122,13 @@ class AutoRec(Network):
     def _inputs(self, deviations: CSR) -> CSR:
         return deviations.with_values(deviations.data / self.unit + self.presence)
 
-    def _linear_scorer(self, state: State) -> DotScorer:
-        return _ByUser(self, state) if self.by == "user" else super()._linear_scorer(state)
+    def _linear_scorer(self, snapshot: Snapshot) -> DotScorer:
+        return _ByUser(self, snapshot) if self.by == "user" else super()._linear_scorer(snapshot)
 
 
 class _BatchTrainer(NetworkTrainer):
+    state = ("_generator", "_network")
+
     def __init__(self, model: AutoRec, data: Dataset, generator: np.random.Generator) -> None:
         super().__init__(model, data)
         self._model, self._generator, hidden, ratings = model, generator, model.hidden, self._ratings
@@ -158,15 +162,15 @@ class _BatchTrainer(NetworkTrainer):
 class _ByUser(NetworkScorer):
     """A visitor's ratings go through the network like anyone's."""
 
-    def __init__(self, model: AutoRec, state: State) -> None:
-        super().__init__(model._wiring, state)
-        self._model, self._state = model, state
+    def __init__(self, model: AutoRec, snapshot: Snapshot) -> None:
+        super().__init__(model._wiring, snapshot)
+        self._model, self._snapshot = model, snapshot
 
     @cached_property
     def _encoder(self) -> InputLayer:
-        return InputLayer.kept(self._state, self._model.hidden)
+        return InputLayer.kept(self._snapshot)
 
-    def fold_in(self, histories: CSR, users: Ints) -> QueryVectors:
-        model, (deviations, offsets) = self._model, self._expected.centres.deviations(histories)
+    def fold_in(self, query: Query) -> QueryVectors:
+        model, (deviations, offsets) = self._model, self._expected.centres.deviations(query.histories)
         codes = activated(self._encoder.sums(model._inputs(deviations)), model.activation, model.hidden)
         return QueryVectors(codes[:, : model.hidden].copy(), offsets)

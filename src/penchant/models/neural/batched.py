@@ -11,12 +11,15 @@ from penchant.models.neural.layers import Activation, InputLayer, activated, bef
 from penchant.runtime.jit import Floats, Ints, Longs, Matrix, OutMatrix, Single, helper, kernel
 from penchant.runtime.logistic import logistic
 from penchant.runtime.simd import LANES, Lanes, fma, load, padded_zeros, splat, store
+from penchant.runtime.state import Stateful
 
 _ZERO = np.float32(0)
 
 
 @dataclass(frozen=True, eq=False)
-class Autoencoder:
+class Autoencoder(Stateful):
+    state = ("encoder", "biases", "decoder")
+
     encoder: Adagrad
     biases: Adagrad
     decoder: Adagrad

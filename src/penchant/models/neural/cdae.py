@@ -9,11 +9,10 @@ from penchant.data.dataset import Dataset
 from penchant.linalg.csr import CSR, one_hot
 from penchant.linalg.dot_search import QueryVectors
 from penchant.model.iterative import IterativeModel
-from penchant.model.settings import setting
+from penchant.model.likes import FromLikes
 from penchant.models.factors.pooled import by_length
 from penchant.models.factors.sampling import entry_filter, is_entry
 from penchant.models.factors.tables import random_table
-from penchant.models.from_likes import FromLikes
 from penchant.models.neural.adagrad import Adagrad
 from penchant.models.neural.batched import Autoencoder
 from penchant.models.neural.layers import (
@@ -35,9 +34,12 @@ from penchant.runtime.pool import run, spans
 from penchant.runtime.random import below, new_stream
 from penchant.runtime.simd import padded_zeros
 from penchant.scoring.dot import DotScorer
-from penchant.store.arrays import Named
-from penchant.store.state import State
+from penchant.scoring.query import Query
+from penchant.store.learned import Array, Arrays, Declared
+from penchant.store.snapshot import Snapshot
 from penchant.training.loop import Stopping, Trainer
+from penchant.training.settings import setting
+from penchant.training.tags import Tags
 
 _BATCHES_AHEAD = 8
 _MOST_DRAWN = 5e7  # in an epoch, beyond the paper's five for each like
@@ -58,7 +60,7 @@ class CDAE(FromLikes, IterativeModel):
     """
 
     name = "cdae"
-    goals = ("ranking",)
+    tags = Tags(goals=("ranking",))
 
     hidden: int = hidden_setting()
     activation: Activation = activation_setting("sigmoid")
@@ -69,7 +71,7 @@ class CDAE(FromLikes, IterativeModel):
         float, "The chance that an input is dropped", default=0.3, least=0, most=0.99, search=(0.2, 0.9)
     )
     negatives: int = setting(int, "Items drawn for each like", least=1, most=1000, search=(2, 32))
-    lr: float = setting(float, "Adagrad's learning rate", above=0, search=(0.02, 0.5))
+    lr: float = setting(float, "Adagrad's learning rate", above=0, is_learning_rate=True, search=(0.02, 0.5))
     reg: float = setting(float, "The penalty on a weight, each time it is used", least=0, search=(0.001, 0.1))
     alpha: float = setting(
         float, "How far a long history's inputs are scaled down", default=0.75, least=0, most=1, search=(0.3, 1)
@@ -79,8 +81,8 @@ class CDAE(FromLikes, IterativeModel):
     averaging: float = averaging_setting(0.6)
     init_sd: float = setting(float, "The standard deviation of the weights at the start", default=0.02, above=0)
 
-    def _defaults(self, data: Dataset) -> dict[str, Any]:
-        return super()._defaults(data) | {
+    def defaults(self, data: Dataset) -> dict[str, Any]:
+        return super().defaults(data) | {
             "hidden": usual_hidden(data.likes, 127),
             "negatives": int(np.clip(min(1 / data.density**0.5, _MOST_DRAWN / data.likes.size), 5, 10)),
             "lr": (0.065 if self.loss == "logistic" else 0.02) / slope_of(self.activation) ** 0.5,
@@ -89,18 +91,25 @@ class CDAE(FromLikes, IterativeModel):
             "batch": usual_batch(data.n_users, int(np.clip(data.mean_likes[1], 32, 64))),
         }
 
-    def _stopping(self, data: Dataset) -> Stopping:
+    def stopping(self, data: Dataset) -> Stopping:
         return Stopping(usual=30, fewest=4, most=20 if data.likes.size > 5e5 else 60, patience=3, least_gain=4e-3)
 
-    def _trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
+    def arrays(self) -> Declared:
+        users = dict.fromkeys(("user_codes", "user_inputs"), Array("user", self.hidden))
+        items = {"item_decoder": Array("item", self.hidden), "item_biases": Array("item")}
+        return users | items | InputLayer.declared(self.hidden)
+
+    def trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
         require_units(8 * data.n_items + 6 * data.n_users, self.hidden)
         return _Trainer(self, data, generator)
 
-    def _scorer(self, state: State) -> DotScorer:
-        return _Scorer(self, state)
+    def scorer(self, snapshot: Snapshot) -> DotScorer:
+        return _Scorer(self, snapshot)
 
 
 class _Trainer(Trainer):
+    state = ("_generator", "_network", "_users")
+
     def __init__(self, model: CDAE, data: Dataset, generator: np.random.Generator) -> None:
         self._model, self._generator, hidden = model, generator, model.hidden
         likes = data.scale.strengths(data.histories, model.strength)
@@ -150,7 +159,7 @@ class _Trainer(Trainer):
         _draw(users, likes.indptr, likes.indices, self._filter, negatives, stream, times, starts, items, targets)
         return CSR(starts, items[: starts[-1]], targets[: starts[-1]], likes.width)
 
-    def arrays(self) -> Named:
+    def arrays(self) -> Arrays:
         size, encoder, decoder = self._model.hidden, self._network.average_encoder, self._network.decoder.average
         sums = encoder.sums(self._likes)
         sums += self._users.average
@@ -167,24 +176,24 @@ class _Trainer(Trainer):
 class _Scorer(DotScorer):
     kept_as = ("user_codes",)
 
-    def __init__(self, model: CDAE, state: State) -> None:
+    def __init__(self, model: CDAE, snapshot: Snapshot) -> None:
         super().__init__(
-            state.learned("user_codes", state.n_users, model.hidden),
-            state.learned("item_decoder", state.n_items, model.hidden),
-            biases=state.learned("item_biases", state.n_items),
+            snapshot.learned["user_codes"],
+            snapshot.learned["item_decoder"],
+            biases=snapshot.learned["item_biases"],
         )
-        self._model, self._state = model, state
+        self._model, self._snapshot = model, snapshot
 
     @cached_property
     def _encoder(self) -> InputLayer:
-        return InputLayer.kept(self._state, self._model.hidden)
+        return InputLayer.kept(self._snapshot)
 
-    def fold_in(self, histories: CSR, users: Ints) -> QueryVectors:
-        model, state, size = self._model, self._state, self._model.hidden
-        inputs = by_length(state.scale.strengths(histories, model.strength), model.alpha)
-        sums, known = self._encoder.sums(inputs), users >= 0
-        sums[known, :size] += state.learned("user_inputs", state.n_users, size)[users[known]]
-        return QueryVectors(activated(sums, model.activation, size)[:, :size].copy(), np.zeros(len(users), np.float32))
+    def fold_in(self, query: Query) -> QueryVectors:
+        model, snapshot, size = self._model, self._snapshot, self._model.hidden
+        inputs = by_length(snapshot.scale.strengths(query.histories, model.strength), model.alpha)
+        sums, known = self._encoder.sums(inputs), query.users >= 0
+        sums[known, :size] += snapshot.learned["user_inputs"][query.users[known]]
+        return QueryVectors(activated(sums, model.activation, size)[:, :size].copy(), np.zeros(len(query), np.float32))
 
 
 @kernel

@@ -10,17 +10,19 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-from penchant.data.dataset import USER_SHRINK, Centres, Dataset
+from penchant.data.dataset import Dataset
+from penchant.data.ids import Side
+from penchant.data.statistics import USER_SHRINK, Centres
 from penchant.linalg.csr import CSR
 from penchant.linalg.products import times_dense
-from penchant.model.settings import setting
 from penchant.models.factors.tables import MOST_FACTORS
 from penchant.runtime.jit import Floats, Ints, Matrix, OutMatrix, helper, kernel
 from penchant.runtime.limits import require_memory
 from penchant.runtime.pool import run, spans
 from penchant.runtime.simd import LANES, LINE, fma, load, padded_width, padded_zeros, splat, totals
-from penchant.store.arrays import Named
-from penchant.store.state import Side, State
+from penchant.store.learned import Array, Arrays
+from penchant.store.snapshot import Snapshot
+from penchant.training.settings import setting
 
 Activation = Literal["sigmoid", "tanh", "relu", "identity"]
 Four = tuple[int, int, int, int]
@@ -76,7 +78,7 @@ def other(side: Side) -> Side:
     return "user" if side == "item" else "item"
 
 
-def count_of(side: Side, data: Dataset | State) -> int:
+def count_of(side: Side, data: Dataset | Snapshot) -> int:
     return data.n_users if side == "user" else data.n_items
 
 
@@ -142,10 +144,14 @@ class InputLayer(NamedTuple):
     biases: Matrix
     """One row."""
 
+    @staticmethod
+    def declared(hidden: int) -> dict[str, Array]:
+        return {"item_encoder": Array("item", hidden), "hidden_biases": Array(hidden)}
+
     @classmethod
-    def kept(cls, state: State, hidden: int) -> Self:
-        weights = state.learned("item_encoder", state.n_items, hidden)
-        return cls(widened(weights), widened(state.learned("hidden_biases", hidden)[None]))
+    def kept(cls, snapshot: Snapshot) -> Self:
+        weights = snapshot.learned["item_encoder"]
+        return cls(widened(weights), widened(snapshot.learned["hidden_biases"][None]))
 
     def sums(self, inputs: CSR) -> OutMatrix:
         sums = times_dense(inputs, self.weights)
@@ -166,11 +172,15 @@ class Expected(NamedTuple):
         return cls(np.zeros(data.n_users, np.float32), Centres(np.zeros(data.n_items, np.float32), np.inf))
 
     @classmethod
-    def kept(cls, state: State, used: bool) -> Self:
-        centres = Centres(state.learned("item_centres", state.n_items), USER_SHRINK if used else np.inf)
-        return cls(state.learned("user_offsets", state.n_users), centres)
+    def kept(cls, snapshot: Snapshot, used: bool) -> Self:
+        centres = Centres(snapshot.learned["item_centres"], USER_SHRINK if used else np.inf)
+        return cls(snapshot.learned["user_offsets"], centres)
 
-    def arrays(self) -> Named:
+    @staticmethod
+    def declared() -> dict[str, Array]:
+        return {"user_offsets": Array("user"), "item_centres": Array("item")}
+
+    def arrays(self) -> Arrays:
         return {"user_offsets": self.users, "item_centres": self.centres.items}
 
     def at(self, ratings: CSR) -> Floats:

@@ -7,6 +7,7 @@ import numpy as np
 from penchant.runtime.jit import Matrix, OutMatrix, Single, kernel
 from penchant.runtime.pool import run, spans
 from penchant.runtime.simd import LANES, fma, load, padded_zeros, splat, store, total
+from penchant.runtime.state import Stateful
 
 Objective = Callable[[Matrix, OutMatrix], float]
 """Gives the value at a point, and writes the gradient."""
@@ -16,7 +17,9 @@ _CELLS_PER_TASK = 1 << 18
 _NO_WEIGHTS = np.empty((0, 0), np.float32)
 
 
-class LBFGS:
+class LBFGS(Stateful):
+    state = ("point", "_stride", "_gradient", "_pairs", "_value", "_settled")
+
     COPIES = 2 * _MEMORY + 6
     """How many arrays of the point's size it holds."""
 

@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from penchant.runtime.jit import Floats, Ints, Matrix, OutFloats, OutMatrix
-from penchant.store.arrays import Named
-from penchant.store.state import State
+from penchant.store.learned import Array, Arrays
+from penchant.store.snapshot import Snapshot
 
 _MOST_KEPT_APART, _USUAL_BINS = 12, 8
 _ROUNDS, _MOST_SAMPLED = 20, 20_000
@@ -56,13 +56,17 @@ class Levels(NamedTuple):
         return levels
 
     @classmethod
-    def kept(cls, state: State) -> Self:
-        values = state.learned("level_values", None)
-        state.arrays.ensure(len(values), "model/level_values")
-        logits, slopes = (state.learned(f"level_{name}", len(values)) for name in ("logits", "slopes"))
-        return cls(values, logits, slopes, state.learned("level_tilting", 2))
+    def kept(cls, snapshot: Snapshot) -> Self:
+        snapshot.learned.ensure(len(snapshot.learned["level_values"]), "level_values")
+        return cls(*(snapshot.learned[f"level_{name}"] for name in cls._fields))
 
-    def arrays(self) -> Named:
+    @staticmethod
+    def declared() -> dict[str, Array]:
+        return {f"level_{name}": Array("level") for name in ("values", "logits", "slopes")} | {
+            "level_tilting": Array(2)
+        }
+
+    def arrays(self) -> Arrays:
         return {f"level_{name}": array for name, array in self._asdict().items()}
 
     def nearest(self, ratings: Floats) -> Ints:

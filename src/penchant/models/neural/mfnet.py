@@ -6,7 +6,6 @@ import numpy as np
 
 from penchant.data.dataset import Dataset
 from penchant.linalg.csr import CSR, one_hot
-from penchant.model.settings import setting
 from penchant.models.factors.tables import factors_setting
 from penchant.models.neural.layers import (
     MOST_PAIRS_TO_SEARCH,
@@ -17,6 +16,7 @@ from penchant.models.neural.layers import (
 )
 from penchant.models.neural.network import Network, Wiring
 from penchant.training.search import Search
+from penchant.training.settings import setting
 
 
 class MFNet(Network):
@@ -42,7 +42,7 @@ class MFNet(Network):
     bias_ridge: float = setting(float, "The penalty on each user's b", default=10.0, least=0)
     unit: float = setting(float, "By default the ratings' standard deviation; 1 where reg is given", above=0)
 
-    def _defaults(self, data: Dataset) -> dict[str, Any]:
+    def defaults(self, data: Dataset) -> dict[str, Any]:
         slope = slope_of(self.activation)
         return {
             "factors": usual_hidden(data.histories, 63),
@@ -52,7 +52,7 @@ class MFNet(Network):
             "init_sd": 0.05 / slope**0.5,
         }
 
-    def _search(self, data: Dataset) -> Search:
+    def search(self, data: Dataset) -> Search:
         return Search(("reg", "ridge"), step=1.4, most_pairs=MOST_PAIRS_TO_SEARCH)
 
     @property

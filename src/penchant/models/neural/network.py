@@ -7,13 +7,13 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from penchant.data.dataset import Dataset
+from penchant.data.ids import Side
 from penchant.data.values import Scale
 from penchant.linalg.csr import CSR
 from penchant.linalg.dot_search import QueryVectors
 from penchant.linalg.least_squares import LeastSquares, Terms
 from penchant.linalg.products import times_dense
 from penchant.model.iterative import IterativeModel
-from penchant.model.settings import setting
 from penchant.models.factors.tables import random_table
 from penchant.models.neural.layers import (
     Activation,
@@ -22,7 +22,6 @@ from penchant.models.neural.layers import (
     activated,
     as_cases,
     before_activation,
-    count_of,
     other,
     outputs,
     require_units,
@@ -31,10 +30,13 @@ from penchant.models.neural.lbfgs import LBFGS, combine
 from penchant.runtime.jit import Doubles, Floats, Ints, Matrix, OutMatrix
 from penchant.runtime.simd import padded_zeros
 from penchant.scoring.dot import DotScorer
+from penchant.scoring.query import Query
 from penchant.scoring.scorer import Ranker
-from penchant.store.arrays import Named
-from penchant.store.state import Side, State
+from penchant.store.learned import Array, Arrays, Declared
+from penchant.store.snapshot import Snapshot
 from penchant.training.loop import Stopping, Trainer
+from penchant.training.settings import setting
+from penchant.training.tags import Tags
 
 _STIFFNESS = 0.02  # about the square of a hidden unit's output
 
@@ -55,7 +57,7 @@ class Wiring(NamedTuple):
 
 
 class Network(IterativeModel):
-    goals = ("rating",)
+    tags = Tags(goals=("rating",))
 
     output_activation: Literal["identity", "sigmoid"] = setting(
         str, "The output layer's f; the sigmoid spans the scale", default="identity", choices=("identity", "sigmoid")
@@ -70,18 +72,27 @@ class Network(IterativeModel):
     def _inputs(self, deviations: CSR) -> CSR:
         """The input layer for each case, given its ratings less their baseline."""
 
-    def _stopping(self, data: Dataset) -> Stopping:
+    def stopping(self, data: Dataset) -> Stopping:
         return Stopping(usual=40, fewest=4, most=100, patience=5, least_gain=2e-4)
 
-    def _trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
+    def arrays(self) -> Declared:
+        by, hidden, units = self._wiring.by, self._wiring.hidden, other(self._wiring.by)
+        arrays = {
+            f"{by}_codes": Array(by, hidden),
+            f"{units}_decoder": Array(units, hidden),
+            f"{units}_biases": Array(units),
+        }
+        return arrays | Expected.declared() | (InputLayer.declared(hidden) if by == "user" else {})
+
+    def trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
         return FullBatchTrainer(self, data, generator)
 
-    def _scorer(self, state: State) -> DotScorer:
-        scorer = self._linear_scorer(state)
-        return scorer if self.output_activation == "identity" else _Squashed(scorer, state.scale)
+    def scorer(self, snapshot: Snapshot) -> DotScorer:
+        scorer = self._linear_scorer(snapshot)
+        return scorer if self.output_activation == "identity" else _Squashed(scorer, snapshot.scale)
 
-    def _linear_scorer(self, state: State) -> DotScorer:
-        return NetworkScorer(self._wiring, state)
+    def _linear_scorer(self, snapshot: Snapshot) -> DotScorer:
+        return NetworkScorer(self._wiring, snapshot)
 
 
 def squashed(sums: Floats, scale: Scale) -> tuple[Floats, Floats]:
@@ -110,7 +121,7 @@ class NetworkTrainer(Trainer):
         wiring = self._wiring
         return activated(encoder.sums(self._inputs), wiring.activation, wiring.hidden, wiring.biased)
 
-    def arrays(self) -> Named:
+    def arrays(self) -> Arrays:
         wiring, (encoder, decoder) = self._wiring, self._layers()
         size, units = wiring.hidden, other(wiring.by)
         arrays = self._expected.arrays() | {
@@ -125,6 +136,8 @@ class NetworkTrainer(Trainer):
 
 class FullBatchTrainer(NetworkTrainer):
     """L-BFGS on one matrix: a row for each input, one of hidden biases, and a row for each output."""
+
+    state = ("_optimizer", "_error")
 
     def __init__(self, model: Network, data: Dataset, generator: np.random.Generator) -> None:
         super().__init__(model, data)
@@ -193,12 +206,12 @@ class FullBatchTrainer(NetworkTrainer):
 class NetworkScorer(DotScorer):
     """Where users are the outputs, a visitor is one more, whose weights are fitted to the items' codes."""
 
-    def __init__(self, wiring: Wiring, state: State) -> None:
-        self._wiring, self._expected = wiring, Expected.kept(state, wiring.baseline)
+    def __init__(self, wiring: Wiring, snapshot: Snapshot) -> None:
+        self._wiring, self._expected = wiring, Expected.kept(snapshot, wiring.baseline)
         units, offsets, centres = other(wiring.by), self._expected.users, self._expected.centres.items
-        codes = state.learned(f"{wiring.by}_codes", count_of(wiring.by, state), wiring.hidden)
-        decoder = state.learned(f"{units}_decoder", count_of(units, state), wiring.hidden)
-        biases = state.learned(f"{units}_biases", len(decoder))
+        codes = snapshot.learned[f"{wiring.by}_codes"]
+        decoder = snapshot.learned[f"{units}_decoder"]
+        biases = snapshot.learned[f"{units}_biases"]
         if wiring.by == "item":
             super().__init__(decoder, codes, offsets + biases, centres)
         else:
@@ -211,13 +224,13 @@ class NetworkScorer(DotScorer):
         per_rating = np.append(np.full(wiring.hidden, wiring.per_rating), 0)
         return LeastSquares.with_constant(self.item_factors, ridge, per_rating, constant=wiring.biased)
 
-    def fold_in(self, histories: CSR, users: Ints) -> QueryVectors:
-        deviations, offsets = self._expected.centres.deviations(histories)
+    def fold_in(self, query: Query) -> QueryVectors:
+        deviations, offsets = self._expected.centres.deviations(query.histories)
         solutions, size = self._problem.solve(Terms.of(deviations)), self._wiring.hidden
         return QueryVectors(solutions[:, :size].copy(), offsets + solutions[:, size])
 
-    def user_rows(self, histories: CSR, users: Ints) -> Named:
-        (vectors, offsets), expected = self.fold_in(histories, users), self._expected.centres.offsets(histories)
+    def user_rows(self, query: Query) -> Arrays:
+        (vectors, offsets), expected = self.fold_in(query), self._expected.centres.offsets(query.histories)
         if self._wiring.by == "user":
             return {"user_codes": vectors, "user_offsets": expected}
         return {"user_decoder": vectors, "user_offsets": expected, "user_biases": offsets - expected}
@@ -230,8 +243,8 @@ class _Squashed(DotScorer):
         super().__init__(linear.user_factors, linear.item_factors, linear.offsets, linear.biases)
         self._linear, self._scale = linear, scale
 
-    def fold_in(self, histories: CSR, users: Ints) -> QueryVectors:
-        return self._linear.fold_in(histories, users)
+    def fold_in(self, query: Query) -> QueryVectors:
+        return self._linear.fold_in(query)
 
     def score_pairs(self, queries: QueryVectors, which: Ints, items: Ints) -> Floats:
         return squashed(super().score_pairs(queries, which, items), self._scale)[0]
@@ -239,7 +252,7 @@ class _Squashed(DotScorer):
     def score_all(self, queries: QueryVectors, count: int) -> OutMatrix:
         return squashed(super().score_all(queries, count), self._scale)[0]
 
-    def user_rows(self, histories: CSR, users: Ints) -> Named | None:
-        return self._linear.user_rows(histories, users)
+    def user_rows(self, query: Query) -> Arrays | None:
+        return self._linear.user_rows(query)
 
     top_k, top_k_for = Ranker.top_k, Ranker.top_k_for

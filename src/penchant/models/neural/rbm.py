@@ -7,11 +7,11 @@ import numpy as np
 
 from penchant.data.dataset import Dataset
 from penchant.data.frames import FrameKind, make_frame
+from penchant.data.ids import Side
 from penchant.io.read import read_pairs
 from penchant.linalg.csr import CSR, one_hot
 from penchant.linalg.least_squares import LeastSquares, Terms
 from penchant.model.iterative import IterativeModel
-from penchant.model.settings import setting
 from penchant.models.factors.tables import random_table
 from penchant.models.neural.adagrad import Adagrad
 from penchant.models.neural.layers import (
@@ -35,16 +35,18 @@ from penchant.models.neural.layers import (
     widened,
 )
 from penchant.models.neural.levels import Levels, usual_levels
-from penchant.recommend.lists import RequestedIds
-from penchant.recommend.predict import fallback_scores
+from penchant.recommend.requests import RequestedIds
 from penchant.runtime.jit import Floats, Ints, Longs, Matrix, OutMatrix
 from penchant.runtime.pool import spans, using_threads
 from penchant.runtime.simd import padded, padded_zeros
+from penchant.scoring.query import Query
 from penchant.scoring.scorer import Scorer
-from penchant.store.arrays import Named
-from penchant.store.state import Side, State
+from penchant.store.learned import Array, Arrays, Declared
+from penchant.store.snapshot import Snapshot
 from penchant.training.loop import Stopping, Trainer
 from penchant.training.search import Search
+from penchant.training.settings import setting
+from penchant.training.tags import Tags
 
 _PAIRS_PER_BATCH = 1 << 16
 _MOST_USES_IN_A_BATCH = 150  # More ratings of a unit would make its step no better, and steps fewer.
@@ -64,7 +66,7 @@ class RBM(IterativeModel):
     """
 
     name = "rbm"
-    goals = ("rating",)
+    tags = Tags(goals=("rating",))
 
     by: Side = by_setting()
     hidden: int = hidden_setting()
@@ -72,7 +74,7 @@ class RBM(IterativeModel):
     conditional: bool = setting(bool, "Without it, D is 0", default=True)
     baseline: bool = setting(bool, "Without it, t is 0", default=True)
     steps: int = setting(int, "Gibbs steps for each gradient", default=1, least=1, most=1000)
-    lr: float = setting(float, "Adagrad's learning rate", above=0, search=(0.01, 0.3))
+    lr: float = setting(float, "Adagrad's learning rate", above=0, is_learning_rate=True, search=(0.01, 0.3))
     reg: float = setting(float, "The penalty on a weight, each time it is used", least=0, search=(0.001, 0.1))
     ridge: float = setting(
         float, "The penalty on a weight, for each epoch; 0 where reg is given", least=0, search=(0.1, 20)
@@ -81,7 +83,7 @@ class RBM(IterativeModel):
     averaging: float = averaging_setting(0.8)
     init_sd: float = setting(float, "The standard deviation of the weights at the start", default=0.02, above=0)
 
-    def _defaults(self, data: Dataset) -> dict[str, Any]:
+    def defaults(self, data: Dataset) -> dict[str, Any]:
         by = self.by or usual_side(data)
         pairs, cases = data.histories.size, count_of(by, data)
         per_unit = pairs // count_of(other(by), data)
@@ -95,33 +97,39 @@ class RBM(IterativeModel):
             "batch": usual_batch(cases, max(16, per_unit // _MOST_USES_IN_A_BATCH)),
         }
 
-    def _search(self, data: Dataset) -> Search:
+    def search(self, data: Dataset) -> Search:
         return Search(("ridge",), step=2, most_steps=2, most_pairs=MOST_PAIRS_TO_SEARCH)
 
-    def _stopping(self, data: Dataset) -> Stopping:
+    def stopping(self, data: Dataset) -> Stopping:
         return Stopping(usual=25, fewest=2, most=30, patience=2, least_gain=3e-4)
 
-    def _trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
+    def arrays(self) -> Declared:
+        units, size = other(self.by), self.hidden
+        arrays = {f"{self.by}_codes": Array(self.by, size), f"{units}_weights": Array(units, "level", size + 1)}
+        arrays |= {"item_presence": Array("item", size)} if self.conditional and self.by == "user" else {}
+        return arrays | {"hidden_biases": Array(size)} | Expected.declared() | Levels.declared()
+
+    def trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
         require_units(5 * (self.levels + 1) * count_of(other(self.by), data) + 2 * count_of(self.by, data), self.hidden)
         return _Trainer(self, data, generator)
 
-    def _scorer(self, state: State) -> _Scorer:
-        return _ByUser(self, state) if self.by == "user" else _ByItem(self, state)
+    def scorer(self, snapshot: Snapshot) -> _Scorer:
+        return _ByUser(self, snapshot) if self.by == "user" else _ByItem(self, snapshot)
 
     def probabilities(self, pairs: Any, *, frame: FrameKind = "pandas") -> Any:
         """user, item, level, probability and fallback: a row for each level of each of `pairs`, in order.
 
         Where the user or the item is unknown, the probabilities follow from the baseline alone.
         """
-        fitted, (user_column, item_column) = self.fitted, read_pairs(pairs)
+        snapshot, (user_column, item_column) = self.snapshot, read_pairs(pairs)
         users, items = (
-            RequestedIds.among(fitted.state.users, *user_column),
-            RequestedIds.among(fitted.state.items, *item_column),
+            RequestedIds.among(snapshot.dataset.users, *user_column),
+            RequestedIds.among(snapshot.dataset.items, *item_column),
         )
-        scorer = cast(_Scorer, fitted.scorer)
+        scorer = cast(_Scorer, snapshot.scorer)
         at_users, at_items = users.indices[users.codes], items.indices[items.codes]
-        fallback, levels = ~fitted.state.informative[at_users] | (at_items < 0), scorer.levels
-        chances = levels.chances(fallback_scores(fitted.state, at_users, at_items))
+        fallback, levels = ~snapshot.informative[at_users] | (at_items < 0), scorer.levels
+        chances = levels.chances(snapshot.fallback.score_pairs(at_users, at_items))
         known = np.flatnonzero(~fallback)
         with using_threads(self.threads):
             queries, which = scorer.stored(at_users[known]), np.arange(len(known), dtype=np.int32)
@@ -165,6 +173,8 @@ def _visible(ratings: CSR, levels: Ints, depth: int) -> CSR:
 
 
 class _Trainer(Trainer):
+    state = ("_generator", "_weights", "_presence", "_biases")
+
     def __init__(self, model: RBM, data: Dataset, generator: np.random.Generator) -> None:
         self._model, self._generator, by_user = model, generator, data.histories
         self._expected = Expected.of(data, True)
@@ -210,7 +220,7 @@ class _Trainer(Trainer):
         errors = levels.values[dreamt.indices % depth] - levels.values[visible.indices % depth]
         return float(np.square(errors).sum())
 
-    def arrays(self) -> Named:
+    def arrays(self) -> Arrays:
         model, size = self._model, self._model.hidden
         machine = _Machine(self._weights.average, self._presence.average, self._biases.average)
         codes, units = machine.codes(self._visible, machine.resting(self._baselines), size), other(model.by)
@@ -234,12 +244,12 @@ class _Queries(NamedTuple):
 
 
 class _Scorer(Scorer[_Queries]):
-    def __init__(self, model: RBM, state: State) -> None:
-        self._model, self._state, self.width = model, state, state.n_items
-        self.levels, self._expected = Levels.kept(state), Expected.kept(state, True)
+    def __init__(self, model: RBM, snapshot: Snapshot) -> None:
+        self._model, self._snapshot, self.width = model, snapshot, snapshot.n_items
+        self.levels, self._expected = Levels.kept(snapshot), Expected.kept(snapshot, True)
         self._depth, units = len(self.levels.values), other(model.by)
-        self._plain_codes = state.learned(f"{model.by}_codes", count_of(model.by, state), model.hidden)
-        self._unit_weights = state.learned(f"{units}_weights", count_of(units, state), self._depth, model.hidden + 1)
+        self._plain_codes = snapshot.learned[f"{model.by}_codes"]
+        self._unit_weights = snapshot.learned[f"{units}_weights"]
 
     @cached_property
     def _codes(self) -> Matrix:
@@ -273,11 +283,11 @@ class _Scorer(Scorer[_Queries]):
             scores[span] = self.levels.mean(self.chances(queries, which[span], items[span]))
         return scores
 
-    def user_rows(self, histories: CSR, users: Ints) -> Named:
-        (table, _, offsets), size = self.fold_in(histories, users), self._model.hidden
+    def user_rows(self, query: Query) -> Arrays:
+        (table, _, offsets), size = self.fold_in(query), self._model.hidden
         if self._model.by == "user":
             return {"user_codes": table[:, :size], "user_offsets": offsets}
-        return {"user_weights": table[:, : size + 1].reshape(len(users), self._depth, -1), "user_offsets": offsets}
+        return {"user_weights": table[:, : size + 1].reshape(len(query), self._depth, -1), "user_offsets": offsets}
 
     def vectors(self, side: Side) -> Matrix:
         """A case's code; for a unit, how its weights rise with the level."""
@@ -289,16 +299,15 @@ class _Scorer(Scorer[_Queries]):
 class _ByUser(_Scorer):
     @cached_property
     def _machine(self) -> _Machine:
-        state, size = self._state, self._model.hidden
-        presence = (
-            state.learned("item_presence", self.width, size) if self._model.conditional else self._plain_codes[:0]
-        )
-        return _Machine(self._weights, widened(presence), widened(state.learned("hidden_biases", size)[None]))
+        snapshot = self._snapshot
+        presence = snapshot.learned["item_presence"] if self._model.conditional else self._plain_codes[:0]
+        return _Machine(self._weights, widened(presence), widened(snapshot.learned["hidden_biases"][None]))
 
-    def fold_in(self, histories: CSR, users: Ints) -> _Queries:
+    def fold_in(self, query: Query) -> _Queries:
+        histories = query.histories
         visible = _visible(histories, self.levels.nearest(histories.data), self._depth)
         codes = self._machine.codes(visible, self._machine.resting(histories), self._model.hidden)
-        return _Queries(codes, np.arange(len(users), dtype=np.int32), self._expected.centres.offsets(histories))
+        return _Queries(codes, np.arange(len(query), dtype=np.int32), self._expected.centres.offsets(histories))
 
 
 class _ByItem(_Scorer):
@@ -310,10 +319,11 @@ class _ByItem(_Scorer):
         ridge = np.full(self._model.hidden + 1, float(self._model.hidden))
         return LeastSquares.with_constant(self._plain_codes, ridge, np.zeros_like(ridge))
 
-    def fold_in(self, histories: CSR, users: Ints) -> _Queries:
+    def fold_in(self, query: Query) -> _Queries:
+        histories = query.histories
         deviations, offsets = self._expected.centres.deviations(histories)
         if not self._model.baseline:
             deviations = histories.with_values(histories.data - self.levels.tilting[0])
         rises = self._problem.solve(Terms.of(deviations))
         weights = (rises[:, None] * self.levels.slopes[:, None]).reshape(-1, rises.shape[1])
-        return _Queries(weights, np.arange(len(users), dtype=np.int32), offsets)
+        return _Queries(weights, np.arange(len(query), dtype=np.int32), offsets)

@@ -5,7 +5,8 @@ from typing import Any
 from penchant.data.dataset import Dataset, Goal
 from penchant.data.values import Scale, Strength
 from penchant.model.base import Model
-from penchant.model.settings import setting
+from penchant.training.settings import setting
+from penchant.training.tags import Tags
 
 
 class FromLikes(Model):
@@ -17,17 +18,17 @@ class FromLikes(Model):
         choices=("binary", "log", "raw"),
     )
 
-    def _defaults(self, data: Dataset) -> dict[str, Any]:
+    def defaults(self, data: Dataset) -> dict[str, Any]:
         return {"strength": data.scale.usual_strength}
 
 
 class EitherGoal(FromLikes):
-    goals = ("rating", "ranking")
+    tags = Tags(goals=("rating", "ranking"))
 
     goal: Goal = setting(str, "By default rating, where the data holds ratings", choices=("rating", "ranking"))
 
-    def _goal(self, scale: Scale) -> Goal:
+    def goal_for(self, scale: Scale) -> Goal:
         return self.goal or ("rating" if scale.is_predictable else "ranking")
 
-    def _defaults(self, data: Dataset) -> dict[str, Any]:
-        return super()._defaults(data) | {"goal": self._goal(data.scale)}
+    def defaults(self, data: Dataset) -> dict[str, Any]:
+        return super().defaults(data) | {"goal": self.goal_for(data.scale)}

@@ -11,6 +11,7 @@ from penchant.data.interactions import Interactions
 from penchant.errors import DataError, SettingError, check_choice, check_count
 from penchant.io.read import read
 from penchant.linalg.csr import indptr_of
+from penchant.linalg.segments import tails
 from penchant.runtime.jit import Flags, Longs
 from penchant.runtime.pool import run, spans
 from penchant.runtime.random import new_stream, scrambled
@@ -30,6 +31,7 @@ def split(
         by: "time" holds out the latest rows, and is the default where the data has times.
             "random" holds out random pairs, each with all its repeats. "last" holds out each
             user's latest rows (by row order without times), and leaves every user one at least.
+            Rows with equal times stay on one side.
         test: a share below 1, or a number of rows (for "last", of rows per user).
             By default a fifth, or for "last" one row.
     """
@@ -92,9 +94,12 @@ def _last_of_each_user(data: Interactions, size: float) -> Flags:
         owners = data.user_index[rows] - users.start
         lengths = np.bincount(owners)
         wanted = np.maximum(1, np.round(size * lengths)) if size < 1 else size
-        first_held_out = indptr_of(lengths)[1:] - np.minimum(wanted, lengths - 1)
         few = owners.astype(np.min_scalar_type(len(lengths)))  # NumPy sorts narrow numbers by radix.
-        held_out[rows[np.argsort(few, kind="stable")]] = np.arange(len(rows)) >= np.repeat(first_held_out, lengths)
+        rows, may_start = rows[np.argsort(few, kind="stable")], np.ones(len(rows), np.bool_)
+        if data.times is not None:
+            may_start[1:] = data.times[rows[1:]] != data.times[rows[:-1]]
+        firsts = tails(indptr_of(lengths), may_start, np.minimum(wanted, lengths).astype(np.int64))
+        held_out[rows] = np.arange(len(rows)) >= np.repeat(firsts, lengths)
 
     data.for_groups_of_users(mark)
     return held_out

@@ -2,6 +2,7 @@
 
 import pandas as pd
 import pytest
+from conftest import last_rows
 
 import penchant as pc
 
@@ -36,9 +37,15 @@ def test_time_is_the_default_given_times(timed):
 def test_last_leaves_every_user_a_row(timed):
     timed = pd.concat([timed, pd.DataFrame([{"user": 1, "item": 1, "rating": 3, "time": 1}])], ignore_index=True)
     train, test = pc.split(timed, by="last", test=2)
-    expected = timed[timed.user != 1].sort_values("time", kind="stable").groupby("user").tail(2)
+    expected = last_rows(timed, 2)
     assert pairs(test) == pairs(pc.read(expected))
     assert train.n_users == timed.user.nunique()
+
+
+def test_last_keeps_a_basket_on_one_side():
+    orders = {"user": [1] * 5 + [2] * 3, "item": range(8), "time": [1, 2, 2, 3, 3, 7, 7, 7]}
+    assert sorted(pc.split(orders, by="last")[1].to_frame().item) == [3, 4]
+    assert sorted(pc.split(orders, by="last", test=3)[1].to_frame().item) == [1, 2, 3, 4]
 
 
 def test_parts_keep_the_scale_and_drop_absent_ids():

@@ -18,17 +18,17 @@ import pyarrow as pa
 from penchant.data.attributes import JOINER, Attribute, Attributes
 from penchant.data.column import is_text
 from penchant.data.ids import canonical
-from penchant.data.roles import has_role, plain_name
+from penchant.data.roles import has_role
 from penchant.data.times import in_seconds, read_times, ticks_per_day
 from penchant.data.values import read_numbers
-from penchant.errors import DataError, unknown_choice
+from penchant.errors import DataError
 from penchant.linalg.csr import CSR, indptr_of, one_hot
-from penchant.runtime.jit import Doubles, Flags, Ints, Longs
+from penchant.runtime.jit import Bytes, Doubles, Flags, Ints, Longs
 
 _FEWEST_USES = 2  # A category that one row has says no more than that row's id.
 _OWN_SHARE = 0.9
 _is_date = re.compile(r"\w{1,9}[-/. ]\w{1,9}[-/.,]? ?\d{2,4}(?:[ T]\d.*)?").fullmatch
-_MOST_LEVELS, _KNOTS = 32, 12
+_MOST_LEVELS, _KNOTS, _NEAR_KNOT = 32, 12, 1e-4
 _BLANKS = frozenset(("", "na", "n/a", "nan", "null", "none", "?", "-"))
 _CODE_NAME = re.compile(r"(?:^|[\W_])(?i:id|no|nr)$|[a-z](?:Id|ID)$|(?i:code|zip|postal)")
 _CALENDAR = {"day": (86400, 0), "weekday": (86400, 7), "hour": (3600, 24)}
@@ -73,11 +73,12 @@ class Encoder:
     @classmethod
     def learned(cls, attributes: Attributes, calendar: bool) -> Self:
         """With `calendar`, a time is its day, weekday and hour; otherwise it is a number."""
-        return cls(tuple(field for item in attributes.items() for field in _fields(*item, calendar)))
+        given = {name: one.take(one.codes >= 0).compacted() for name, one in attributes.items()}
+        return cls(tuple(field for item in given.items() for field in _fields(*item, calendar)))
 
     @classmethod
-    def from_json(cls, text: bytes) -> Self:
-        fields = tuple(Field(**field) for field in json.loads(text))
+    def from_json(cls, text: Bytes) -> Self:
+        fields = tuple(Field(**field) for field in json.loads(text.tobytes()))
         for field in fields:
             kind = float if field.kind in ("number", "date", "flag") else str
             sound = all(isinstance(level, kind) for level in field.levels) and (kind is str or field.levels)
@@ -85,8 +86,8 @@ class Encoder:
                 raise ValueError
         return cls(fields)
 
-    def to_json(self) -> bytes:
-        return json.dumps([asdict(field) for field in self.fields]).encode()
+    def to_json(self) -> Bytes:
+        return np.frombuffer(json.dumps([asdict(field) for field in self.fields]).encode(), np.uint8)
 
     @property
     def columns(self) -> list[str]:
@@ -122,28 +123,25 @@ class Encoder:
         """Which fields of one row are known. A flag that is off has no feature at all."""
         return ~np.isin(self.edges[:-1], row.indices)
 
-    def matched(self, attributes: Attributes, what: str) -> dict[str, Attribute]:
-        """Under the model's own names. Columns match in any letter case."""
-        ours = {plain_name(name): name for name in self.columns}
-        if times := [name for name in self.columns if has_role(name, "time")]:
-            ours.setdefault("time", times[0])
-        given = {}
-        for name, attribute in attributes.items():
-            if name not in self.columns and plain_name(name) not in ours:
-                raise unknown_choice(f"column in {what}", name, self.columns or ["(the model was trained with none)"])
-            given[name if name in self.columns else ours[plain_name(name)]] = attribute
-        return given
-
-    def encode(self, attributes: Attributes, count: int, what: str) -> CSR:
+    def encode(self, attributes: Attributes, count: int) -> CSR:
         """A column that is left out is not known."""
-        given = self.matched(attributes, what)
         rows, unknown = CSR.empty(count, 0), np.zeros(count, np.int32)
         for field in self.fields:
-            if field.column in given:
-                rows = rows.beside(field.encode(given[field.column]))
+            if field.column in attributes:
+                rows = rows.beside(field.encode(attributes[field.column].filled()))
             else:
                 rows = rows.beside(one_hot(unknown, 1 + len(field.levels)))
         return rows
+
+    def outlives(self, rows: CSR) -> bool:
+        """Whether it has a category, or a knot, that none of these encoded rows has."""
+        if not self.fields:
+            return False
+        spelled = np.repeat([field.kind != "flag" for field in self.fields], np.diff(self.edges))
+        spelled[self.edges[:-1]] = False
+        between = np.repeat([field.kind in ("number", "date") for field in self.fields], np.diff(self.edges))
+        on_level = rows.where(~between[rows.indices] | (rows.data > 1 - _NEAR_KNOT))
+        return bool((spelled & (on_level.column_counts() == 0)).any())
 
 
 def _fields(name: str, attribute: Attribute, calendar: bool) -> Iterator[Field]:
@@ -234,9 +232,9 @@ def _seconds(name: str, attribute: Attribute) -> Doubles | None:
     except DataError:
         return None
     known, seconds = np.isfinite(times), np.full(len(times), np.nan)
-    if not known.any() or ticks_per_day(times[known]) is None:
+    if not known.any() or (per_day := ticks_per_day(times[known])) is None:
         return None
-    seconds[known] = in_seconds(times[known])
+    seconds[known] = in_seconds(times[known], per_day)
     return seconds
 
 
@@ -261,7 +259,7 @@ def _interpolated(numbers: Doubles, knots: Doubles) -> CSR:
     """Each number shared between the two knots around it, so that its effect can be any curve."""
     place = np.where(np.isnan(numbers), 0, 1 + np.interp(numbers, knots, np.arange(len(knots)))).clip(0, len(knots))
     lower, upper_share = place.astype(np.int32), (place % 1).astype(np.float32)
-    upper_share[upper_share < 1e-4] = 0  # Text is read as float32, and should still land on its knot.
+    upper_share[upper_share < _NEAR_KNOT] = 0  # Text is read as float32, and should still land on its knot.
     columns, shares = np.column_stack([lower, lower + 1]), np.column_stack([1 - upper_share, upper_share])
     rows = CSR(2 * np.arange(len(numbers) + 1), columns.ravel(), shares.ravel(), 1 + len(knots))
-    return rows.where(rows.data > 1e-4)
+    return rows.where(rows.data > _NEAR_KNOT)

@@ -23,6 +23,10 @@ class Setting:
     choices: tuple[str, ...] = ()
     search: tuple[float, float] | None = None
     """The range worth tuning over."""
+    is_learning_rate: bool = False
+    """If it is left out and training diverges, it is lowered."""
+    follows: str | None = None
+    """Another setting that it goes along with, when that is given or tuned."""
 
     @property
     def allowed(self) -> str:
@@ -84,6 +88,7 @@ class Configurable:
     settings: ClassVar[dict[str, Setting]] = {}
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         own = {name: value for name, value in vars(cls).items() if isinstance(value, Setting)}
         inherited = {name: value for base in cls.__bases__ for name, value in getattr(base, "settings", {}).items()}
         cls.settings = own | {name: value for name, value in inherited.items() if name not in own}
@@ -113,6 +118,10 @@ class Configurable:
         """Change settings for the next fit. If one is bad, none is changed."""
         vars(self).update({name: self.declared(name).checked(name, value) for name, value in params.items()})
         return self
+
+    def clone_with(self, **changes: Any) -> Self:
+        """A new object with these settings, and the others as they are. Nothing that was learned is copied."""
+        return type(self)(**self.get_params() | changes)
 
     def __repr__(self) -> str:
         changed = (item for item in self.get_params().items() if item[1] != self.settings[item[0]].default)

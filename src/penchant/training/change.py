@@ -1,0 +1,92 @@
+"""What an update brings, for a model that can learn from it without starting again."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from penchant.data.dataset import Dataset
+from penchant.data.id_map import IdMap
+from penchant.data.ids import Side
+from penchant.linalg.csr import CSR
+from penchant.linalg.merging import chosen_columns
+from penchant.runtime.jit import Flags, Ints
+from penchant.scoring.query import Query
+from penchant.store.learned import Arrays
+from penchant.store.snapshot import Snapshot
+
+_RELEARNING_GROWTH = 1.1
+_SLIGHT_SHARE, _LARGE = 0.05, 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class Change:
+    before: Snapshot
+    data: Dataset
+    added: CSR
+    """The pairs that are new or have another value, with that value, numbered as `data` is."""
+    maps: dict[Side, IdMap]
+    share: float
+    """The rows that have come since the model last learned from all, over the pairs that it had before these."""
+
+    def carried(self, name: str) -> Any:
+        """A learned array for the ids of `data`, with zeros for the new ones. A dense one is a copy."""
+        former = self.before.learned[name]
+        moved = self.before.learned.declared[name].moved(former, self.maps)
+        return moved.copy() if moved is former and isinstance(moved, np.ndarray) else moved
+
+    @property
+    def is_slight(self) -> bool:
+        """Whether it is small beside a large model, and leaves the items and the scale of ratings as they were."""
+        before, data = self.before, self.data
+        same_frame = self.maps["item"].is_identity and (before.goal == "ranking" or data.scale == before.scale)
+        return same_frame and self.share <= _SLIGHT_SHARE and data.size > _LARGE
+
+    def followed(self) -> Arrays | None:
+        """The learned arrays, with each user's rows moved as far as the new entries would move a visitor's."""
+        before, former = self.before, self.maps["user"].sources[self.users]
+        if not (per_user := before.learned.along("user")):
+            return dict(before.learned)
+        if self.data.scale.faded:  # Then everyone's history has changed.
+            return None
+        query = Query(before.dataset, former)
+        now = before.scorer.user_rows(query.with_histories(self.data.evidence.take(self.users)))
+        if now is None or (then := before.scorer.user_rows(query)) is None:
+            return None
+        learned = dict(before.learned) | {name: self.carried(name) for name in per_user}
+        for name in now:
+            then[name][former < 0] = 0
+            learned[name][self.users] += now[name] - then[name]
+        return learned
+
+    @cached_property
+    def users(self) -> Ints:
+        """Those with new rows."""
+        return np.flatnonzero(self.added.lengths()).astype(np.int32)
+
+    @cached_property
+    def items(self) -> Ints:
+        """Those worth learning afresh: new ones, and each other one whenever its audience has grown by a tenth."""
+        now = self.data.item_counts
+        steps = (
+            np.log(counts + 0.5) // np.log(_RELEARNING_GROWTH) for counts in (now - self.added.column_counts(), now)
+        )
+        return np.flatnonzero(np.not_equal(*steps)).astype(np.int32)
+
+    def audiences(self, items: Ints) -> CSR:
+        return chosen_columns(self.data.histories, items, self.data.item_counts)
+
+    @cached_property
+    def unsettled(self) -> Ints:
+        """Those of `users` who have so much that is new that they are best learned afresh."""
+        return self.users[self._is_unsettled]
+
+    @cached_property
+    def settled(self) -> Ints:
+        """The others, whose vectors need only a nudge."""
+        return self.users[~self._is_unsettled]
+
+    @cached_property
+    def _is_unsettled(self) -> Flags:
+        return 10 * self.added.lengths()[self.users] > self.data.histories.lengths()[self.users]

@@ -1,0 +1,25 @@
+"""What a model declares that it can do. The rest of Penchant goes by this, and never by a model's name."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from penchant.data.dataset import Goal
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tags:
+    goals: tuple[Goal, ...]
+    """What it can learn; the first is the usual one."""
+    personal: bool = True
+    """Whether the order of its lists depends on who asks."""
+    uses_order: bool = False
+    """Whether it reads events, and not only the matrix of pairs."""
+    uses_attributes: bool = False
+    """Whether it takes users' and items' attributes, and context."""
+    uses_implicit: bool = False
+    """Whether it takes a second log, of what else each user touched."""
+    averages_draws: bool = False
+    """Whether more epochs only help, so that it can be given whatever time there is."""
+    on_cluster: Mapping[str, Any] | None = None
+    """The settings with which it trains across a cluster, if it can."""
