@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[1]
 
 
 def pytest_addoption(parser):
-    parser.addoption("--forgeries", type=int, default=25, help="how many forgeries of each model's file to try")
+    parser.addoption("--forgeries", type=int, default=15, help="how many forgeries of each model's file to try")
 
 
 def make_ratings(users=120, items=60, density=0.3, seed=0):

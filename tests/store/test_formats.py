@@ -4,16 +4,20 @@ import shutil
 import traceback
 import warnings
 from contextlib import suppress
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
+import pandas as pd
 import pytest
 from conftest import rewrite
-from format_1.make import FOLDER, answers
+from format_1.make import FOLDER, answers, rows
 from safetensors.numpy import load_file
 
 import penchant as pc
+from penchant.data.dataset import Deferred
 from penchant.store.file import open_model_file
+from penchant.store.layout import events_of_shards
 
 FILES = sorted(FOLDER.glob("*.penchant"))
 each_file = pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
@@ -71,8 +75,11 @@ def places(value, path=()):
 
 
 @each_file
-def test_a_forged_file_is_refused_or_harmless(path, tmp_path, request):
+@pytest.mark.parametrize("migrated", [False, True], ids=["format 1", "current"])
+def test_a_forged_file_is_refused_or_harmless(path, migrated, tmp_path, request):
     generator, forged = np.random.default_rng(FILES.index(path)), tmp_path / "forged"
+    if migrated:
+        pc.load(path).save(path := tmp_path / "current")
     failures = []
     changes = [("array", name, at) for name in load_file(path) for at in range(len(ARRAY_FORGERIES))]
     changes += [("value", place, value) for place in places(open_model_file(path)[1]) for value in VALUE_FORGERIES]
@@ -93,3 +100,32 @@ def test_a_forged_file_is_refused_or_harmless(path, tmp_path, request):
         except Exception as error:
             failures.append(f"{changes[at]}: {error!r} in {traceback.extract_tb(error.__traceback__)[-1].name}")
     assert not failures, "\n".join(failures)
+
+
+@each_file
+def test_a_migrated_file_is_saved_in_the_current_format_and_skips_the_rows_that_it_had(path, tmp_path):
+    pc.load(path).save(tmp_path / "m")
+    model, log = pc.load(tmp_path / "m"), rows()
+    assert (open_model_file(tmp_path / "m")[0], answers(model)) == (2, answers(pc.load(path)))
+    if path.stem == "wmf-events":
+        log = log.drop(columns="rating").assign(event=np.where(log.item % 2, "buy", "view"))
+    log = log[::2] if path.stem == "svdpp-views" else log
+    report = model.update(pd.concat([log[:20], log[-1:].assign(time=99)])).last_update
+    assert (report["rows"], report["skipped"]) == (1, 20)
+
+
+def test_migration_undoes_the_fading():
+    data = pc.load(FOLDER / "wmf-events.penchant").snapshot.dataset
+    np.testing.assert_allclose(data.events.pair_matrix(data.scale, data.clock).data, data.histories.data, rtol=1e-6)
+    last_users = data.events.take(np.array([data.users.find("u13")], np.int32))
+    np.testing.assert_allclose(last_users.values[-1], 3 if last_users.items[-1] % 2 else 1, rtol=1e-4)
+
+
+def test_a_longer_log_adds_only_its_surplus_to_merged_events():
+    log = pd.DataFrame({"user": list("aaaabb"), "item": list("xxyxxz")})
+    model = pc.Popular().fit(log[1:5])
+    data = model.snapshot.dataset
+    merged = events_of_shards(data.histories, None, None)
+    model.adopt(replace(model.snapshot, dataset=replace(data, event_source=Deferred.of(merged))))
+    assert model.update(log).last_update["rows"] == 2
+    assert model.snapshot.dataset.histories.data.tolist() == [3, 1, 1, 1]

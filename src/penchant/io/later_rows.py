@@ -59,7 +59,7 @@ def _positions(reading: Reading, source: Any, given: dict[str, Any]) -> dict[Any
         return None
     order, width = sorted(reading.positions, key=reading.positions.__getitem__), len(table.names)
     if width == reading.width:
-        return dict(reading.positions)
+        return {"time": False} | reading.positions  # A column that training left unused stays so.
     if width == len(order) or (width < len(order) and order[width:] == ["time"]):
         return {role: at for at, role in enumerate(order[:width])}
     if list(reading.positions.items()) == [(role, at) for at, role in enumerate(names)]:
