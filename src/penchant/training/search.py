@@ -64,7 +64,8 @@ def validated(model: Trainable, loop: Loop, validation: Validation) -> Validated
     data, loop = validation.training, replace(loop, curve=[], stage="search", validation=None)
     if stopping := _open_stopping(model, data):
         trainer = model.trainer(data, np.random.default_rng(model.seed))
-        best = replace(loop, validation=validation).run(trainer, stopping.most, model, stopping)
+        judged = model.clone_with(epochs=stopping.usual)  # A scorer may train its visitors for as long.
+        best = replace(loop, validation=validation).run(trainer, stopping.most, judged, stopping)
         return Validated(
             model.get_params() | {"epochs": best.epoch.epoch}, best.epoch.validation or 0, loop.curve, best.arrays
         )
