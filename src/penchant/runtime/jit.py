@@ -7,22 +7,22 @@ scratch arrays in, which spares the inner loops all reference counting.
 """
 
 import functools
-import hashlib
 import inspect
-import logging
 import os
+import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from pathlib import Path
+from contextlib import contextmanager
 from typing import Annotated, Any, cast, get_args
 
 import numba
 import numpy as np
 from numba import types
-from numba.core.caching import FunctionCache
+from numba.core import event
 from numpy.typing import NDArray
+
+from penchant.runtime.code_cache import CodeCache
 
 
 def _array(dtype: Any, dimensions: int = 1, writable: bool = False) -> Any:
@@ -88,52 +88,37 @@ def kernel[Function: Callable[..., Any]](function: Function) -> Function:
 
 def _compile(function: Callable[..., Any]) -> Any:
     dispatcher = numba.njit(**_OPTIONS)(function)
-    with suppress(RuntimeError):  # No folder is writable, so each process compiles for itself.
-        dispatcher._cache = _DigestCache(function)
+    dispatcher._cache = CodeCache(function, _OPTIONS)
     annotations = [parameter.annotation for parameter in inspect.signature(function).parameters.values()]
     signature = tuple(_SCALARS.get(annotation) or get_args(annotation)[1] for annotation in annotations)
-    dispatcher.compile(signature)
+    with _HeldInterrupt().holding():
+        dispatcher.compile(signature)
     dispatcher.disable_compile()
     return dispatcher
 
 
-class _DigestCache(FunctionCache):  # type: ignore[misc]
-    """Numba's cache watches the kernel's own file; this one also watches all that is compiled into it."""
+class _HeldInterrupt(event.Listener):  # type: ignore[misc]
+    """Ctrl-C waits for the compiler's next pass. Raised in one of LLVM's callbacks it is lost, and spoils the code."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        parts = [repr(numba.config.BOUNDSCHECK), Path(__file__).read_text("utf-8")]
-        self._digest = hashlib.sha256("".join(parts + sorted(set(_inputs(function)))).encode()).hexdigest()
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        self._handler: Any = signal.getsignal(signal.SIGINT)
+        self._held: list[Any] = []
+        if threading.current_thread() is not threading.main_thread() or not callable(self._handler):
+            yield
+            return
+        signal.signal(signal.SIGINT, lambda *arguments: self._held.append(arguments))
+        try:
+            with event.install_listener("numba:run_pass", self):
+                yield
+        finally:
+            signal.signal(signal.SIGINT, self._handler)
+            self.on_start(None)
 
-    def _index_key(self, signature: Any, codegen: Any) -> Any:
-        return super()._index_key(signature, codegen), self._digest
+    def on_start(self, event: object) -> None:
+        if self._held and threading.current_thread() is threading.main_thread():
+            held, self._held = self._held, []
+            self._handler(*held[0])
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        # Numba would first load all that it can compile, which kernels that never allocate do not need to run.
-        loaded = None
-        with self._guard_against_spurious_io_errors():
-            loaded = self._load_overload(signature, context)
-        if loaded is None:
-            _announce_compiling()
-        return loaded
-
-
-def _inputs(function: Any) -> Iterator[str]:
-    """The source files and constants that `function` is compiled from."""
-    yield _source(function.__code__.co_filename)
-    for name in function.__code__.co_names:
-        used = function.__globals__.get(name)
-        if isinstance(used, int | float | np.generic):
-            yield f"{name}={used!r}"
-        elif inner := getattr(used, "py_func", None) or getattr(used, "_defn", None):
-            yield from _inputs(inner)
-
-
-@functools.cache
-def _source(path: str) -> str:
-    return Path(path).read_text("utf-8")
-
-
-@functools.cache
-def _announce_compiling() -> None:
-    logging.getLogger("penchant").warning("Compiling for this CPU: a few seconds, on first use only.")
+    def on_end(self, event: object) -> None:
+        pass
