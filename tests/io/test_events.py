@@ -69,7 +69,7 @@ def test_no_model_ignores_weights_or_age(ratings, kind):
     assert max(np.corrcoef(plain.ravel(), other.ravel())[0, 1] for other in (weighted, faded)) < 0.99
 
 
-@pytest.mark.parametrize("kind", [kind for kind in RANKERS if kind is not pc.Popular])
+@pytest.mark.parametrize("kind", [kind for kind in RANKERS if kind.tags.personal])
 def test_a_short_half_life_leaves_a_useful_model(kind):
     """Each user was active for one day in three years."""
     log = make_ratings(400, 100)[["user", "item"]].eval("time = 1e9 + user * 86400")

@@ -59,7 +59,8 @@ def _add_settings(command: argparse.ArgumentParser, words: list[str]) -> str:
     from penchant.model.registry import model_named
 
     model = model_named(chosen or DEFAULT_MODEL)
-    group = command.add_argument_group(f"settings of {model.name}")
+    # A model's own half_life takes the place of the reading flag.
+    group = command.add_argument_group(f"settings of {model.name}", conflict_handler="resolve")
     for name, declared in model.settings.items():
         spellings = dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"])
         if name != "liked":  # The data takes that one, so that it holds for testing too.

@@ -39,14 +39,18 @@ class SparseSearch(threading.local):
         run(work, spans(len(rows), _ROWS_PER_TASK))
         return best
 
+    def above_zero(self, rows: CSR, n: int, exclude: CSR) -> CSR:
+        """Those of `top_k` that are, as rows."""
+        found = self.top_k(rows, n, exclude, None).rows(self._matrix.width)
+        return found.where(found.data > 0)
+
 
 def top_k_of_product(left: CSR, right: CSR, n: int, exclude: CSR | None = None) -> CSR:
     """The n largest cells above zero in each row of left × right, but for those in `exclude`."""
     exclude = CSR.empty(len(left), right.width) if exclude is None else exclude
     if left.width != len(right) or exclude.shape != (len(left), right.width):
         raise ValueError(f"The shapes {left.shape}, {right.shape} and {exclude.shape} do not go together.")
-    found = SparseSearch(right).top_k(left, min(n, right.width), exclude, None).rows(right.width)
-    return found.where(found.data > 0)
+    return SparseSearch(right).above_zero(left, min(n, right.width), exclude)
 
 
 @kernel

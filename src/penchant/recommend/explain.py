@@ -30,7 +30,8 @@ class _Parts(NamedTuple):
 def _parts(snapshot: Snapshot, query: Query, item: int) -> _Parts:
     items, scorer = np.array([item], np.int32), snapshot.scorer
     if not snapshot.knows(query)[0] or item < 0:
-        return _Parts(np.arange(0), np.empty(0), snapshot.fallback.score_pairs(query.users, items)[0], True, True)
+        score = snapshot.for_strangers.score_pairs(query.users, items)[0]
+        return _Parts(np.arange(0), np.empty(0), score, True, True)
     if "encoded" not in query.memo:  # Reasons for a whole list ask about one person many times.
         query.memo["encoded"] = scorer.encode(query)
     score = scorer.score_pairs(query.memo["encoded"], np.zeros(1, np.int32), items)[0]

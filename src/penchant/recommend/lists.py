@@ -95,7 +95,7 @@ def _fill(top: TopK, unlinked: Flags, fallback: Ranker[Any], query: Query, filte
 
 def top_items(snapshot: Snapshot, query: Query, n: int, filters: Filters = NO_FILTERS) -> Lists:
     filters = filters.for_query(query)
-    return ranked(snapshot.scorer, snapshot.fallback.popular, query, snapshot.knows(query), filters, n)
+    return ranked(snapshot.scorer, snapshot.for_strangers.popular, query, snapshot.knows(query), filters, n)
 
 
 def recommend_one(

@@ -56,7 +56,7 @@ def score_pairs(
     """Each pair's score, and whether that is a fallback. An unknown user or item is -1."""
     fallback, scorer = ~snapshot.informative[users] | (items < 0), snapshot.scorer
     scores = np.empty(len(users), np.float32)
-    scores[fallback] = snapshot.fallback.score_pairs(users[fallback], items[fallback])
+    scores[fallback] = snapshot.for_strangers.score_pairs(users[fallback], items[fallback])
     known = np.flatnonzero(~fallback)
     users, items = users[known], items[known]
     if context:

@@ -23,6 +23,8 @@ class Fallback:
     """For ranking, the likes that lead somewhere: of an item that others like, or by a user who likes others."""
     biases: Biases | None = None
     """For ratings, the baseline."""
+    trend: Floats | None = None
+    """A scorer's own, which stands for the popularity."""
 
     @classmethod
     def of(cls, data: Dataset, goal: Goal, biases: Biases | None = None) -> Self:
@@ -50,7 +52,7 @@ class Fallback:
     @cached_property
     def popularity(self) -> Floats:
         """The share of users who like each item."""
-        return self.likes["item"] / np.float32(len(self.likes["user"]))
+        return self.likes["item"] / np.float32(len(self.likes["user"])) if self.trend is None else self.trend
 
     @cached_property
     def popular(self) -> SameForAll:

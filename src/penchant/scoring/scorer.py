@@ -70,6 +70,9 @@ class Ranker[Encoded](ABC):
 class Scorer[Encoded](Ranker[Encoded]):
     """A ranker of items for people. Only `fold_in` must be added; the rest are optional."""
 
+    trend: Floats | None = None
+    """A score for each item, for people of whom nothing is known. By default they get the popular items."""
+
     def encode(self, query: Query) -> Encoded:
         return self.stored(query.users) if query.added is None else self.fold_in(query)
 

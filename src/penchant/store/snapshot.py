@@ -91,6 +91,11 @@ class Snapshot:
         return self.model.scorer(self)
 
     @cached_property
+    def for_strangers(self) -> Fallback:
+        """What answers where the model has nothing to go on."""
+        return self.fallback if (trend := self.scorer.trend) is None else replace(self.fallback, trend=trend)
+
+    @cached_property
     def informative(self) -> Flags:
         """Whether the model has anything to go on, for each user and then for user -1."""
         known = np.ones(self.n_users, np.bool_)

@@ -116,7 +116,8 @@ class Validation:
             own, first = listed.part(slice(first, first + len(query))), first + len(query)
             which, scorer = own.row_indices(), snapshot.scorer
             personal = scorer.score_pairs(scorer.encode(query), which, own.indices)
-            scores.append(np.where(snapshot.knows(query)[which], personal, snapshot.fallback.popularity[own.indices]))
+            common = snapshot.for_strangers.popularity[own.indices]
+            scores.append(np.where(snapshot.knows(query)[which], personal, common))
         return np.concatenate(scores)
 
     def list_score(self, lists: Ints) -> float:
