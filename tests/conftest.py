@@ -3,7 +3,6 @@ import zlib
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
@@ -11,24 +10,15 @@ from safetensors.numpy import load_file, save_file
 import penchant as pc
 from penchant.linalg.csr import CSR
 from penchant.store.arrays import checksum
-from penchant.store.layout import packed
+from penchant.testing.data import make_ratings
+from penchant.testing.subject import all_scores as all_scores
+from penchant.testing.subject import stored as stored
 
 ROOT = Path(__file__).parents[1]
 
 
 def pytest_addoption(parser):
     parser.addoption("--forgeries", type=int, default=15, help="how many forgeries of each model's file to try")
-
-
-def make_ratings(users=120, items=60, density=0.3, seed=0):
-    """Whole stars from planted tastes; people also tend to rate what suits them. Ids have gaps."""
-    generator = np.random.default_rng(seed)
-    taste = generator.normal(size=(users, 2)) @ generator.normal(size=(2, items))
-    stars = 3.3 + 0.8 * taste + generator.normal(0, 0.4, items) + generator.normal(0, 0.4, taste.shape)
-    user, item = np.nonzero(generator.random(taste.shape) < density * (1 + np.tanh(taste)))
-    frame = pd.DataFrame({"user": 10 + 3 * user, "item": 1000 + 7 * item})
-    frame["rating"] = stars[user, item].round().clip(1, 5)
-    return frame.sample(frac=1, random_state=seed, ignore_index=True)
 
 
 def dense(frame, value="rating"):
@@ -45,11 +35,6 @@ def last_rows(frame, count):
 
 def learned(model, name):
     return model.snapshot.learned[name].astype(np.float64)
-
-
-def stored(model):
-    """Every array of its file."""
-    return packed(model.name, model.snapshot)[1]
 
 
 def trainer_of(model, frame, implicit=None):
@@ -79,16 +64,6 @@ def assert_descends(before, after, lr, objective, tolerance=0.03):
         step = (start - after[name]).ravel() / lr
         miss = np.linalg.norm(step - gradient) / np.linalg.norm(gradient)
         assert miss < tolerance, f"{name} is off by {miss:.1%}"
-
-
-def all_scores(model):
-    """The unclipped score of every pair, as a matrix."""
-    snapshot = model.snapshot
-    pairs = pd.MultiIndex.from_product(
-        [snapshot.dataset.users.values, snapshot.dataset.items.values], names=["user", "item"]
-    )
-    scores = model.predict(pairs.to_frame(index=False), clip=False).score
-    return scores.to_numpy().reshape(snapshot.n_users, snapshot.n_items)
 
 
 def rewrite(path, change):

@@ -95,7 +95,7 @@ def test_a_killed_fit_resumes_to_the_same_bits(tmp_path):
 import os, signal, sys
 from penchant.cli import main
 from penchant.training import checkpoint, loop as training
-checkpoint._TIME_PER_SAVE, step = 0, training.Loop._step
+checkpoint.TIME_PER_SAVE, step = 0, training.Loop._step
 def dying(loop, trainer, number):
     print(number, flush=True)
     if number == int(sys.argv[1]):

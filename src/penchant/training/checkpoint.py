@@ -23,7 +23,7 @@ from penchant.store.file import open_model_file, write_model_file
 from penchant.store.layout import pack_events
 from penchant.store.learned import nested
 
-_TIME_PER_SAVE = 10  # At most a tenth of the time goes on saving.
+TIME_PER_SAVE = 10  # At most a tenth of the time goes on saving.
 
 
 def fingerprint(name: str, params: dict[str, Any], data: Dataset, held_out: CSR | None) -> str:
@@ -64,7 +64,7 @@ class Checkpoint:
             description, arrays = make()
             self.saved |= description | {"run": run}
             write_model_file(self._path, self.saved, arrays)
-            self._due = started + _TIME_PER_SAVE * (time.monotonic() - started)
+            self._due = started + TIME_PER_SAVE * (time.monotonic() - started)
 
     def discard(self) -> None:
         user_path(self._path).unlink(missing_ok=True)

@@ -21,5 +21,9 @@ class Tags:
     """Whether it takes a second log, of what else each user touched."""
     averages_draws: bool = False
     """Whether more epochs only help, so that it can be given whatever time there is."""
+    reranks_candidates: bool = False
+    """Whether its lists are the best of the candidates that it proposes, and not of all items."""
+    thread_invariant: bool = True
+    """Whether the number of threads changes no bit. It does where a library such as LAPACK shares out the sums."""
     on_cluster: Mapping[str, Any] | None = None
     """The settings with which it trains across a cluster, if it can."""

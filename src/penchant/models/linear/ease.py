@@ -38,7 +38,7 @@ class EASE(FromLikes):
     """
 
     name = "ease"
-    tags = Tags(goals=("ranking",))
+    tags = Tags(goals=("ranking",), thread_invariant=False)
 
     l2: float = setting(float, "The penalty on the squares of the weights", above=0, search=(10, 10_000))
 
