@@ -5,9 +5,9 @@ import numpy as np
 from penchant.runtime.jit import OutMatrix
 from penchant.runtime.pool import run, spans, threaded_blas
 
-# On several threads, OpenBLAS's Cholesky routines have damaged the heap at 27,000 rows.
-_MOST_FOR_LAPACK = 12_000
-_PIVOTS, _BAND = 1024, 256
+# A call of LAPACK cannot be interrupted. And on several threads, OpenBLAS's has damaged the heap at 27,000 rows.
+_MOST_FOR_LAPACK = 6000
+_PIVOTS, _BAND = 1024, 256  # A band lies wholly inside or outside the pivots.
 
 
 def invert(matrix: OutMatrix) -> None:
@@ -34,17 +34,20 @@ def _by_lapack(matrix: OutMatrix) -> None:
 
 def _sweep(matrix: OutMatrix, pivots: slice) -> None:
     """Gauss–Jordan on the upper triangle. Once all pivots are swept, it holds minus the inverse."""
-    corner, bands = matrix[pivots, pivots].copy(), spans(len(matrix), _BAND)
+    corner = matrix[pivots, pivots].copy()
     _by_lapack(corner)
-    columns = np.concatenate([matrix[: pivots.start, pivots], 0 * corner, matrix[pivots, pivots.stop :].T])
+    columns = np.concatenate([matrix[: pivots.start, pivots], corner, matrix[pivots, pivots.stop :].T])
 
-    def eliminate(band: slice) -> OutMatrix:
+    def eliminate(band: slice) -> None:
         scaled = columns[band] @ corner
-        matrix[band, band.start :] -= scaled @ columns[band.start :].T
-        return scaled
+        for part in (slice(band.start, pivots.start), slice(max(band.start, pivots.stop), None)):
+            matrix[band, part] -= scaled @ columns[part].T
+        if band.start < pivots.start:
+            matrix[band, pivots] = scaled
+        else:
+            matrix[pivots, band] = scaled.T
 
-    scaled = np.concatenate(run(eliminate, bands))
-    matrix[: pivots.start, pivots], matrix[pivots, pivots.stop :] = scaled[: pivots.start], scaled[pivots.stop :].T
+    run(eliminate, [band for band in spans(len(matrix), _BAND) if not pivots.start <= band.start < pivots.stop])
     matrix[pivots, pivots] = -corner
 
 
