@@ -53,7 +53,7 @@ def train(arguments: Namespace) -> None:
 
 def update(arguments: Namespace) -> None:
     inputs.refuse(arguments, ("half_life", "liked", "scale", "values"), "the model keeps what it was trained with")
-    with changing(arguments.model_file):
+    with changing(arguments.output or arguments.model_file):
         model = load(arguments.model_file)
         rows = read_like(model.snapshot.dataset, arguments.data, **inputs.reading_options(arguments))
         report = model.update(rows, **inputs.extras(arguments)).last_update
@@ -70,7 +70,7 @@ def update(arguments: Namespace) -> None:
 def forget(arguments: Namespace) -> None:
     if not (words := [*arguments.ids, *(arguments.user or ())]):
         raise SettingError("Name the users to forget: their ids, or a file of them.")
-    with changing(arguments.model_file):
+    with changing(arguments.output or arguments.model_file):
         model = load(arguments.model_file)
         before = model.snapshot.dataset
         after = model.forget(inputs.id_list(words, before.users)).snapshot.dataset
@@ -111,7 +111,8 @@ def recommend(arguments: Namespace) -> None:
         raise SettingError("--history and --attributes go with one --user at most.")
     if arguments.reasons:
         batches = (batch.append_column("because", _reasons(model.snapshot, batch, person)) for batch in batches)
-    return show(batches, arguments.output)
+    reveals = arguments.reasons or arguments.include_seen == "only"
+    return show(batches, arguments.output, arguments.model_file if reveals else None)
 
 
 def _visitor_table(model: Model, user: str | None, options: dict[str, Any]) -> Any:
@@ -157,7 +158,8 @@ def explain(arguments: Namespace) -> None:
     model = load(arguments.model_file, mmap=True)
     history = inputs.history(arguments.history, model.snapshot.dataset.items)
     parts = model.explain(arguments.user, arguments.item, history=history, **inputs.situation(arguments), frame="arrow")
-    show([parts if arguments.n is None else parts[: check_count("-n", arguments.n)]], arguments.output)
+    parts = parts if arguments.n is None else parts[: check_count("-n", arguments.n)]
+    show([parts], arguments.output, arguments.model_file)
 
 
 def info(arguments: Namespace) -> None:

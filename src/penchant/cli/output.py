@@ -1,6 +1,7 @@
 """Showing results: a table on a terminal, CSV in a pipe, or a file."""
 
 import re
+import stat
 import sys
 from collections.abc import Iterable
 from itertools import chain
@@ -9,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from penchant.data.column import is_text
+from penchant.io.replace import user_path
 from penchant.io.write import write_csv, write_table
 from penchant.model.base import Model
 
@@ -28,10 +30,14 @@ def save(model: Model, path: str, *done: str) -> None:
     note(f"Saved {path}")
 
 
-def show(batches: Iterable[Any], path: str | None) -> None:
-    """`batches` are Arrow tables with the same columns; there is one at least."""
+def show(batches: Iterable[Any], path: str | None, histories_of: str | None = None) -> None:
+    """`batches` are Arrow tables with the same columns; there is one at least.
+
+    A file that shows the `histories_of` a model file's users is no more open than that is.
+    """
     if path is not None:
-        note(f"Wrote {write_table(batches, path):,} rows to {path}.")
+        private = histories_of is not None and not user_path(histories_of).stat().st_mode & stat.S_IROTH
+        note(f"Wrote {write_table(batches, path, private):,} rows to {path}.")
     elif sys.stdout.isatty():
         _print_table(batches)
     else:
