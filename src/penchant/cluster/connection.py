@@ -64,13 +64,17 @@ _task = ray.remote(num_cpus=1, max_retries=_RETRIES)(_call)
 
 
 class Workers:
-    """At most `count` tasks at a time, each on one CPU."""
+    """Tasks of one CPU each: at most `count` at a time, or else as many as the cluster has room for."""
 
     def __init__(self, count: int | None) -> None:
-        count = None if count is None else check_count("workers", count)
+        self.limit = None if count is None else check_count("workers", count)
         join()
-        self._cpus = max(1, int(ray.cluster_resources().get("CPU", 1)))
-        self.count = count or self._cpus
+        self.count = self.capacity
+        """How many the work is cut up for. It stays, though a cluster may grow."""
+
+    @property
+    def capacity(self) -> int:
+        return self.limit or max(1, int(ray.cluster_resources().get("CPU", 1)))
 
     def submit(self, work: Any, *arguments: Any) -> Ref:
         return _task.remote(work, *arguments)
@@ -80,7 +84,7 @@ class Workers:
         shared, task = ray.put(work), _task.options(num_returns=results)
         refs, running = [], list[Ref]()
         for given in zip(*arguments, strict=True):
-            if self._cpus > self.count <= len(running):
+            if self.limit and len(running) >= self.limit:
                 running = ray.wait(running, fetch_local=False)[1]
             refs.append(task.remote(shared, *given))
             running.append(refs[-1] if results == 1 else refs[-1][0])

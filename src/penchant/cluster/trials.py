@@ -5,13 +5,17 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from penchant.cluster.connection import Ref, Workers, fetched, stored
+from penchant.runtime.pool import MAX_THREADS
 
 
 class _RayExecutor:
     def __init__(self, workers: Workers) -> None:
-        self._workers, self._max_workers = workers, workers.count
-        self._waiters = ThreadPoolExecutor(workers.count, "penchant-trial")
+        self._workers, self._waiters = workers, ThreadPoolExecutor(workers.limit or MAX_THREADS, "penchant-trial")
         self._sent: dict[int, tuple[Any, Ref]] = {}
+
+    @property
+    def _max_workers(self) -> int:
+        return self._workers.capacity
 
     def submit(self, function: Callable[..., Any], /, *arguments: Any) -> Future[Any]:
         refs = [self._once(argument) for argument in arguments]

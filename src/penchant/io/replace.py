@@ -5,6 +5,7 @@ import os
 import secrets
 import shutil
 import stat
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
@@ -14,7 +15,9 @@ from penchant.errors import PenchantError, SettingError, WriteError
 
 StrPath = str | os.PathLike[str]
 
-_locked_folders: ContextVar[frozenset[Path]] = ContextVar("locked folders", default=frozenset())
+_SECONDS_FOR_READERS = 10.0
+_IN_USE = (5, 32)  # Windows' "access is denied" and "sharing violation".
+_locked: ContextVar[frozenset[Path]] = ContextVar("locked files", default=frozenset())
 
 
 def user_path(path: StrPath) -> Path:
@@ -37,11 +40,12 @@ def check_writable(path: StrPath) -> None:
 
 
 @contextmanager
-def replacing(path: StrPath, mode: int = 0o666) -> Iterator[Path]:
+def replacing(path: StrPath, mode: int = 0o666, at_most: int = 0o7777) -> Iterator[Path]:
     """A scratch path that takes the place of `path` once the block has written it without error.
 
     A new file gets `mode`, less the umask. One that is replaced keeps its mode and, where we may set them, its owner
-    and group. The scratch path is in a folder of its own, which also catches the temporary files of libraries.
+    and group. Neither has more rights than `at_most`. The scratch path is in a folder of its own, which also catches
+    the temporary files of libraries.
     """
     target = user_path(path).resolve()
     folder = target.with_name(f"{_scratch_prefix(target)}{secrets.token_hex(4)}.part")
@@ -59,8 +63,8 @@ def replacing(path: StrPath, mode: int = 0o666) -> Iterator[Path]:
         for owner, group in ((-1, former.st_gid), (former.st_uid, -1)):
             with suppress(AttributeError, OSError):
                 os.chown(scratch, owner, group)
-        scratch.chmod(stat.S_IMODE(former.st_mode))
-        scratch.replace(target)
+        scratch.chmod(stat.S_IMODE(former.st_mode) & at_most)
+        rename_over(scratch, target)
     except PenchantError:
         raise
     except OSError as error:
@@ -69,8 +73,25 @@ def replacing(path: StrPath, mode: int = 0o666) -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+def rename_over(source: Path, target: Path) -> None:
+    """Windows refuses while anyone reads `target`, as a server or a virus scanner does for a moment."""
+    deadline = time.monotonic() + _SECONDS_FOR_READERS
+    while True:
+        try:
+            source.replace(target)
+            return
+        except PermissionError as error:
+            if getattr(error, "winerror", None) not in _IN_USE:
+                raise
+            if time.monotonic() > deadline:
+                raise WriteError(
+                    f"Cannot write {target}: a program has it open, or has loaded it with mmap. Close it there."
+                ) from None
+            time.sleep(0.02)
+
+
 def _scratch_prefix(target: Path) -> str:
-    return f".{target.name[:100]}."
+    return f".{target.name[:50]}."  # A character may take four of a name's 255 bytes.
 
 
 def clear_scratch(path: StrPath) -> None:
@@ -83,16 +104,24 @@ def clear_scratch(path: StrPath) -> None:
 
 @contextmanager
 def changing(path: StrPath) -> Iterator[None]:
-    """Wait for others who change a file in the same folder. Of two at once, one's work would be lost."""
-    folder, held = user_path(path).resolve().parent, _locked_folders.get()
-    with ExitStack() as stack:
-        if folder not in held:
-            stack.enter_context(_locked_folders.set(held | {folder}))
-            with suppress(ImportError, OSError):  # Where there are no such locks, or no such folder.
-                import fcntl
+    """Wait for others who change this file. Of two at once, one's work would be lost."""
+    from filelock import FileLock
 
-                descriptor = os.open(folder, os.O_RDONLY)
-                stack.callback(os.close, descriptor)
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
-                stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # A forked child would otherwise keep it.
+    target, held = user_path(path).resolve(), _locked.get()
+    lock = target.with_name(f"{_scratch_prefix(target)}lock")
+    with ExitStack() as stack:
+        if lock not in held:
+            stack.enter_context(_locked.set(held | {lock}))
+            check_writable(path)
+            try:
+                stack.enter_context(FileLock(lock, mode=0o666))  # Root and a server's account may both need it.
+            except OSError as error:
+                raise WriteError(f"Cannot write {path}: {lock} cannot be locked: {error.strerror or error}.") from None
+            stack.callback(_remove_lock, lock)
         yield
+
+
+def _remove_lock(lock: Path) -> None:
+    """While it is held, so that those who wait notice and make another. On Windows, filelock removes it afterwards."""
+    with suppress(OSError):
+        lock.unlink()

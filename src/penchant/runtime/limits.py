@@ -12,29 +12,37 @@ from penchant.errors import TrainingError
 CGROUPS, OWN_CGROUP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
-def _stated(*names: str) -> Iterator[list[float]]:
-    """The numbers in these files, in this process's control group and each one above it that sets any."""
+def _stated(controller: str, *names: str) -> Iterator[list[float]]:
+    """The numbers in these files, in this process's control group and each one above it that sets any.
+
+    Version 1 has a tree for each controller; the one tree of version 2 has no name.
+    """
     own = Path()
-    with suppress(OSError, IndexError):
-        own = Path(OWN_CGROUP.read_text("utf-8").split("0::/")[1].strip())
-    for group in (own, *own.parents):
+    with suppress(OSError):
+        for _, controllers, group in (line.split(":", 2) for line in OWN_CGROUP.read_text("utf-8").splitlines()):
+            if controller in controllers.split(","):
+                own = Path(group.lstrip("/"))
+    for folder in (CGROUPS / controller / group for group in (own, *own.parents)):
         with suppress(OSError, ValueError):  # "max" is no limit.
-            yield [int(word) for name in names for word in (CGROUPS / group / name).read_text("ascii").split()]
+            yield [int(word) for name in names for word in (folder / name).read_text("ascii").split()]
 
 
 def memory_limit() -> float:
     """In bytes."""
-    limits = [limit for name in ("memory.max", "memory/memory.limit_in_bytes") for (limit,) in _stated(name)]
-    with suppress(AttributeError, ValueError, OSError):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    return min(limits, default=math.inf)
+    import psutil
+
+    limits = (*_stated("", "memory.max"), *_stated("memory", "memory.limit_in_bytes"))
+    return min([psutil.virtual_memory().total, *(limit for (limit,) in limits)])
 
 
 @functools.cache
 def cpu_quota() -> float:
-    """In cores. More threads than that would only be throttled."""
-    quotas = (*_stated("cpu.max"), *_stated("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
-    return min((math.ceil(quota / period) for quota, period in quotas if quota > 0), default=math.inf)
+    """In cores. More threads than that would only be throttled, or take the share of a pool's other workers."""
+    quotas = (*_stated("", "cpu.max"), *_stated("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us"))
+    cores = [math.ceil(quota / period) for quota, period in quotas if quota > 0]
+    with suppress(KeyError, ValueError):  # joblib, Dask, Ray and Slurm scripts set it.
+        cores.append(max(1, int(os.environ["OMP_NUM_THREADS"].partition(",")[0])))
+    return min(cores, default=math.inf)
 
 
 def require_memory(needed: float, what: str, way_out: str) -> None:

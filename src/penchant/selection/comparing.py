@@ -15,7 +15,7 @@ from penchant.model.base import Model
 from penchant.runtime.jit import work_clock
 from penchant.runtime.progress import progress_bar
 from penchant.selection.comparison import Comparison
-from penchant.selection.executors import Executor, Inline
+from penchant.selection.executors import Executor, Inline, described, submit
 from penchant.selection.folds import Fold, make_folds
 from penchant.selection.report import check_report
 from penchant.selection.results import ModelResult
@@ -59,7 +59,7 @@ def compare(
             (
                 label,
                 [
-                    executor.submit(_run, label, model, fold, wanted, users, extras, not at)
+                    submit(executor, _run, label, model, fold, wanted, users, extras, not at)
                     for at, fold in enumerate(splits)
                 ],
             )
@@ -135,8 +135,8 @@ def _run(
 def _outcome(label: str, future: Future[tuple[ModelResult, Model | None]]) -> tuple[ModelResult, Model | None]:
     error = future.exception()
     worker_died = error is not None and not isinstance(error, PenchantError)  # perhaps for want of memory
-    if worker_died or isinstance(error, TrainingError):
-        return ModelResult(label, error=str(error).strip().splitlines()[0]), None
+    if error and (worker_died or isinstance(error, TrainingError)):
+        return ModelResult(label, error=described(error)), None
     return future.result()
 
 

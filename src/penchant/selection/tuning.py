@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from penchant.errors import SettingError, TrainingError, check_count, extra
 from penchant.io.read import read
-from penchant.io.replace import StrPath, check_writable, user_path
+from penchant.io.replace import StrPath
 from penchant.model.base import Model
 from penchant.runtime.jit import work_clock
 from penchant.runtime.progress import progress_bar
-from penchant.selection.executors import Executor, Inline, capacity
+from penchant.selection.executors import Executor, Inline, capacity, described, submit
 from penchant.selection.final import dataset_for, too_small, train_in_time, with_choice
 from penchant.selection.report import check_report, report_on_trials
 from penchant.selection.suitable import as_model
@@ -111,11 +111,9 @@ class _Search:
         )
         name = f"{identity} {runner.validation.metric} {self._ranges}"
         if path is not None:
-            check_writable(path)
-            file = user_path(path)
-            if file.exists() and file.stat().st_size and not file.read_bytes().startswith(b'{"op_code"'):
-                raise SettingError(f"{path} is not a study, and would be spoiled. Name another file.")
-            storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(str(file)))
+            from penchant.selection.study_file import study_storage
+
+            storage = study_storage(path)
         study = optuna.create_study(
             storage=storage, study_name=name, load_if_exists=True,
             direction="minimize" if runner.validation.goal == "rating" else "maximize",
@@ -148,10 +146,15 @@ class _Search:
                 changes = {name: self._suggest(trial, name) for name in self._ranges}
                 watch = self._pruner(trial) if isinstance(executor, Inline) else None
                 work = self._runner, self._base, changes, seconds, watch, self._as_given
-                running[executor.submit(TrialRunner.run, *work)] = trial
+                running[submit(executor, TrialRunner.run, *work)] = trial
             elif running:
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
-                    self._record(running.pop(future), future)
+                    self._record(trial := running.pop(future), future)
+                    if isinstance(future.exception(), BrokenExecutor):  # One killed worker ends all of a pool's trials.
+                        executor = Inline()
+                        if not self._completed():
+                            self._study.enqueue_trial(trial.params)
+                            continue
                     done += 1
                     yield done
             else:
@@ -176,7 +179,7 @@ class _Search:
     def _record(self, trial: Any, future: Future[Trial]) -> None:
         states = self._optuna.trial.TrialState
         if error := future.exception():  # A worker that died, perhaps for want of memory.
-            result = Trial(self._base, trial.params, 0, outcome=f"failed: {str(error).strip().splitlines()[0]}")
+            result = Trial(self._base, trial.params, 0, outcome=f"failed: {described(error)}")
         else:
             result = future.result()
         if pruned := result.outcome.endswith(_PRUNED):
