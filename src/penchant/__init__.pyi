@@ -37,6 +37,10 @@ from .models.neural.cdae import CDAE as CDAE
 from .models.neural.mfnet import MFNet as MFNet
 from .models.neural.rbm import RBM as RBM
 from .models.popular import Popular as Popular
+from .models.sequence.repeat import Repeat as Repeat
+from .models.sequence.session_knn import SessionKNN as SessionKNN
+from .models.sequence.transitions import Transitions as Transitions
+from .models.sequence.trending import Trending as Trending
 from .selection.automatic import auto as auto
 from .selection.comparing import compare as compare
 from .selection.comparison import Comparison as Comparison

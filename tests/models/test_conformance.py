@@ -85,8 +85,8 @@ def test_the_base_holds_only_what_no_item_brings(model, ratings):
         return learned(model, name)[at] if name in snapshot.learned else 0
 
     base = own("mean") + own("item_biases") + own("item_means") * isinstance(model, pc.Baseline)
-    if isinstance(model, pc.Popular):
-        base = (ratings.query("item == 1413").rating >= 3).sum() / 120
+    if isinstance(model, pc.Popular | pc.Trending):
+        base = (ratings.query("item == 1413").rating >= 3).sum() / (120_000 if isinstance(model, pc.Repeat) else 120)
     elif snapshot.goal == "rating" and isinstance(model, pc.ItemKNN | pc.TruncatedSVD):
         base = pc.Baseline().fit(ratings).predict([(10, 1413)], clip=False).score[0]
     elif isinstance(model, pc.AsymmetricSVD | pc.Integrated):

@@ -1,6 +1,6 @@
 """Several models as one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -12,12 +12,12 @@ from penchant.data.values import Scale
 from penchant.errors import SettingError
 from penchant.model.base import Model
 from penchant.model.learner import Learner
-from penchant.model.registry import model_named
 from penchant.models.blend_weights import Blender
+from penchant.models.members import members_of, own_loop, portable, snapshots_of, together
 from penchant.runtime.jit import Doubles, Floats, Ints, Matrix, OutMatrix
 from penchant.scoring.query import Query
 from penchant.scoring.scorer import CELLS_PER_BLOCK, Scorer
-from penchant.store.learned import Arrays, Declared, nested
+from penchant.store.learned import Arrays, Declared
 from penchant.store.snapshot import Snapshot
 from penchant.training.change import Change
 from penchant.training.holdout import hold_out
@@ -46,7 +46,9 @@ class Blend(Model):
     def set_params(self, **params: Any) -> Self:
         if {"models", "weights"} & set(params):
             models, weights = (params.pop(name, getattr(self, name, None)) for name in ("models", "weights"))
-            self._members = _members(models, weights)
+            members = members_of(models, "blend")
+            _check_weights(weights, len(members))
+            self._members = members
             self.models: Sequence[Any] = models
             self.weights: Sequence[float] | None = weights
         return super().set_params(**params)
@@ -56,9 +58,8 @@ class Blend(Model):
         return f"Blend({self._members!r}{weights})"
 
     def portable_params(self) -> dict[str, Any]:
-        models = [{"model": member.name, "params": member.portable_params()} for member in self._members]
         weights = None if self.weights is None else [float(weight) for weight in self.weights]
-        return super().portable_params() | {"models": models, "weights": weights}
+        return super().portable_params() | {"models": portable(self._members), "weights": weights}
 
     def goal_for(self, scale: Scale) -> Goal:
         fixed = {member.goal_for(scale) for member in self._members if not member.goal_is_open}
@@ -73,12 +74,12 @@ class Blend(Model):
         goal = self.goal_for(data.scale)
         validation = validation or hold_out(data, goal, self.seed)
         members = [member.aimed_at(goal) for member in self._members]
-        members = [member.resolve(data, _own(loop, member), validation, lr_divisor) for member in members]
+        members = [member.resolve(data, own_loop(loop, member), validation, lr_divisor) for member in members]
         weights = self.weights
         if weights is None and validation is None:
             weights = [1 / len(members)] * len(members)
         elif weights is None and validation:
-            trained = [one.train(validation.training, _own(loop, one, "search")) for one in members]
+            trained = [one.train(validation.training, own_loop(loop, one, "search")) for one in members]
             snapshots = list(map(validation.snapshot, members, trained, strict=True))
             weights = Blender(validation, snapshots).best(range(len(members)))[0].tolist()
         return self.clone_with(models=members, weights=weights)
@@ -87,51 +88,24 @@ class Blend(Model):
         return together([member.arrays() for member in self._members])
 
     def train(self, data: Dataset, loop: Loop) -> Arrays:
-        return together([member.train(data, _own(loop, member)) for member in self._members])
+        return together([member.train(data, own_loop(loop, member)) for member in self._members])
 
     def catch_up(self, change: Change) -> Arrays | None:
         learned = []
-        for member, own in zip(self._members, self._snapshots(change.before), strict=True):
+        for member, own in zip(self._members, snapshots_of(self._members, change.before), strict=True):
             if (arrays := member.catch_up(replace(change, before=own))) is None:
                 return None
             learned.append(arrays)
         return together(learned)
 
     def scorer(self, snapshot: Snapshot) -> Scorer[Any]:
-        return _Sum([own.scorer for own in self._snapshots(snapshot)], np.array(self.weights, np.float32))
-
-    def _snapshots(self, snapshot: Snapshot) -> list[Snapshot]:
-        return [snapshot.member(str(number), member) for number, member in enumerate(self._members)]
+        return _Sum([own.scorer for own in snapshots_of(self._members, snapshot)], np.array(self.weights, np.float32))
 
 
-def together[Value](parts: Sequence[Mapping[str, Value]]) -> dict[str, Value]:
-    """The arrays of several members, or their declarations, each under its number."""
-    return {name: value for number, own in enumerate(parts) for name, value in nested(str(number), own).items()}
-
-
-def _own(loop: Loop, member: Model, stage: str = "fit") -> Loop:
-    return replace(
-        loop, label=type(member).__name__, stage=stage, validation=None, curve=loop.curve if stage == "fit" else []
-    )
-
-
-def _members(models: Any, weights: Any) -> list[Model]:
-    """Each is a model, a class, or its name and settings as a model file has them."""
-    if not isinstance(models, list | tuple) or not models:
-        raise SettingError(f"A blend takes a list of models, such as [WMF(), SLIM()], not {models!r:.60}.")
-    members: list[Any] = [
-        model_named(one["model"])(**one["params"]) if isinstance(one, dict) else one for one in models
-    ]
-    members = [member() if isinstance(member, type) and issubclass(member, Model) else member for member in members]
-    for member in members:
-        if not isinstance(member, Model) or isinstance(member, Blend):
-            raise SettingError(f"A blend is made of single models, and {member!r:.60} is not one.")
-        if member.tags.uses_attributes or member.liked is not None:
-            raise SettingError(f"{member!r} needs data of its own. Blend other models, and give liked= to the blend.")
-    numbers = np.array([1] * len(members) if weights is None else weights)
-    if numbers.shape != (len(members),) or numbers.dtype.kind not in "iuf" or not (abs(numbers) < 1e9).all():
-        raise SettingError(f"weights needs a number for each of the {len(members)} models, not {weights!r:.60}.")
-    return members
+def _check_weights(weights: Any, count: int) -> None:
+    numbers = np.array([1] * count if weights is None else weights)
+    if numbers.shape != (count,) or numbers.dtype.kind not in "iuf" or not (abs(numbers) < 1e9).all():
+        raise SettingError(f"weights needs a number for each of the {count} models, not {weights!r:.60}.")
 
 
 class _Sum(Scorer[list[Any]]):

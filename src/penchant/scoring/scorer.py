@@ -1,7 +1,7 @@
 """How a fitted model scores. Every verb is written once, on top of this."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,17 @@ from penchant.runtime.pool import run, spans
 from penchant.scoring.query import Query
 
 CELLS_PER_BLOCK = 1 << 21
+LIKE = "like"
+
+
+class Reasons(NamedTuple):
+    """One signal's part in a score."""
+
+    source: str
+    words: str
+    """Such as "often follows", which an item's name completes; or "trending"."""
+    terms: Doubles | float
+    """For each entry of the person's history, or one number where no item of it is to thank."""
 
 
 class Ranker[Encoded](ABC):
@@ -72,6 +83,8 @@ class Scorer[Encoded](Ranker[Encoded]):
 
     trend: Floats | None = None
     """A score for each item, for people of whom nothing is known. By default they get the popular items."""
+    relation = LIKE
+    """How an item that scores well stands to the person's items that `contributions` names, in a shopper's words."""
 
     def encode(self, query: Query) -> Encoded:
         return self.stored(query.users) if query.added is None else self.fold_in(query)
@@ -86,6 +99,10 @@ class Scorer[Encoded](Ranker[Encoded]):
 
     def contributions(self, query: Query, item: int) -> Doubles | None:
         """Where one person's score is a sum over their history, each entry's term. The rest of it is the base."""
+        return None
+
+    def reasons(self, query: Query, item: int) -> list[Reasons] | None:
+        """Where one person's score is a sum of signals, each one's part. It goes before `contributions`."""
         return None
 
     def user_rows(self, query: Query) -> dict[str, NDArray[Any]] | None:

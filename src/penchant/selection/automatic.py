@@ -12,8 +12,9 @@ from penchant.data.interactions import Interactions
 from penchant.io.read import read
 from penchant.io.replace import StrPath
 from penchant.model.base import Model
-from penchant.models.blend import Blend, together
+from penchant.models.blend import Blend
 from penchant.models.blend_weights import Blender
+from penchant.models.members import together
 from penchant.runtime.jit import Doubles, work_clock
 from penchant.runtime.pool import single_threaded_blas, using_threads
 from penchant.runtime.progress import Report, progress_bar

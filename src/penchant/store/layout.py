@@ -90,6 +90,8 @@ def unpacked(description: Description, arrays: FileArrays, model: Resolved) -> S
         fallback = Fallback(by_side("likes"), biases=biases)
     declared, values = model.arrays(), dict[str, Any]()
     for name, spec in declared.items():
+        if spec.optional and f"model/{name}" not in arrays and f"model/{name}/indptr" not in arrays:
+            continue
         if isinstance(spec, Sparse):
             height, width = (counts.get(axis, axis) for axis in spec.axes)  # type: ignore[call-overload]
             values[name] = arrays.csr(f"model/{name}", height, width)

@@ -1,6 +1,7 @@
 """The arrays that a model learns. It declares them, and they are checked, saved and renumbered by that."""
 
 from collections.abc import Iterator, Mapping
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -25,6 +26,8 @@ LARGEST_WEIGHT = 1e15  # so that no sum of products can overflow float32
 class Array:
     """A dense array with these axes. The rows of a `padded` matrix are kept in whole SIMD registers."""
 
+    optional = False
+
     def __init__(self, *axes: Axis, dtype: type = np.float32, padded: bool = False) -> None:
         self.axes, self.dtype, self.padded = axes, dtype, padded
 
@@ -47,7 +50,7 @@ class Array:
 class Sparse:
     """A sparse matrix, as a `CSR` or one of SciPy's, whose rows and columns are each "user", "item" or a number."""
 
-    padded = False
+    padded = optional = False
 
     def __init__(self, rows: Axis, columns: Axis) -> None:
         self.axes = rows, columns
@@ -69,6 +72,14 @@ class Sparse:
 def is_finite(value: Any) -> bool:
     array = np.asarray(value.data if isinstance(value, CSR) or hasattr(value, "tocsr") else value)
     return array.dtype.kind != "f" or not array.size or -LARGEST_WEIGHT < array.min() <= array.max() < LARGEST_WEIGHT
+
+
+def optional(declared: Declared) -> Declared:
+    """The same, for arrays that a fit may leave out."""
+    copies = {name: copy(spec) for name, spec in declared.items()}
+    for spec in copies.values():
+        spec.optional = True
+    return copies
 
 
 def nested[Value](prefix: str, values: Mapping[str, Value]) -> dict[str, Value]:
@@ -96,7 +107,9 @@ class Learned(Mapping[str, Any]):
         """Until training ends they need not be `whole`."""
         learned, sizes = cls({}, declared, file), dict[Axis, int](user=n_users, item=n_items)
         for name in declared if whole else ():
-            learned.ensure(name in values, name, "is declared in arrays(), but was not learned")
+            learned.ensure(
+                name in values or declared[name].optional, name, "is declared in arrays(), but was not learned"
+            )
         for name, value in values.items():
             learned.ensure(name in declared, name, "was learned, but is not declared in arrays()")
             spec = declared[name]

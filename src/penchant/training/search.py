@@ -56,7 +56,8 @@ def with_defaults[Model: Trainable](model: Model, data: Dataset, lr_divisor: flo
         name: value / lr_divisor if model.settings[name].is_learning_rate else value
         for name, value in model.defaults(data).items()
     }
-    return model.clone_with(**defaults | given_params(model))
+    completed = {name: value for name, value in defaults.items() if model.settings[name].is_completed}
+    return model.clone_with(**defaults | given_params(model) | completed)
 
 
 def validated(model: Trainable, loop: Loop, validation: Validation) -> Validated:

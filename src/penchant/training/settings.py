@@ -25,6 +25,8 @@ class Setting:
     """The range worth tuning over."""
     is_learning_rate: bool = False
     """If it is left out and training diverges, it is lowered."""
+    is_completed: bool = False
+    """Whether `defaults` fills in what a given value leaves open, as for a list of models."""
     follows: str | None = None
     """Another setting that it goes along with, when that is given or tuned."""
 
