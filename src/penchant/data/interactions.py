@@ -21,7 +21,7 @@ from penchant.linalg.indexing import counted, looked_up, marked
 from penchant.runtime.jit import Doubles, Flags, Floats, Ints, Longs
 from penchant.runtime.pool import run, spans, spans_by_cost
 
-OPTIONAL_COLUMNS = ("values", "times", "seen")
+OPTIONAL_COLUMNS = ("values", "times", "seen", "given")
 _SPAN = 1 << 18
 _MOST_GROUPS = 32
 _FURTHEST = 1e14  # A model file holds no larger number.
@@ -75,6 +75,8 @@ class Interactions:
     half_life: float | None = None
     """In the unit of `times`."""
     context: dict[str, Attribute] = field(default_factory=dict)
+    given: Flags | None = None
+    """For the test part of a split by users, which rows a model is given as their history."""
 
     def __len__(self) -> int:
         return len(self.user_index)
@@ -159,7 +161,7 @@ class Interactions:
 
     def to_frame(self, frame: FrameKind = "pandas") -> Any:
         """Columns user and item, and value, time and context where the data has them."""
-        optional = {"value": self.values, "time": self.times}
+        optional = {"value": self.values, "time": self.times, "given": self.given}
         context = {name: one.distinct.take(one.codes).to_pandas() for name, one in self.context.items()}
         columns = {"user": self.users.take(self.user_index), "item": self.items.take(self.item_index)}
         return make_frame(

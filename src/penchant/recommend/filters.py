@@ -1,6 +1,6 @@
 """What may be listed for whom."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +10,7 @@ from penchant.errors import SettingError
 from penchant.io.id_lists import read_id_list
 from penchant.linalg.csr import CSR
 from penchant.linalg.topk import TopK, top_k_of_rows
-from penchant.runtime.jit import Flags, OutMatrix
+from penchant.runtime.jit import Flags, Ints, OutMatrix
 from penchant.scoring.query import IncludeSeen, Query
 from penchant.scoring.scorer import Ranker, masked
 
@@ -56,6 +56,13 @@ class Filters:
         own = own if listed is None else listed.where(own.holds(listed.row_indices(), listed.indices))
         return type(self)(self.allowed, own, self.excluded_each)
 
+    def admits(self, people: Ints, items: Ints) -> Flags:
+        """Whether each of these items may be listed for its person."""
+        admitted = np.ones(len(items), np.bool_) if self.allowed is None else self.allowed[items]
+        if self.allowed_each is not None:
+            admitted &= self.allowed_each.holds(people, items)
+        return admitted if self.excluded_each is None else admitted & ~self.excluded_each.holds(people, items)
+
     def top_k(self, ranker: Ranker[Any], queries: Any, count: int, n: int) -> TopK:
         if self.allowed_each is None:
             return ranker.top_k(queries, n, self._excluded(count, ranker.width), self.allowed)
@@ -74,10 +81,7 @@ class Filters:
         return CSR.empty(count, width) if self.excluded_each is None else self.excluded_each
 
     def _scored(self, listed: CSR, ranker: Ranker[Any], queries: Any) -> CSR:
-        if self.allowed is not None:
-            listed = listed.where(self.allowed[listed.indices])
-        if self.excluded_each is not None:
-            listed = listed.where(~self.excluded_each.holds(listed.row_indices(), listed.indices))
+        listed = listed.where(replace(self, allowed_each=None).admits(listed.row_indices(), listed.indices))
         return listed.with_values(ranker.score_pairs(queries, listed.row_indices(), listed.indices))
 
 

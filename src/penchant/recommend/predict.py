@@ -64,9 +64,21 @@ def score_pairs(
     else:
         found = _known_scores(scorer, users, items, snapshot.n_users)
     scores[known] = scorer.outcomes(found, users, items) if clip else found
-    if clip and snapshot.goal == "rating":
-        scores.clip(snapshot.scale.low, snapshot.scale.high, out=scores)
-    return scores, fallback
+    return _on_scale(snapshot, scores) if clip else scores, fallback
+
+
+def score_for_query(snapshot: Snapshot, query: Query, which: Ints, items: Ints, clip: bool) -> tuple[Floats, Flags]:
+    """`score_pairs` for people who bring a history. Each pair's person is `which` of the query, and those rise."""
+    users, scorer = query.users[which], snapshot.scorer
+    scores, fallback = snapshot.fallback.score_pairs(users, items), ~snapshot.knows(query)[which] | (items < 0)
+    if len(known := np.flatnonzero(~fallback)):
+        found = scorer.score_pairs(scorer.encode(query), which[known], items[known])
+        scores[known] = scorer.outcomes(found, users[known], items[known]) if clip else found
+    return _on_scale(snapshot, scores) if clip else scores, fallback
+
+
+def _on_scale(snapshot: Snapshot, scores: Floats) -> Floats:
+    return scores.clip(snapshot.scale.low, snapshot.scale.high, out=scores) if snapshot.goal == "rating" else scores
 
 
 def _scores_in_context(snapshot: Snapshot, users: Ints, items: Ints, context: Attributes) -> Floats:
