@@ -11,14 +11,16 @@ import ray
 from conftest import all_scores, make_ratings, stored
 from pandas.testing import assert_frame_equal
 from ray.cluster_utils import Cluster
+from sites import serving
 from sklearn.base import clone
-from test_serve import serving
 
 import penchant as pc
 from penchant.cli import main
 from penchant.cluster import blocks, connection
+from penchant.serve.folder import PrivateFolder
 from penchant.serve.options import Options
-from penchant.serve.reloading import FileWatcher, Reloader
+from penchant.serve.reloading import Reloader
+from penchant.serve.watching import FileWatcher
 from penchant.store import shards
 
 pytestmark = pytest.mark.processes
@@ -123,7 +125,7 @@ def test_histories_stay_in_shards_beside_the_model(files, tmp_path, monkeypatch)
 
     link, private = tmp_path / "current", tmp_path / "private"
     link.symlink_to(path), private.mkdir()
-    watcher = FileWatcher(options := Options(str(link)), private)
+    watcher = FileWatcher(options := Options(str(link)), PrivateFolder(private))
     pc.cluster.fit(pc.WMF(factors=3, epochs=1), files, beside=tmp_path / "next").save(tmp_path / "next")
     link.unlink(), link.symlink_to(tmp_path / "next")
     watcher.check(), watcher.check()

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from conftest import make_ratings
 from playwright.sync_api import expect, sync_playwright
-from test_serve import TOKEN, serving
+from sites import TOKEN, serving
 
 import penchant as pc
 

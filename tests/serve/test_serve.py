@@ -1,104 +1,25 @@
-"""The server: in this process through ASGI, and as real processes on loopback."""
+"""The routes that read, and who may use them."""
 
-import http.client
-import json
-import os
-import re
-import signal
-import socket
-import subprocess
 import sys
 import threading
-import time
-import weakref
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from pathlib import Path
 
-import httpx2
 import numpy as np
 import pandas as pd
 import pytest
 import schemathesis
 from fastapi.testclient import TestClient
 from hypothesis import HealthCheck, Phase, given, settings
-from prometheus_client.parser import text_string_to_metric_families
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
+from sites import TOKEN, Site, ids, metric, pairs
 
 import penchant as pc
-from penchant.cli import main
-from penchant.runtime import sharing
 from penchant.serve import answers, schemas
 from penchant.serve.deployment import Deployment
-from penchant.serve.gate import Gate
 from penchant.serve.options import Options
-from penchant.serve.reloading import FileWatcher, Reloader
 
-TOKEN = "open-sesame"
 RARE = 2000
 TITLES = {1000: "Amélie", 1007: "Family Plot", 1014: "The Sting", 1021: "Sting, Where Is Thy?", 1028: "Testing"}
-
-
-class Site:
-    """A server without a socket or threads: `look` does what its watchers do."""
-
-    def __init__(self, folder, model, **options):
-        self.model_file = folder / "shop.penchant"
-        model.save(self.model_file)
-        self.options, self.private = Options(str(self.model_file), **options), folder / "private"
-        self.private.mkdir()
-        self.watcher, self.reloader = FileWatcher(self.options, self.private), Reloader(self.options, self.private)
-        self.app = Gate(self.reloader)
-        headers = {"Authorization": f"Bearer {self.options.token}"} if self.options.token else {}
-        self.client = TestClient(self.app, "http://localhost", headers=headers)
-
-    def look(self):
-        for watcher in (self.watcher, self.watcher, self.reloader):
-            watcher.check()
-
-    def get(self, path, **query):
-        return self.client.get(path, params=query).raise_for_status().json()
-
-    def post(self, path, **body):
-        return self.client.post(path, json=body).raise_for_status().json()
-
-
-@contextmanager
-def serving(folder, *words, token=""):
-    """`penchant serve` on a free port of loopback. Its temporary files go in `folder`."""
-    command = [sys.executable, "-m", "penchant", "serve", *map(str, words), "--port", "0"]
-    environment = os.environ | {"PENCHANT_TOKEN": token, "TMPDIR": str(folder)}
-    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            said = ""
-            while not (address := re.search(r"^Serving .* at (http://\S+)/", said, re.MULTILINE)):
-                said += (line := process.stderr.readline())
-                assert line, said
-            process.url = address[1]
-            yield process
-        finally:
-            process.terminate()
-
-
-def pairs(answer):
-    return [(entry["item"], entry["score"]) for entry in answer["items"]]
-
-
-def ids(answer):
-    return [entry["item"] for entry in answer["items"]]
-
-
-def metric(text, name, **labels):
-    samples = (sample for family in text_string_to_metric_families(text) for sample in family.samples)
-    return sum(sample.value for sample in samples if sample.name == name and labels.items() <= sample.labels.items())
-
-
-def eventually(holds):
-    deadline = time.monotonic() + 30
-    while not holds():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 @pytest.fixture(scope="module")
@@ -109,12 +30,6 @@ def rows(ratings):
 @pytest.fixture(scope="module")
 def model(rows):
     return pc.WMF(factors=8, epochs=5).fit(rows, titles=TITLES)
-
-
-@pytest.fixture(scope="module")
-def other(rows):
-    """It knows fewer items, so that their indices differ."""
-    return pc.WMF(factors=4, epochs=5, seed=1).fit(rows[rows.item > 1010])
 
 
 @pytest.fixture(scope="module")
@@ -429,71 +344,6 @@ def test_a_public_server_still_serves_visitors_but_not_from_rare_items(site, pub
     assert asked_for.get("/history", user=10)["known"]
 
 
-def test_the_deny_file_holds_everywhere_and_is_reread(model, other, tmp_path, write):
-    first, second = (item for item, _ in other.recommend_one(10, n=2))
-    deny = write(f"{first}\ngone\n", "sold.txt")
-    site = Site(tmp_path, model, deny=str(deny))
-
-    def missing():
-        listings = [
-            site.get("/recommend", user=10, n=100),
-            site.get("/recommend", user="nobody", n=100),
-            site.get("/similar", item=RARE, n=100),
-            site.post("/recommend", history=[RARE], allow=[first, second]),
-            site.post("/recommend", users=[10], n=100)["lists"][0],
-        ]
-        (same,) = {frozenset({first, second} - set(ids(listing))) for listing in listings}
-        return same
-
-    assert missing() == {first}
-    deny.write_text(f"item\n{second}\n")
-    site.look()
-    assert missing() == {second}
-    other.save(site.model_file)
-    site.look()
-    assert pairs(site.get("/recommend", user=10)) == other.recommend_one(10, deny=[second])
-    for spoil in (lambda: deny.write_text("user,item\n10,1000\n"), deny.unlink):
-        spoil()
-        site.look()
-        assert missing() == {second}
-        assert "sold.txt" in site.get("/health")["problems"]["deny"]
-    deny.write_text("")
-    site.look()
-    assert (missing(), site.get("/health")["problems"]) == (set(), {})
-
-
-def test_a_worker_that_could_not_switch_says_so_and_tries_again(model, other, tmp_path, monkeypatch):
-    site = Site(tmp_path, model)
-    other.save(site.model_file)
-    site.watcher.check(), site.watcher.check()
-    monkeypatch.setattr("penchant.serve.reloading._RETRY_SECONDS", 0)
-    with monkeypatch.context() as short_of_memory:
-        short_of_memory.setattr("penchant.serve.reloading.warmed", lambda _: bytearray(1 << 60))
-        site.reloader.check()
-    assert "MemoryError" in site.get("/health")["problems"]["worker"]
-    site.reloader.check()
-    assert (pairs(site.get("/recommend", user=10)), site.get("/health")["problems"]) == (other.recommend_one(10), {})
-
-
-def test_a_bad_model_file_changes_nothing_even_if_written_in_place(model, other, tmp_path):
-    site = Site(tmp_path, model)
-    other.save(tmp_path / "next")
-    good = (tmp_path / "next").read_bytes()
-    for bad in (b"", b"user,item\n", good[:-100], good[:-5] + bytes([good[-5] ^ 1]) + good[-4:]):
-        site.model_file.write_bytes(bad)
-        site.look()
-        assert pairs(site.get("/recommend", user=10)) == model.recommend_one(10)
-        assert str(site.model_file) in site.get("/health")["problems"]["model"]
-    assert Reloader(site.options, site.private).deployment.model.recommend_one(10) == model.recommend_one(10)
-    assert metric(site.client.get("/metrics").text, "penchant_refused_files") == 1
-    old = weakref.ref(site.reloader.deployment.model.snapshot)
-    site.model_file.write_bytes(good)
-    site.look()
-    assert pairs(site.get("/recommend", user=10)) == other.recommend_one(10)
-    assert site.get("/health")["problems"] == {}
-    assert old() is None
-
-
 def test_metrics_count_requests_without_naming_anyone(model, tmp_path):
     site = Site(tmp_path, model)
     for path in ("/recommend?user=10", "/recommend?user=secret", "/recommend?n=0", "/secret"):
@@ -502,78 +352,3 @@ def test_metrics_count_requests_without_naming_anyone(model, tmp_path):
     counts = [metric(text, "penchant_request_seconds_count", status=status) for status in ("200", "422", "404")]
     assert (counts, metric(text, "penchant_fallbacks_total")) == ([2, 1, 1], 1)
     assert "secret" not in text
-
-
-def test_a_shared_array_has_one_file_for_as_long_as_it_is_used(tmp_path, monkeypatch):
-    monkeypatch.setattr(sharing, "_folder", tmp_path)
-    table = np.random.default_rng(0).random((5000, 64), np.float32)
-    first, second = sharing.shared(table), sharing.shared(table.copy())
-    assert np.array_equal(first, table)
-    assert np.shares_memory(first, second)
-    del first
-    assert len(list(tmp_path.iterdir())) == 1
-    del second
-    assert list(tmp_path.iterdir()) == []
-
-
-@pytest.mark.processes
-def test_help_imports_nothing_heavy():
-    command = [sys.executable, "-X", "importtime", "-m", "penchant", "serve", "--help"]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "PENCHANT_TOKEN" in done.stdout
-    assert not re.search(r"\| +(numpy|fastapi)$", done.stderr, re.MULTILINE)
-
-
-def test_a_port_in_use_is_one_line(site, capsys):
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        assert main(["serve", str(site.model_file), "--port", str(taken.getsockname()[1])]) == 1
-    assert re.fullmatch(r"penchant: Cannot listen .*--port\.\n", capsys.readouterr().err)
-
-
-@pytest.mark.processes
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_workers_share_a_model_and_switch_without_dropping_a_request(tmp_path):
-    rows = pd.DataFrame(np.random.default_rng(0).integers((500, 5000), size=(30_000, 2)), columns=["user", "item"])
-    models = [pc.WMF(factors=64, epochs=1, seed=seed).fit(rows) for seed in range(3)]
-    lists, path = [model.recommend_one(7) for model in models], tmp_path / "shop.penchant"
-    models[0].save(path)
-    with serving(tmp_path, path, "--workers", 2) as server:
-        seen, stop, address = [], threading.Event(), httpx2.URL(server.url)
-
-        def ask():
-            while not stop.wait(0.002):
-                connection = http.client.HTTPConnection(address.host, address.port)
-                connection.request("GET", "/recommend?user=7")
-                response = connection.getresponse()
-                seen.append(lists.index(pairs(json.loads(response.read()))))
-                connection.close()
-
-        def mapped():
-            """For each process that has some, the files that it maps from the server's folder."""
-            children = Path(f"/proc/{server.pid}/task/{server.pid}/children").read_text().split()
-            pattern = rf"(\d+) +{re.escape(str(tmp_path))}/penchant-\w+/(?:model|[0-9a-f]{{64}})"
-            found = (set(re.findall(pattern, Path(f"/proc/{pid}/maps").read_text())) for pid in children)
-            return [inodes for inodes in found if inodes]
-
-        def settled(before):
-            now = mapped()  # The model, its table for searching, and two for similarity.
-            return len(now) == 2 and now[0] == now[1] != before and len(now[0]) == 4
-
-        with ThreadPoolExecutor() as pool:
-            asking = pool.submit(ask)
-            try:
-                assert settled(None)
-                for swap in (1, 2):
-                    before = mapped()[0]
-                    models[swap].save(path)
-                    eventually(lambda before=before, swap=swap: asking.done() or (settled(before) and swap in seen))
-            finally:
-                stop.set()
-        asking.result()
-        assert set(seen) == {0, 1, 2}
-        text = httpx2.get(f"{server.url}/metrics").text
-        assert metric(text, "penchant_request_seconds_count", route="/recommend") == len(seen)
-        server.send_signal(signal.SIGTERM)
-        assert server.wait(30) == 0
-        assert "Traceback" not in server.stderr.read()
-    assert list(tmp_path.glob("penchant-*")) == []

@@ -4,6 +4,7 @@ import hashlib
 import mmap
 import os
 import weakref
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -36,5 +37,10 @@ def shared(matrix: Matrix) -> Matrix:
                 memory = _mapped[name] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         except OSError:  # A full disk costs only the saving.
             return matrix
-        weakref.finalize(memory, (_folder / name).unlink, missing_ok=True).atexit = False
+        weakref.finalize(memory, _remove, _folder / name).atexit = False
     return np.frombuffer(memory, matrix.dtype).reshape(matrix.shape)
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):  # On Windows, only the last process that maps it can.
+        path.unlink()

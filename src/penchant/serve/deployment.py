@@ -23,7 +23,6 @@ def read_deny_file(path: Path, items: Ids, must_match: bool = False) -> Flags:
     allowed = Filters.of(None, path, Ids(np.array([""], object)), items, must_match=must_match).allowed
     if allowed is None:
         raise DataError(f"{path} should hold one item a row, which is then denied to everyone.")
-    allowed.flags.writeable = False  # This lets a search keep what it derives from them.
     return allowed
 
 
@@ -48,9 +47,12 @@ class Deployment:
         people = snapshot.dataset.tally.items if ranks else snapshot.dataset.evidence.column_counts()
         return cls(options, model, people, datetime.now(UTC).isoformat(timespec="seconds"))
 
-    def denying(self, path: Path) -> Self:
-        allowed = read_deny_file(path, self.model.snapshot.dataset.items)
-        return replace(self, standing=NO_FILTERS if allowed.all() else Filters(allowed))
+    def denying(self, paths: list[Path]) -> Self:
+        allowed = np.logical_and.reduce([read_deny_file(path, self.model.snapshot.dataset.items) for path in paths])
+        if allowed.all():
+            return replace(self, standing=NO_FILTERS)
+        allowed.flags.writeable = False  # This lets a search keep what it derives from them.
+        return replace(self, standing=Filters(allowed))
 
     def filters(self, *filters: Flags | None) -> Filters:
         """What these filters and the deny file all allow."""

@@ -3,11 +3,14 @@
 import gc
 import json
 import logging
+import multiprocessing
 import os
+import shutil
 import signal
 import socket
 import sys
-import tempfile
+import threading
+import time
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -15,13 +18,16 @@ from typing import Any
 
 import uvicorn
 from threadpoolctl import threadpool_limits
+from uvicorn.supervisors import Multiprocess
 
 from penchant.errors import PenchantError
 from penchant.runtime.sharing import share_through
+from penchant.serve.folder import private_folder
 from penchant.serve.gate import Gate
 from penchant.serve.metrics import FOLDER_VARIABLE
 from penchant.serve.options import Options
-from penchant.serve.reloading import FileWatcher, Reloader, polling
+from penchant.serve.reloading import Reloader, polling
+from penchant.serve.watching import FileWatcher
 
 UVICORN: dict[str, Any] = {
     "access_log": False,  # It would hold users' ids, and halve the speed.
@@ -36,19 +42,29 @@ _log = logging.getLogger("penchant")
 
 
 def run(options: Options) -> None:
-    """Serve until Ctrl-C or SIGTERM."""
+    """Serve until Ctrl-C, SIGTERM or SIGHUP."""
     _log.addHandler(logging.StreamHandler())
     _log.setLevel(logging.INFO)
     options = replace(options, port=_free_port(options))
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # By default it would leave the folder behind.
-    with tempfile.TemporaryDirectory(prefix="penchant-") as name:
-        watcher, announcer = FileWatcher(options, Path(name)), _Announcer(options, Path(name))
-        os.environ[_WORKER_VARIABLE] = json.dumps([asdict(options), name])
+    with private_folder() as folder:
+        watcher, announcer = FileWatcher(options, folder), _Announcer(options, folder.path)
+        os.environ[_WORKER_VARIABLE] = json.dumps([asdict(options), str(folder.path)])
         if options.workers > 1:
-            os.environ[FOLDER_VARIABLE] = name
+            os.environ[FOLDER_VARIABLE] = str(folder.path)
         with polling(watcher.check), polling(announcer.check), suppress(KeyboardInterrupt):
-            address: dict[str, Any] = {"host": options.host, "port": options.port}
-            uvicorn.run(f"{__name__}:worker", factory=True, workers=options.workers, **address, **UVICORN)
+            _run_workers(options)
+
+
+def _run_workers(options: Options) -> None:
+    address: dict[str, Any] = {"host": options.host, "port": options.port}
+    config = uvicorn.Config(f"{__name__}:worker", factory=True, workers=options.workers, **address, **UVICORN)
+    hangup = getattr(signal, "SIGHUP", None)
+    stops = hangup and signal.getsignal(hangup) != signal.SIG_IGN  # Unless it runs under nohup.
+    supervisor = Multiprocess(config, [config.bind_socket()]) if options.workers > 1 else None
+    if hangup:
+        signal.signal(hangup, (lambda *_: signal.raise_signal(signal.SIGTERM)) if stops else signal.SIG_IGN)
+    (supervisor or uvicorn.Server(config)).run()
 
 
 def worker() -> Gate:
@@ -58,6 +74,7 @@ def worker() -> Gate:
     threadpool_limits(1, "blas")  # Its problems here are small, and its threads would spin between them.
     if options.workers > 1:
         share_through(folder)
+        threading.Thread(target=_end_with_parent, args=[folder], daemon=True).start()
     gc.collect()
     gc.freeze()  # Otherwise each full collection stops all requests to walk through the imported modules.
     gate = Gate(Reloader(options, folder))
@@ -65,17 +82,26 @@ def worker() -> Gate:
     return gate
 
 
+def _end_with_parent(folder: Path) -> None:
+    """Without the parent, nobody follows the files, so forgotten users would go on being served."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        signal.raise_signal(signal.SIGTERM)
+        shutil.rmtree(folder, ignore_errors=True)
+        time.sleep(UVICORN["timeout_graceful_shutdown"] + 1)
+        os._exit(1)  # It was still starting.
+
+
 def _free_port(options: Options) -> int:
     """Found out before the slow part of starting."""
     family = socket.AF_INET6 if ":" in options.host else socket.AF_INET
     try:
-        with socket.socket(family) as probe:
-            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            probe.bind((options.host, options.port))
+        with socket.create_server((options.host, options.port), family=family) as probe:
             return int(probe.getsockname()[1])
     except OSError as error:
         raise PenchantError(
-            f"Cannot listen on {options.host}, port {options.port}: {error.strerror}. Choose another --host or --port."
+            f"Cannot listen on {options.host}, port {options.port}: {str(error.strerror).partition(' (')[0]}. "
+            "Choose another --host or --port."
         ) from None
 
 
