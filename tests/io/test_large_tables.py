@@ -9,9 +9,7 @@ import pytest
 from conftest import last_rows
 
 import penchant as pc
-from penchant.data.column import text_buffers
 from penchant.data.ids import Ids
-from penchant.io.tokenizer import plain_columns, plain_integers
 from penchant.linalg.csr import CSR
 from penchant.runtime.pool import using_threads
 from penchant.store.arrays import FileArrays, pack_ids
@@ -24,8 +22,8 @@ COUNTING_POOL = pa.proxy_memory_pool(pa.default_memory_pool())  # It must outliv
 @pytest.fixture
 def small_blocks(monkeypatch):
     monkeypatch.setattr("penchant.io.text_stream.BLOCK_BYTES", 2000)
-    monkeypatch.setattr("penchant.io.text_files._SMALL_BLOCK", 0)
-    monkeypatch.setattr("penchant.io.tables._PARQUET_ROWS", 100)
+    monkeypatch.setattr("penchant.data.distinct._LEAST_BYTES", 0)
+    monkeypatch.setattr("penchant.io.columnar._BLOCK_ROWS", 100)
     monkeypatch.setattr("penchant.data.interactions._SPAN", 100)
     monkeypatch.setattr("penchant.linalg.csr._SPAN", 100)
     monkeypatch.setattr("penchant.linalg.csr._ENTRIES_PER_THREAD", 300)
@@ -67,7 +65,7 @@ def test_late_blanks_headers_and_faults(small_blocks, table, write):
     for line, message in (
         (b",,,\n1,2,3,soon\n", f"row {COUNT + 2:,} .*'soon'"),
         (b"1,2,good,4\n", f"row {COUNT + 1:,} .*'good'"),
-        (b"1,2,3\n4,5,6,7,8\n", "'1,2,3' .* has 3 cells"),
+        (b"1,2,3\n4,5,6,7,8\n", f"line {COUNT + 2:,} .*'1,2,3' has 3 cells"),
         (b"1,\xe9,3,4\n", "is not all utf-8"),
     ):
         with pytest.raises(pc.DataError, match=message):
@@ -91,6 +89,7 @@ def test_a_movie_heads_its_rows_in_later_blocks(small_blocks, table, write):
 
 def test_reading_does_not_hold_the_text(write, monkeypatch):
     monkeypatch.setattr("penchant.io.text_stream.BLOCK_BYTES", 1 << 17)
+    monkeypatch.setattr("penchant.data.distinct._LEAST_BYTES", 1 << 20)
     rows = 400_000
     path = write("user,item,rating\n" + f"{'u' * 90},12345,4.5\n" * rows)
     pc.read(path)
@@ -107,23 +106,9 @@ def test_reading_does_not_hold_the_text(write, monkeypatch):
     assert peak < path.stat().st_size / 2
 
 
-def test_plain_cells():
-    def cut(block):
-        columns = plain_columns(block, ord(","), 2, [1, 0])
-        return columns and [(starts.tolist(), cells.tobytes()) for starts, cells in columns]
-
-    assert cut(b"a,0123456789\r\n,b\n") == [([0, 10, 11], b"0123456789b"), ([0, 1, 1], b"a")]
-    assert [cut(block) for block in (b"a\nb,c,d\n", b"a,b\n\n", b"a\r,b\n", b"a,b\nc")] == [None] * 4
-
-
-def test_plain_integers():
-    def parsed(*texts):
-        return plain_integers(*text_buffers(pa.array(texts)))
-
-    texts = ["0", *("9081726354453627"[:length] for length in range(1, 17))]
-    assert parsed(*texts).tolist() == list(map(int, texts))
-    for text in ("", "07", "-1", "1.0", "1 ", "1:", "/1", "é", "x23456789", "1" * 17):
-        assert parsed("1", text) is None
+@pytest.mark.parametrize("odd", ["07", "-1", "+1", "0x1", "1e3", "00"])
+def test_only_plain_integers_become_numbers(write, odd):
+    assert set(pc.read(write(f"user,item\n0,1\n10,1\n{odd},1\n")).users.text.to_pylist()) == {"0", "10", odd}
 
 
 @pytest.mark.parametrize("width", [40, 70_000, 2**31 - 1])

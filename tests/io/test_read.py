@@ -255,7 +255,7 @@ def test_what_is_ambiguous_can_be_settled(write):
         ("user,item,rating\n1,2,3\n1,3,NaN\n", "row 2"),
         ("user,item,rating\n1,2,3\n1,3,inf\n", "row 2"),
         ("user,item,rating\n1,2,3\n,,\nTotal,,3\n", "row 3 .* looks like totals.* totals=True"),
-        ("user,item,rating\n1,2,3\n1,3,4\n1,4\n", "'1,4' .* has 2 cells where the others have 3"),
+        ("user,item,rating\n1,2,3\n1,3,4\n1,4\n", "line 4 .* '1,4' has 2 cells where the others have 3"),
         ("user,item,time\n1,2,2024-01-01\n1,3,soon\n", "row 2 .* is not a time"),
         ("user,item,time\n1,2,10:30\n", "time of day"),
         ('user,item,text\n1,2,"open\n1,3,a\n1,4,b\n', "never closed"),

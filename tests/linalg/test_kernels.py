@@ -1,12 +1,9 @@
 """The compute layer against plain NumPy, on seeded random shapes."""
 
 import numpy as np
-import pyarrow as pa
 import pytest
 from scipy.special import expit
 
-from penchant.data.column import text_buffers
-from penchant.data.distinct import Numbering
 from penchant.linalg import tall
 from penchant.linalg.csr import CSR
 from penchant.linalg.dot_search import DotSearch, QueryVectors
@@ -207,20 +204,6 @@ def test_grid_shows_each_row_and_column_the_same_order_on_any_threads():
     band, stripe = np.divmod(np.repeat(np.arange(grid.side**2), np.diff(grid.starts)), grid.side)
     assert len(set(zip(grid.rows, band, strict=True))) == 2000
     assert len(set(zip(grid.columns, stripe, strict=True))) == 1000
-
-
-@seeds
-def test_number_texts(seed):
-    generator = np.random.default_rng(seed)
-    texts = ["".join(generator.choice(list("ab\0"), generator.integers(4 * seed + 1))) for _ in range(3000)]
-    texts = [*texts, *map(str, range(5000 * seed)), *texts]
-    whole = pa.array(texts, pa.large_string())
-    numbering, numbers = Numbering(), np.empty(len(texts), np.int32)
-    parts = slice(0, 1000), slice(1000, None)
-    firsts = [part.start + row for part in parts for row in numbering.add(*text_buffers(whole[part]), numbers[part])]
-    expected = {text: number for number, text in enumerate(dict.fromkeys(texts))}
-    assert numbers.tolist() == [expected[text] for text in texts]
-    assert [texts[row] for row in firsts] == list(expected)
 
 
 def test_pool_keeps_order_and_passes_errors_on():

@@ -100,9 +100,9 @@ def test_paths_that_are_not_utf_8(ratings, tmp_path):
     folder = tmp_path / os.fsdecode("müşteri".encode("iso8859-9"))
     folder.mkdir()
     code = """
-import sys, pandas as pd, penchant as pc
+import sys, penchant as pc
 folder = sys.argv[1]
-model = pc.Popular().fit(pd.read_csv(f"{folder}/r.csv"))
+model = pc.Popular().fit(f"{folder}/r.csv").update(folder)
 model.save(f"{folder}/m")
 for name in ("l.csv", "l.tsv.gz", "l.parquet"):
     print(pc.load(f"{folder}/m").recommend_to(f"{folder}/{name}", n=1))

@@ -12,8 +12,8 @@ from penchant.cli.output import note
 from penchant.data.ids import Ids
 from penchant.data.interactions import Interactions
 from penchant.errors import DataError, SettingError, extra
-from penchant.io.files import expand
 from penchant.io.id_lists import ids_in_file, names_a_file
+from penchant.io.locations import expand
 from penchant.io.read import read, read_with_context
 from penchant.io.replace import check_writable, user_path
 from penchant.io.write import table_format

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from penchant.cli.output import note, show
 from penchant.data.frames import make_frame
 from penchant.errors import DataError, check_count, extra
+from penchant.io.locations import reading
 from penchant.io.replace import user_path
-from penchant.io.tables import reading
 from penchant.linalg.csr import indptr_of
 from penchant.metrics.rating import rmse
 

@@ -15,9 +15,9 @@ from penchant.data.interactions import OPTIONAL_COLUMNS, Interactions, Reading
 from penchant.data.roles import kind_named
 from penchant.data.values import Scale, kind_by_spread
 from penchant.errors import DataError
-from penchant.io.files import expand
+from penchant.io.columnar import ParquetFile
+from penchant.io.locations import File, find_files, is_pipe, reading
 from penchant.io.read import NoRows, read
-from penchant.io.tables import ParquetFile, RowGroups, reading
 from penchant.linalg.csr import indptr_of
 from penchant.linalg.indexing import counted, looked_up
 from penchant.runtime.jit import Ints, Longs
@@ -79,32 +79,31 @@ def regrouped(source: Any, options: dict[str, Any], workers: Workers) -> Regroup
     return Regrouped(users, items, scale, pieces[0], n_rows, whole, spans, events)
 
 
-def _pieces(source: Any, workers: int) -> list[Path | RowGroups]:
+def _pieces(source: Any, workers: int) -> list[File]:
     """Files, in the order in which one machine would read them. Large Parquet files are cut between row groups."""
     patterns = source if isinstance(source, list | tuple) else [source]
-    if not all(isinstance(pattern, str | Path) for pattern in patterns):
+    if not all(isinstance(pattern, str | Path) and not is_pipe(pattern) for pattern in patterns):
         raise DataError("Workers read their own files, so give a path or a pattern such as 'events/*.parquet'.")
-    paths, pieces = [path.resolve() for pattern in patterns for path in expand(pattern)], list[Path | RowGroups]()
-    for path in paths:
-        if path.suffix.lower() != ".parquet":
-            pieces.append(path)
+    files, pieces = find_files(patterns) or [], list[File]()
+    for file in files:
+        if not file.label.lower().endswith(".parquet"):
+            pieces.append(file)
             continue
-        with reading(path):
-            starts = indptr_of(np.array(ParquetFile(path).group_sizes, np.int64))
-        count = max(-(-max(workers, 2) // len(paths)), -(-int(starts[-1]) // BLOCK_ROWS))
-        pieces += [RowGroups(path, list(range(span.start, span.stop))) for span in spans_by_cost(starts, count)]
+        with reading(file.label):
+            starts = indptr_of(np.array(ParquetFile(file).group_sizes, np.int64))
+        count = max(-(-max(workers, 2) // len(files)), -(-int(starts[-1]) // BLOCK_ROWS))
+        pieces += [replace(file, row_groups=list(range(one.start, one.stop))) for one in spans_by_cost(starts, count)]
     return pieces
 
 
-def _read(options: dict[str, Any], piece: Path | RowGroups) -> tuple[Any, ...]:
+def _read(options: dict[str, Any], piece: File) -> tuple[Any, ...]:
     try:
         rows = read(piece, **options)
     except NoRows:
         return None, None, None
     columns = {name: getattr(rows, name) is not None for name in OPTIONAL_COLUMNS}
     clock = (rows.is_dated, rows.half_life_in_seconds) if columns["times"] else (False, None)
-    label = str(getattr(piece, "path", piece))
-    summary = Piece(label, rows.scale, columns, len(rows), digest(rows), rows.origin.reading, *clock)
+    summary = Piece(piece.label, rows.scale, columns, len(rows), digest(rows), rows.origin.reading, *clock)
     return summary, rows, (rows.users, counted(rows.user_index, rows.n_users), rows.items)
 
 

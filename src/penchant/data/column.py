@@ -10,12 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from penchant.data.distinct import Numbering
+from penchant.data.distinct import Coder
 from penchant.errors import DataError
 from penchant.linalg.indexing import looked_up, marked
-from penchant.runtime.jit import Bytes, Flags, Ints, Longs, OutInts
+from penchant.runtime.jit import Bytes, Flags, Ints, Longs
+
+MEND = "Mend it, or leave such rows out with invalid='drop'"
 
 _CHUNK_ROWS = 1 << 18
+_VIEWS = (pa.string_view(), pa.binary_view())
+_WIDE = {pa.string(): pa.large_string(), pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
 def is_text(array: Any) -> bool:
@@ -24,6 +28,11 @@ def is_text(array: Any) -> bool:
 
 def is_number(array: Any) -> bool:
     return pa.types.is_integer(array.type) or pa.types.is_floating(array.type)
+
+
+def is_bytes(array: Any) -> bool:
+    kind = getattr(array.type, "storage_type", array.type)
+    return kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(kind)
 
 
 def decoded(categorical: Any) -> Any:
@@ -39,44 +48,22 @@ def text_buffers(text: Any) -> tuple[Longs, Bytes]:
     return offsets.astype(np.int64, copy=False), np.frombuffer(characters or b"", np.uint8)[: offsets[-1]]
 
 
-class Coder:
-    """Finds the distinct cells of a column that comes in pieces."""
-
-    def __init__(self) -> None:
-        self._numbering, self._found = Numbering(), list[Any]()
-
-    @staticmethod
-    def takes(cells: Any) -> bool:
-        return is_text(cells) or (pa.types.is_integer(cells.type) and not cells.null_count)
-
-    def add(self, cells: Any, codes: OutInts) -> None:
-        if is_text(cells):
-            cells = cells.fill_null("") if cells.null_count else cells
-            buffers = text_buffers(cells)
-        else:
-            buffers = np.arange(len(cells) + 1) * cells.type.byte_width, cells.to_numpy().view(np.uint8)
-        if len(firsts := self._numbering.add(*buffers, codes)):
-            self._found.append(cells.take(firsts).cast(pa.large_string() if is_text(cells) else cells.type))
-
-    def distinct(self) -> Any:
-        return pa.concat_arrays(self._found) if self._found else pa.array([], pa.large_string())
-
-
 def _encode(cells: Any) -> tuple[Any, Ints]:
-    if pa.types.is_string_view(cells.type) or pa.types.is_null(cells.type):
+    if isinstance(cells.type, pa.BaseExtensionType):  # such as UUIDs
+        cells = pa.chunked_array([chunk.storage for chunk in cells.chunks], cells.type.storage_type)
+    if pa.types.is_null(cells.type):
         cells = cells.cast(pa.large_string())
-    if not Coder.takes(cells) or not len(cells):
-        whole = pc.dictionary_encode(cells.combine_chunks(), null_encoding="encode")
-        return whole.dictionary, whole.indices.to_numpy()
-    if not is_text(cells):
+    kind = _WIDE.get(cells.type, cells.type)
+    if not len(cells):
+        return pa.array([], kind), np.empty(0, np.int32)
+    if pa.types.is_integer(kind) and not cells.null_count:
         numbers = cells.chunk(0).to_numpy() if cells.num_chunks == 1 else cells.to_numpy()
         if numbers.min() >= 0 and (limit := int(numbers.max()) + 1) < min(len(numbers) // 2 + (1 << 16), 1 << 31):
             return _used(limit, numbers)  # Small numbers need no hashing.
-    coder, codes, row = Coder(), np.empty(len(cells), np.int32), 0
+    coder = Coder(len(cells))
     for piece in (chunk[at : at + _CHUNK_ROWS] for chunk in cells.chunks for at in range(0, len(chunk), _CHUNK_ROWS)):
-        coder.add(piece, codes[row : row + len(piece)])
-        row += len(piece)
-    return coder.distinct(), codes
+        coder.add(piece.cast(kind))
+    return coder.finish()
 
 
 def _used(limit: int, numbers: NDArray[np.integer]) -> tuple[Any, Ints]:
@@ -127,7 +114,7 @@ class Column:
     def kept(self, keep: Flags, place: Callable[[int], str]) -> Column:
         """The marked rows alone; `place` knows them by their new numbers."""
         if not (self.gathered and pa.types.is_dictionary(self.cells.type)):
-            cells = self.cells.cast(pa.large_string()) if pa.types.is_string_view(self.cells.type) else self.cells
+            cells = self.cells.cast(_WIDE[self.cells.type]) if self.cells.type in _VIEWS else self.cells
             cells = decoded(cells) if pa.types.is_dictionary(cells.type) else cells
             return replace(self, cells=cells.filter(keep), place=place)
         categories = self.cells.chunk(0).dictionary

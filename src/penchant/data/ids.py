@@ -11,6 +11,7 @@ from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property
 from typing import Any, Literal, Self
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -43,9 +44,19 @@ def canonical(name: object) -> Id:
         return int(found[1]) if (found := _plain_integer(name)) else name
     if isinstance(name, int | np.integer) or (isinstance(name, float | np.floating) and name.is_integer()):
         return int(name)
+    if isinstance(name, bytes):
+        return canonical(_text_of(name))
     if isinstance(name, list | tuple | set | dict | np.ndarray | pd.Series):
         raise SettingError(f"An id is a whole number or text, not a {type(name).__name__}.")
     return str(name)
+
+
+def _text_of(name: bytes) -> str:
+    """Bytes as the text that they hold; or else as a UUID or a digest is written."""
+    with suppress(UnicodeDecodeError):
+        if (text := name.decode()).isprintable():
+            return text
+    return str(UUID(bytes=name)) if len(name) == 16 else name.hex()
 
 
 class Ids:
@@ -80,7 +91,10 @@ class Ids:
         if pa.types.is_floating(distinct.type):
             distinct = _whole_numbers(column, distinct.to_numpy())
         elif not pa.types.is_integer(distinct.type) and not is_text(distinct):
-            distinct = pa.array([str(cell) for cell in distinct.to_pylist()], pa.large_string())
+            distinct = pa.array(
+                [str(canonical(cell) if isinstance(cell, bytes) else cell) for cell in distinct.to_pylist()],
+                pa.large_string(),
+            )
         elif column.separator and is_text(distinct):
             distinct = unescaped(distinct)
         values, indices = _in_order(distinct, keep_text=not column.separator)
@@ -279,6 +293,8 @@ def _inserted(text: Any, first: Lexicon) -> tuple[Any, Ints]:
 def to_cells(values: Any) -> Any:
     """Any sequence as an Arrow chunked array. Mixed types become text, which loses no id."""
     if hasattr(values, "__arrow_c_stream__") and not isinstance(values, pd.Series):
+        if str(getattr(values, "dtype", "")) in ("Int128", "UInt128", "Object"):  # polars' own types
+            return to_cells(values.to_list())
         return pa.chunked_array(values)
     if not isinstance(values, np.ndarray | pd.Series | pd.Index | pa.Array):
         values = list(values)

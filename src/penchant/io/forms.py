@@ -11,8 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from penchant.data.column import Coder, is_number, is_text, text_buffers
-from penchant.io.tokenizer import plain_integers
+from penchant.data.column import is_bytes, is_number, is_text, text_buffers
+from penchant.data.distinct import Coder, Growing
+from penchant.data.ids import canonical
 
 _SAMPLE = 1000
 
@@ -36,24 +37,6 @@ class Form:
             return self.convert(cells)
 
 
-class _Growing:
-    """An array that is written from the front. Its unwritten end takes no memory."""
-
-    def __init__(self, room: int, dtype: Any) -> None:
-        self._array, self.size = np.empty(min(room, 1 << 28), dtype), 0
-
-    def more(self, count: int) -> NDArray[Any]:
-        if self.size + count > len(self._array):
-            smaller, self._array = self._array, np.empty(2 * (self.size + count), self._array.dtype)
-            self._array[: self.size] = smaller[: self.size]
-        self.size += count
-        return self._array[self.size - count : self.size]
-
-    def finish(self) -> NDArray[Any]:
-        self._array.resize(self.size, refcheck=False)
-        return self._array
-
-
 class _Numbers:
     """Cells of a fixed width, in one array."""
 
@@ -64,7 +47,7 @@ class _Numbers:
     def add(self, cells: Any) -> None:
         width = cells.type.byte_width
         if self._type is None:
-            self._type, self._bits = cells.type, _Growing(self._room, f"i{width}")
+            self._type, self._bits = cells.type, Growing(self._room, f"i{width}")
         if cells.null_count:
             self._blank_rows.append(self._bits.size + np.flatnonzero(cells.is_null()))
         self._bits.more(len(cells))[:] = np.frombuffer(
@@ -84,14 +67,14 @@ class _Coded:
     """Each distinct cell once, and a code for each row."""
 
     def __init__(self, room: int) -> None:
-        self._coder, self._codes = Coder(), _Growing(room, np.int32)
+        self._coder = Coder(room)
 
     def add(self, cells: Any) -> None:
-        self._coder.add(cells, self._codes.more(len(cells)))
+        self._coder.add(cells.fill_null("") if is_text(cells) and cells.null_count else cells)
 
     def finish(self) -> Any:
-        codes = self._codes.finish()
-        return pa.chunked_array([pa.DictionaryArray.from_arrays(codes, self._coder.distinct(), safe=False)])
+        distinct, codes = self._coder.finish()
+        return pa.chunked_array([pa.DictionaryArray.from_arrays(codes, distinct, safe=False)])
 
 
 class _Chunks:
@@ -105,17 +88,20 @@ class _Chunks:
         return pa.chunked_array(self._chunks)
 
 
-def _plain_integers(text: Any, dtype: type) -> Any:
-    """Only from text that the number spells again, so 007 is not one."""
-    numbers = None if text.null_count else plain_integers(*text_buffers(text))
-    if numbers is None or numbers.max() > np.iinfo(dtype).max:
-        return None
-    buffers = [None, pa.py_buffer(numbers.astype(dtype, copy=False))]
-    return pa.Array.from_buffers(pa.from_numpy_dtype(dtype), len(text), buffers)
-
-
 def _parsed_integers(cells: Any) -> Any:
-    return _plain_integers(cells, np.int32) if is_text(cells) else _narrowed(cells)
+    """Only from text that the number spells again, so 007 is not one."""
+    if not is_text(cells):
+        return _narrowed(cells)
+    cells[:1].cast(pa.int32())  # A failing cast goes through every cell before it says so.
+    numbers, (starts, characters) = cells.cast(pa.int32()), text_buffers(cells)
+    if cells.null_count:
+        return None
+    odd = np.flatnonzero(characters.take(starts[:-1]) <= ord("0"))  # a zero or a sign in front
+    return numbers if (starts[odd + 1] - starts[odd] == 1).all() else None
+
+
+def _whole(cells: Any) -> Any:
+    return cells if pa.types.is_integer(cells.type) and not cells.null_count else None
 
 
 def _narrowed(cells: Any) -> Any:
@@ -135,7 +121,7 @@ def _parsed(kind: Any, name: str, cells: Any) -> Any:
 
 def _counted_times(kind: Any, name: str, cells: Any) -> Any:
     if is_text(cells):
-        return (kind == pa.int64() and _plain_integers(cells, np.int64)) or _parsed(kind, name, cells)
+        return _parsed(kind, name, cells)
     return cells.cast(kind) if pa.types.is_integer(cells.type) or (is_number(cells) and kind == pa.float64()) else None
 
 
@@ -153,6 +139,10 @@ def _varied_numbers(kind: Any, name: str, cells: Any) -> Any:
 
 
 def _as_text(cells: Any) -> Any:
+    if is_bytes(cells):
+        return pa.array(
+            [None if cell is None else str(canonical(cell)) for cell in cells.to_pylist()], pa.large_string()
+        )
     if pa.types.is_nested(cells.type):
         cells = pc.binary_join(cells.cast(pa.list_(pa.string())), "|")
     return cells.cast(pa.large_string())
@@ -170,5 +160,5 @@ def forms_for(role: str, name: str, from_text: bool, points: bool) -> list[Form]
         kinds = (pa.int64(), pa.float64()) if points else (pa.int64(),)  # Wide, since they may prove to be times.
         forms += [integers, *(Form(partial(_varied_numbers, kind, name), _Numbers) for kind in kinds)]
     elif role in ("user", "item"):
-        forms = [integers, Form(lambda cells: cells if Coder.takes(cells) and not is_text(cells) else None, _Coded)]
+        forms = [integers, Form(_whole, _Coded)]
     return [*forms, Form(lambda cells: None if is_text(cells) else cells, _Chunks), Form(_as_text, _Coded)]

@@ -15,7 +15,8 @@ import pyarrow as pa
 from penchant.data.column import decoded
 from penchant.errors import DataError
 from penchant.io.forms import Form, Store
-from penchant.io.tables import ReadAgain, Table, reading
+from penchant.io.locations import reading
+from penchant.io.tables import ReadAgain, Table
 from penchant.runtime.pool import run, thread_count
 
 _BLOCKS_PER_THREAD, _MOST_BLOCKS = 4, 64
@@ -70,6 +71,7 @@ def _jobs(tables: Sequence[Table], positions: Sequence[Sequence[int]]) -> Genera
 
 def _plain(cells: Any) -> Any:
     cells = decoded(cells) if pa.types.is_dictionary(cells.type) else cells
+    cells = cells.cast(pa.large_string()) if pa.types.is_string_view(cells.type) else cells
     return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
 
 
@@ -102,4 +104,4 @@ def _collect(jobs: Iterator[_Job], collectors: list[_Collector], n_tables: int) 
         ]
         fetched, *results = run(lambda task: task(), tasks) if fetched else [[], *(task() for task in storing)]
         parsed = [result for result in results[len(storing) :] if result[1]]
-    return [collector.store.finish() for collector in collectors], lengths
+    return run(lambda collector: collector.store.finish(), collectors), lengths

@@ -12,6 +12,7 @@ from penchant.data.ids import Ids, canonical
 from penchant.data.interactions import Interactions
 from penchant.data.roles import has_role, is_known_name
 from penchant.errors import DataError
+from penchant.io.files import held
 from penchant.io.read import read_pairs
 from penchant.io.sources import Source
 from penchant.io.text_files import TextOptions
@@ -72,10 +73,10 @@ def ids_in_file(path: Path, known: Ids, side: str) -> NDArray[Any]:
     """In the file's order, whether they are `known` or not."""
     if _is_blank(path):
         return np.empty(0, np.int64)
-    table = _opened(path, _pair_of(side))
+    table = _opened(source := held(path), _pair_of(side))
     if _holds_pairs(table):
         raise _not_one_list(side)
-    ids, codes = _one_list(path, table, known, _pair_of(side))
+    ids, codes = _one_list(source, table, known, _pair_of(side))
     names = ids.values[codes]
     has_header = ids.is_text and not known.is_text and len(names) > 1 and isinstance(canonical(names[0]), str)
     return names[int(has_header and isinstance(canonical(names[1]), int)) :]
@@ -98,7 +99,7 @@ def _from_table(source: Any, askers: Ids, catalogue: Ids, pair: tuple[str, str])
     if isinstance(source, os.PathLike) and _is_blank(Path(source)):
         return None, np.empty(0, np.int32)
     asker, member = pair
-    table = _opened(source, pair)
+    table = _opened(source := held(source), pair)
     if not _holds_pairs(table):
         ids = _one_list(source, table, catalogue, pair)[0]
         only_header = len(ids) == 1 and ids.is_text and is_known_name(ids.values[0])

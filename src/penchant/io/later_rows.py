@@ -1,6 +1,5 @@
 """Reading more rows as a model's training data was read."""
 
-import os
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +10,7 @@ from penchant.data.ids import Ids
 from penchant.data.interactions import Interactions, Reading
 from penchant.data.roles import NoSuchColumn
 from penchant.errors import DataError
+from penchant.io.files import held
 from penchant.io.read import NoRows, context_of, read_with_context, text_options
 from penchant.io.sources import Source
 
@@ -31,7 +31,8 @@ def _read(data: Dataset, source: Any, given: dict[str, Any]) -> Interactions | N
         uncounted = names and not {"value", "event"} & set(names) and not source.scale.weighted
         return replace(source, values=None) if uncounted else source
     options: dict[Any, Any] = reading.options | ({"values": data.scale.kind} if "value" in names else {"value": False})
-    if _is_files(source) and not ({"user", "item"} & set(given)):
+    source = held(source)
+    if isinstance(source, list) and not ({"user", "item"} & set(given)):
         names = _positions(reading, source, given) or names
     while True:
         try:
@@ -41,11 +42,6 @@ def _read(data: Dataset, source: Any, given: dict[str, Any]) -> Interactions | N
         except NoSuchColumn as missing:
             if missing.role in given or names.pop(missing.role, None) is None:
                 raise
-
-
-def _is_files(source: Any) -> bool:
-    first = source[0] if isinstance(source, list | tuple) and source else source
-    return isinstance(first, str | os.PathLike)
 
 
 def _positions(reading: Reading, source: Any, given: dict[str, Any]) -> dict[Any, int] | None:

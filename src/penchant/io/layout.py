@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from penchant.data.roles import is_known_name
 
@@ -49,8 +50,13 @@ def with_stand_in(text: str, separator: str) -> str:
 def _split(lines: list[str], separator: str) -> tuple[list[tuple[int, int, list[str]]], bool]:
     """The rows that are not blank, each with its first and its next line, and whether quotes are CSV's."""
     prepared = [with_stand_in(line, separator) + "\n" for line in lines]
-    for quoting in (csv.QUOTE_MINIMAL, csv.QUOTE_NONE):
-        reader = csv.reader(prepared, delimiter=delimiter_for(separator), quoting=quoting, strict=True)
+    escapes: list[Any] = (
+        [(csv.QUOTE_MINIMAL, "\\")] if any('\\"' in line for line in lines) else []
+    )  # as Spark writes quotes
+    for quoting, escape in ((csv.QUOTE_MINIMAL, None), *escapes, (csv.QUOTE_NONE, None)):
+        reader = csv.reader(
+            prepared, delimiter=delimiter_for(separator), quoting=quoting, escapechar=escape, strict=True
+        )
         rows, first = [], 0
         try:
             for cells in reader:
@@ -58,7 +64,8 @@ def _split(lines: list[str], separator: str) -> tuple[list[tuple[int, int, list[
                     rows.append((first, reader.line_num, [cell.strip() for cell in cells]))
                 first = reader.line_num
         except csv.Error as error:
-            if "end of data" not in str(error):  # The sample may well end inside a quoted cell.
+            # The sample may well end inside a quoted cell.
+            if "end of data" not in str(error) or (escapes and not escape):
                 continue
         break
     return rows, quoting == csv.QUOTE_MINIMAL

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
+from penchant.errors import DataError
 from penchant.io.layout import Layout
 from penchant.io.tables import Block, InMemory
 from penchant.io.text_files import parse_block
@@ -42,7 +43,7 @@ def netflix_titles(stream: TextStream) -> InMemory:
     lines = filter(bytes.strip, b"".join(stream.blocks()).splitlines())
     rows = [[*next(csv.reader([line.decode()])), "", ""] for line in lines]
     columns = [[row[0] for row in rows], [row[1] for row in rows], [",".join(row[2:]).rstrip(",") for row in rows]]
-    return InMemory(str(stream.path), ["movie", "year", "title"], columns, ",")
+    return InMemory(stream.label, ["movie", "year", "title"], columns, ",")
 
 
 class NetflixFile:
@@ -50,7 +51,7 @@ class NetflixFile:
     named = True
 
     def __init__(self, stream: TextStream, lines: list[str], names: list[str]) -> None:
-        self._stream, self.label, self.names = stream, str(stream.path), names
+        self._stream, self.label, self.names = stream, stream.label, names
         self.expected_rows = stream.expected_rows(lines)
         self._layout = Layout(",", False, None, len(names) - 1, 0, 1.0)
 
@@ -66,7 +67,9 @@ class NetflixFile:
         width = self._layout.width
         for end in _MOVIE_ENDS:  # Padded, a movie's line is a row like the others.
             block = block.replace(end, b":" + b"," * (width - 1) + end[1:])
-        cells = parse_block(self._stream, self._layout, block, range(width), quoted=False)
+        cells, ragged = parse_block(self._stream, self._layout, block, range(width), quoted=False)
+        if ragged:  # It may have been a movie's line, so it cannot be left out.
+            raise DataError(f"The line {ragged[0].text[:80]!r} of {self.label} is neither a movie nor a row. Mend it.")
         is_movie = pc.ends_with(cells[0], ":").to_numpy()
         movies = pc.utf8_rtrim(cells[0].filter(is_movie), ":").take(np.cumsum(is_movie)[~is_movie] - 1)
         return [cells[at - 1].filter(~is_movie) if at else movies for at in positions]

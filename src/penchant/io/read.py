@@ -19,6 +19,7 @@ from penchant.data.times import Times, are_days, looks_like_times, read_times, t
 from penchant.data.values import LARGEST_VALUE, Kind, Scale, read_numbers
 from penchant.errors import DataError, SettingError, check_choice
 from penchant.io.attributes import context_names, read_context
+from penchant.io.files import held
 from penchant.io.sources import Source
 from penchant.io.text_files import TextOptions
 
@@ -232,6 +233,7 @@ def read_pairs_in_context(
         return (source.users, source.user_index), (source.items, source.item_index), context_of(source, context)
     if isinstance(source, list | tuple) and not source:
         source = {"user": [], "item": []}
+    source = held(source)
     timed = any(roles.has_role(name, "time") for name in context)
     table = Source(source, {"user": None, "item": None, "time": None if timed else False}, TextOptions())
     if timed and not table.named and len(table.names) > 3:  # The third column is then the value.
@@ -260,6 +262,7 @@ def context_of(data: Interactions, names: Collection[str]) -> dict[str, Attribut
 def read_with_context(source: Any, context: Collection[str], **options: Any) -> Interactions:
     """`read`, keeping those of a model's context columns that the source has."""
     if context and not isinstance(source, Interactions):
+        source = held(source)
         table = Source(
             source, {role: options.get(role) for role in ("user", "item", "value", "time")}, text_options(options)
         )

@@ -12,10 +12,11 @@ from penchant.data import roles
 from penchant.data.column import Column
 from penchant.data.ids import Ids
 from penchant.errors import DataError
-from penchant.io.files import open_tables
+from penchant.io.files import held, open_tables
 from penchant.io.forms import forms_for
 from penchant.io.gathering import gather
-from penchant.io.tables import InMemory, reading
+from penchant.io.locations import reading
+from penchant.io.tables import InMemory
 from penchant.io.text_files import TextOptions
 from penchant.runtime.jit import Flags, Longs
 from penchant.runtime.pool import run
@@ -162,7 +163,7 @@ def open_keyed(source: Any, side: str, known: Ids | None, *others: str) -> tuple
 
     Between a bare `id` and a column such as `sku` or `artist`, the one with more of the `known` ids wins.
     """
-    options = TextOptions(of_titles="title" in others)
+    source, options = held(source), TextOptions(of_titles="title" in others)
     table = Source(source, dict.fromkeys(("title", side, "id")), options)
     key = side if side in table.roles and table.named else "id"
     if key == side and "id" in table.roles and known is not None:

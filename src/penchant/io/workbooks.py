@@ -1,7 +1,6 @@
 """Excel and OpenDocument workbooks, whose cells are read as the text that a CSV file would hold."""
 
 from collections.abc import Callable, Collection
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -10,6 +9,7 @@ import pyarrow.compute as pc
 from penchant.data.column import matches
 from penchant.errors import DataError, extra
 from penchant.io.layout import find_header
+from penchant.io.locations import File
 from penchant.io.tables import InMemory, Table
 from penchant.io.text_files import TextOptions
 
@@ -18,15 +18,15 @@ _START_ROWS = 100
 _NO_DATE = r"^1899-12-3[01] "  # what a cell with only a time of day gets
 
 
-def open_workbook(path: Path, options: TextOptions, chosen: Collection[str], suits: Callable[[Table], bool]) -> Table:
+def open_workbook(file: File, options: TextOptions, chosen: Collection[str], suits: Callable[[Table], bool]) -> Table:
     """The sheet that `options` names, or else the only one that `suits`."""
-    fastexcel = extra("fastexcel", "excel")
+    fastexcel, path = extra("fastexcel", "excel"), file.label
     try:
-        book = fastexcel.read_excel(path)
+        book = fastexcel.read_excel(file.head(file.size))
         names = book.sheet_names if options.sheet is None else [_named(book.sheet_names, options.sheet, path)]
         sheets = {name: _sheet(book, name, f"sheet {name!r} of {path}", options.header, chosen) for name in names}
     except fastexcel.FastExcelError:
-        raise DataError(f"{path} is a zip archive or a damaged workbook. Unpack it, or save it again.") from None
+        raise DataError(f"{path} is a damaged workbook. Save it again.") from None
     filled = {name: sheet for name, sheet in sheets.items() if sheet is not None}
     if not filled:
         raise DataError(f"{path} is empty." if options.sheet is None else f"Sheet {names[0]!r} of {path} is empty.")
@@ -40,7 +40,7 @@ def open_workbook(path: Path, options: TextOptions, chosen: Collection[str], sui
     return filled[candidates[0]]
 
 
-def _named(names: list[str], choice: str | int, path: Path) -> str:
+def _named(names: list[str], choice: str | int, path: str) -> str:
     for name in sorted(names, key=lambda name: name != choice):
         if name.casefold() == str(choice).casefold() and isinstance(choice, str):
             return name
