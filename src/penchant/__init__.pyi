@@ -27,6 +27,7 @@ from .models.fm.bayesian_mf import BayesianMF as BayesianMF
 from .models.fm.estimators import FMClassifier as FMClassifier
 from .models.fm.estimators import FMRegressor as FMRegressor
 from .models.fm.fm import FM as FM
+from .models.hybrid.hybrid import Hybrid as Hybrid
 from .models.linear.ease import EASE as EASE
 from .models.linear.slim import SLIM as SLIM
 from .models.neighbors.knn import ItemKNN as ItemKNN

@@ -28,7 +28,7 @@ from penchant.io.replace import changing
 from penchant.model.base import Model
 from penchant.model.files import load
 from penchant.model.registry import all_models, model_named
-from penchant.recommend.explain import leading_items
+from penchant.recommend.explain import because
 from penchant.recommend.requests import query_of_one
 from penchant.store.snapshot import Snapshot
 
@@ -131,10 +131,8 @@ def _reasons(snapshot: Snapshot, batch: Any, asked: dict[str, Any]) -> Any:
     reasons = []
     for user, rows in groupby(batch.select(["user", "item"]).to_pylist(), itemgetter("user")):
         query = query_of_one(snapshot.dataset, user, **asked)
-        reasons += [
-            " + ".join(snapshot.dataset.item_names(leading_items(snapshot, query, row["item"]))) for row in rows
-        ]
-    return pa.array([reason or "it does well with everyone" for reason in reasons], pa.string())
+        reasons += [because(snapshot, query, row["item"]) for row in rows]
+    return pa.array(reasons, pa.string())
 
 
 def predict(arguments: Namespace) -> None:

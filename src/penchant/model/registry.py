@@ -13,7 +13,7 @@ BUILT_IN = {
     "Popular": "popular", "WMF": "factors.wmf", "BPR": "factors.bpr", "SLIM": "linear.slim", "EASE": "linear.ease",
     "RP3beta": "neighbors.rp3beta", "FISM": "factors.fism", "CDAE": "neural.cdae",
     "Trending": "sequence.trending", "Repeat": "sequence.repeat", "Transitions": "sequence.transitions",
-    "SessionKNN": "sequence.session_knn",
+    "SessionKNN": "sequence.session_knn", "Hybrid": "hybrid.hybrid",
     "Baseline": "baseline", "MF": "factors.mf", "SVDpp": "factors.svdpp", "AsymmetricSVD": "factors.svdpp",
     "Integrated": "factors.integrated", "PMF": "factors.pmf", "ConstrainedPMF": "factors.pmf",
     "BayesianMF": "fm.bayesian_mf", "RBM": "neural.rbm", "AutoRec": "neural.autorec", "MFNet": "neural.mfnet",

@@ -6,75 +6,118 @@ import numpy as np
 import pandas as pd
 
 from penchant.data.frames import Columns
-from penchant.runtime.jit import Doubles, Ints, Longs
+from penchant.runtime.jit import Doubles, Flags, Ints, Longs
 from penchant.runtime.pool import spans
 from penchant.scoring.query import Query
-from penchant.scoring.scorer import Scorer
+from penchant.scoring.scorer import Reasons, Scorer
 from penchant.store.snapshot import Snapshot
 
 _ENTRIES_PER_BATCH = 1 << 20
 _ROUNDING = 1e-4
 _LEADING = 2
+_NO_REASON = "it does well with everyone"
 _MOST_LEFT_OUT = 500  # Each costs a pass over the whole history.
 
 
 class _Parts(NamedTuple):
+    """The rows of an explanation, largest share first."""
+
     entries: Longs
-    """Of the person's history, largest share first."""
+    """Of the person's history, or -1 for a part that no item brings."""
     shares: Doubles
     score: np.float32
     exact: bool
-    fallback: bool
+    fallback: bool = False
+    kinds: list[tuple[str, str]] | None = None
+    """Each one's source and words, where the score is a sum of signals."""
 
 
 def _parts(snapshot: Snapshot, query: Query, item: int) -> _Parts:
     items, scorer = np.array([item], np.int32), snapshot.scorer
     if not snapshot.knows(query)[0] or item < 0:
         score = snapshot.for_strangers.score_pairs(query.users, items)[0]
-        return _Parts(np.arange(0), np.empty(0), score, True, True)
+        return _Parts(np.arange(0), np.empty(0), score, exact=True, fallback=True)
     if "encoded" not in query.memo:  # Reasons for a whole list ask about one person many times.
         query.memo["encoded"] = scorer.encode(query)
     score = scorer.score_pairs(query.memo["encoded"], np.zeros(1, np.int32), items)[0]
+    if (reasons := scorer.reasons(query, item)) is not None:
+        return _by_signal(reasons, score)
     entries, terms = np.arange(query.histories.size), scorer.contributions(query, item)
     if terms is None and len(entries) > _MOST_LEFT_OUT:
         entries = _most_related(snapshot, query.histories.indices, items)
     shares = _left_out(scorer, query, item, entries) if terms is None else terms
     order = np.argsort(-shares, kind="stable")
-    return _Parts(entries[order], shares[order], score, terms is not None, False)
+    return _Parts(entries[order], shares[order], score, terms is not None)
+
+
+def _by_signal(reasons: list[Reasons], score: np.float32) -> _Parts:
+    """The whole history is listed once, and under other sources only the items that have a part."""
+    sums: dict[tuple[str, str], Any] = {}
+    for source, words, terms in reasons:
+        sums[source, words] = sums.get((source, words), 0) + terms
+    rows = [
+        (entry if np.ndim(terms) else -1, share, kind)
+        for kind, terms in sums.items()
+        for entry, share in enumerate(np.atleast_1d(terms).tolist())
+        if share or kind[0] == "history"
+    ]
+    rows.sort(key=lambda row: -row[1])
+    entries, shares = np.array([row[0] for row in rows], np.int64), np.array([row[1] for row in rows])
+    return _Parts(entries, shares, score, exact=True, kinds=[row[2] for row in rows])
 
 
 def leading_items(snapshot: Snapshot, query: Query, item: object) -> Ints:
     """The few items of one person's history that do most for a score, if any help at all."""
     parts = _parts(snapshot, query, snapshot.dataset.items.find(item))
-    return query.histories.indices[parts.entries[parts.shares > 0][:_LEADING]]
+    helpful = dict.fromkeys(parts.entries[(parts.shares > 0) & (parts.entries >= 0)].tolist())
+    return query.histories.indices[list(helpful)[:_LEADING]]
+
+
+def because(snapshot: Snapshot, query: Query, item: object) -> str:
+    """The main reasons for one person's score, in a few words."""
+    data = snapshot.dataset
+    parts = _parts(snapshot, query, index := data.items.find(item))
+
+    def names(entries: Longs) -> str:
+        return " + ".join(data.item_names(query.histories.indices[entries[:_LEADING]]))
+
+    if parts.kinds is None:
+        return names(parts.entries[parts.shares > 0]) or _NO_REASON
+    itself = query.histories.find(np.zeros(1, np.int32), np.array([index], np.int32))[0]
+    phrases, others = {}, (parts.entries >= 0) & (parts.entries != itself)
+    for source, words in set(parts.kinds):
+        rows = np.array([kind == (source, words) for kind in parts.kinds])
+        named = names(parts.entries[rows & others & (parts.shares > 0)])
+        if words and (total := parts.shares[rows].sum()) > 0 and (named or source not in ("history", "order")):
+            phrases[f"{words} {named}".strip()] = total
+    return "; ".join(sorted(phrases, key=lambda phrase: (-phrases[phrase], phrase))[:_LEADING]) or _NO_REASON
 
 
 def explanation(snapshot: Snapshot, query: Query, item: object) -> Columns:
-    data = snapshot.dataset
-    entries, shares, score, exact, fallback = _parts(snapshot, query, data.items.find(item))
-    columns = {
-        **data.item_columns(query.histories.indices[entries]),
-        "value": query.histories.data[entries],
-        "contribution": shares,
-    }
+    data, history = snapshot.dataset, query.histories
+    entries, shares, score, exact, fallback, kinds = _parts(snapshot, query, data.items.find(item))
+    sources = ["history"] * len(shares) if kinds is None else [source for source, _ in kinds]
     base = score - shares.sum()
-    if not len(shares) or (exact and abs(base) > _ROUNDING * abs(shares).sum()):
-        columns = {name: _with_blank(cells) for name, cells in columns.items()}
-        columns["contribution"][-1] = base
-    rows = len(columns["contribution"])
+    if not len(shares) or (exact and kinds is None and abs(base) > _ROUNDING * abs(shares).sum()):
+        entries, shares, sources = np.append(entries, -1), np.append(shares, base), [*sources, "base"]
+    named = entries >= 0
+    columns = {**data.item_columns(history.indices[entries[named]]), "value": history.data[entries[named]]}
     return {
-        "source": np.where(np.arange(rows) < len(shares), "history", "base"),
-        **columns,
-        "method": np.full(rows, "exact" if exact else "leave-one-out"),
-        "score": np.full(rows, score),
-        "fallback": np.full(rows, fallback),
+        "source": np.array(sources),
+        **({"reason": np.array([words for _, words in kinds])} if kinds else {}),
+        **{name: cells if named.all() else _with_blanks(cells, named) for name, cells in columns.items()},
+        "contribution": shares,
+        "method": np.full(len(shares), "exact" if exact else "leave-one-out"),
+        "score": np.full(len(shares), score),
+        "fallback": np.full(len(shares), fallback),
     }
 
 
-def _with_blank(cells: Any) -> Any:
+def _with_blanks(cells: Any, filled: Flags) -> Any:
+    places = np.where(filled, filled.cumsum() - 1, -1)
     if cells.dtype.kind == "f":
-        return np.append(cells, cells.dtype.type("nan"))
-    return pd.array(cells).take([*range(len(cells)), -1], allow_fill=True)
+        return np.append(cells, cells.dtype.type("nan"))[places]
+    return pd.array(cells).take(places, allow_fill=True)
 
 
 def _most_related(snapshot: Snapshot, history: Ints, item: Ints) -> Longs:

@@ -99,7 +99,8 @@ class Item(BaseModel):
 
 
 class Part(BaseModel):
-    source: Literal["history", "base"]
+    source: Literal["history", "order", "repeat", "trend", "base"]
+    reason: str | None = Field(default=None, description="From Hybrid: such as `often follows` the item, or `trending`")
     item: int | str | None
     title: str | None = None
     value: float | None

@@ -166,11 +166,12 @@ function movement(before, rank) {
 
 function reason(part, largest) {
   const lowered = rates() && part.value !== null && part.value < (model.scale.low + model.scale.high) / 2;
+  const alone = part.source === "trend" || part.source === "repeat";
   return make(
     "p",
     { className: "reason" },
-    lowered ? "unlike" : "from",
-    make("span", { className: "name" }, part.item === null ? part.source : named(part).name),
+    ...(alone ? [] : [part.reason ?? (lowered ? "unlike" : "from")]),
+    make("span", { className: "name" }, alone ? part.reason : part.item === null ? part.source : named(part).name),
     bar({ item: part.item ?? part.source }, part.contribution / largest),
     make("span", { className: "value" }, `+${figure(part.contribution)}`),
   );

@@ -1,0 +1,1 @@
+"""Cheap models propose candidates, and a learned sum of signals orders them."""

@@ -1,0 +1,181 @@
+"""The default for ranking."""
+
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import numpy as np
+
+from penchant.data.clock import Clock
+from penchant.errors import SettingError
+from penchant.extend import Array, Arrays, Change, Dataset, Declared, Loop, Model, Snapshot, Tags, setting
+from penchant.models.hybrid.curves import KNOTS, Curves
+from penchant.models.hybrid.horizon import ANY, NEXT, WORDS, Rehearsal, check_horizon, rehearsal, usual_horizon
+from penchant.models.hybrid.lesson import Lesson, learned, priors
+from penchant.models.hybrid.members import usual_members
+from penchant.models.hybrid.repeats import Repeats, repeat_rates
+from penchant.models.hybrid.scorer import HybridScorer
+from penchant.models.hybrid.signals import Likeness, MemberScore, Signals
+from penchant.models.hybrid.trends import TREND_ROWS, USUAL, Trends, trend_table
+from penchant.models.members import members_of, own_loop, portable, snapshots_of, together
+from penchant.models.sequence.durations import duration, on_clock
+from penchant.runtime.jit import Flags
+from penchant.scoring.fallback import Fallback
+from penchant.scoring.scorer import Scorer
+from penchant.scoring.sequences import Sequences, calendar
+from penchant.store.learned import Learned, optional
+from penchant.store.metadata import Metadata
+from penchant.training.search import with_defaults
+from penchant.training.settings import Setting
+
+MEMORIES = (0.5, 3, 15)
+_MEMBERS_SLOPE = 1.5
+
+
+@dataclass(frozen=True)
+class _Members(Setting):
+    @property
+    def allowed(self) -> str:
+        return "a list of ranking models"
+
+    def checked(self, name: str, value: object) -> Any:
+        try:
+            members = [] if value is None else members_of(value, "hybrid")
+        except SettingError as error:
+            raise SettingError(f"{name}: {error}") from None
+        for member in members:
+            if "ranking" not in member.tags.goals or member.get_params().get("goal") == "rating":
+                raise SettingError(f"{name} must all rank, and {member!r} predicts ratings.")
+        return value
+
+    def parsed(self, name: str, text: str) -> Any:
+        return self.checked(name, text.split(","))
+
+
+class Hybrid(Model):
+    """Foresees what people do next: a few cheap models propose candidates, and a learned sum of signals orders them.
+
+        score_ui = Σ_k f_k(signal_k(u, i))
+
+    The signals are the members' scores, the item's likeness to the person's latest ones, its popularity at several
+    half-lives, and how often and how lately the person had it. Each f is a line with three bends, and a person's own
+    items have a set of their own. They are learned in a rehearsal, in which the members see the log without its last
+    `horizon`. Members that add nothing are then left out, and the others are trained on everything.
+    """
+
+    name = "hybrid"
+    tags = Tags(goals=("ranking",), uses_order=True, reranks_candidates=True)
+
+    horizon: float | str = duration(
+        "What it foresees: a length of time, the next event, the next few, or any item at all", WORDS
+    )
+    candidates: int = setting(int, "How many items each member proposes", default=40, least=1, most=10**5)
+    members: Any = _Members(
+        list, "The models whose scores are signals; the first gives the embeddings", is_completed=True
+    )
+
+    @property
+    def _members(self) -> list[Model]:
+        return members_of(self.members, "hybrid") if self.members else []
+
+    def portable_params(self) -> dict[str, Any]:
+        return super().portable_params() | {"members": self.members and portable(self._members)}
+
+    def defaults(self, data: Dataset) -> dict[str, Any]:
+        horizon = self.horizon or usual_horizon(data)
+        check_horizon(data, horizon)
+        members = self._members or usual_members(data, horizon != ANY, self.seed)
+        return {"horizon": horizon, "members": portable([_filled(member, data) for member in members])}
+
+    def arrays(self) -> Declared:
+        members = self._members
+        return together([optional(member.arrays()) for member in members]) | {
+            "kept": Array(len(members), dtype=np.uint8),
+            "trends": Array(TREND_ROWS, "item"),
+            "repeat_rates": Array("item"),
+            "knots": Array(2, "signal", KNOTS),
+            "slopes": Array(2, "signal", KNOTS + 1),
+        }
+
+    def train(self, data: Dataset, loop: Loop) -> Arrays:
+        lesson, arrays = self._rehearsed(data, loop)
+        kept, curves = lesson.kept[: len(self.members)], (lesson.new, lesson.own)
+        if arrays is None or not kept.all():
+            arrays = self._trained(data, kept, loop, "fit")
+        return arrays | {"knots": [one.knots for one in curves], "slopes": [one.slopes for one in curves]}
+
+    def _rehearsed(self, data: Dataset, loop: Loop) -> tuple[Lesson, Arrays | None]:
+        """And the members' arrays, if it took none of `data` away from them."""
+        trial = Rehearsal.given(loop.validation) if loop.validation else rehearsal(data, self.horizon, self.seed)
+        trial = trial if trial and trial.query.dataset.tally.size else None
+        before, count = trial.query.dataset if trial else data, len(self.members)
+        arrays = self._trained(before, np.ones(count, np.bool_), loop, "fit" if before is data else "search")
+        checked = Learned.checked(arrays, self.arrays(), data.n_users, data.n_items, whole=False)
+        snapshot = Snapshot(before, checked, Fallback.of(before, "ranking"), Metadata("ranking"), self)
+        sources = self.signals(snapshot, self._kept(snapshot))
+        # The first member stays, since similar items and embeddings are its.
+        may_go = np.array([0 < at < count for at in range(len(sources))])
+        return learned(sources, trial, may_go) if trial else priors(sources), arrays if before is data else None
+
+    def _trained(self, data: Dataset, kept: Flags, loop: Loop, stage: str) -> Arrays:
+        members = zip(self._members, kept, strict=True)
+        parts = [member.train(data, own_loop(loop, member, stage)) if is_kept else {} for member, is_kept in members]
+        return together(parts) | self._counted(data) | {"kept": kept}
+
+    def catch_up(self, change: Change) -> Arrays:
+        """The curves stay. Each member follows in its own way, and the counts are made afresh."""
+        before, parts = change.before.learned, list[Arrays]()
+        for member, own, kept in zip(self._members, self._snapshots(change.before), before["kept"], strict=True):
+            arrays = member.catch_up(replace(change, before=own)) if kept else {}
+            parts.append(member.train(change.data, Loop(type(member).__name__, False)) if arrays is None else arrays)
+        return dict(before) | together(parts) | self._counted(change.data)
+
+    def _counted(self, data: Dataset) -> Arrays:
+        likes = Sequences.of(data, data.scale.usual_strength)
+        return {"trends": trend_table(likes, *self._time(data)), "repeat_rates": repeat_rates(likes, data.likes)}
+
+    def _time(self, data: Dataset) -> tuple[Clock | None, float]:
+        """The clock by which trends fade, if any, and a horizon on it."""
+        if self.horizon not in WORDS:
+            return data.clock, on_clock("horizon", self.horizon, data.clock)
+        clock = None if self.horizon == ANY else calendar(data)
+        return clock, (clock.now - clock.start) / 10 if clock else 1
+
+    def _snapshots(self, snapshot: Snapshot) -> list[Snapshot]:
+        return snapshots_of(self._members, snapshot)
+
+    def _kept(self, snapshot: Snapshot) -> list[Snapshot]:
+        flags = snapshot.learned["kept"]
+        kept = [own for own, is_kept in zip(self._snapshots(snapshot), flags, strict=True) if is_kept]
+        snapshot.learned.ensure(flags[0] and all(len(own.learned) == len(own.learned.declared) for own in kept), "kept")
+        return kept
+
+    def signals(self, snapshot: Snapshot, members: list[Snapshot]) -> list[Signals]:
+        """Those of the members come first, in their order."""
+        data, learned, prior = snapshot.dataset, snapshot.learned, _MEMBERS_SLOPE / len(self.members)
+        sources: list[Signals] = [MemberScore(repr(own.model), own.scorer, self.candidates, prior) for own in members]
+        if self.horizon != ANY and (vectors := members[0].scorer.vectors("item")) is not None:
+            sources.append(Likeness(vectors, MEMORIES, data.scale.usual_strength))
+        clock, horizon = (None, 1.0) if self.horizon in WORDS else self._time(data)
+        return [
+            *sources,
+            Repeats(learned["repeat_rates"], clock, horizon, self.horizon == NEXT),
+            Trends(learned["trends"], self.candidates, self.horizon != ANY),
+        ]
+
+    def scorer(self, snapshot: Snapshot) -> Scorer[Any]:
+        data, learned, members = snapshot.dataset, snapshot.learned, self._kept(snapshot)
+        sources = self.signals(snapshot, members)
+        new, own = map(Curves, learned["knots"], learned["slopes"], strict=True)
+        learned.ensure(learned["slopes"].shape[1] == sum(len(source.priors) for source in sources), "slopes")
+        return HybridScorer(data, sources, new, own, members[0].scorer, learned["trends"][USUAL] / data.n_users)
+
+    def info(self) -> dict[str, Any]:
+        names = (type(own.model).__name__ for own in cast(Hybrid, self.snapshot.model)._kept(self.snapshot))
+        return super().info() | {"members": ", ".join(names)}
+
+
+def _filled(member: Model, data: Dataset) -> Model:
+    member = with_defaults(member.aimed_at("ranking"), data)
+    if "epochs" in member.settings and member.get_params()["epochs"] is None and (stopping := member.stopping(data)):
+        return member.clone_with(epochs=stopping.usual)
+    return member
