@@ -6,11 +6,24 @@ import numpy as np
 
 from penchant.linalg.csr import CSR
 from penchant.linalg.products import spread
-from penchant.linalg.topk import TopK, blank_lists, clear, offer, unload
-from penchant.runtime.jit import Flags, Floats, Ints, Longs, OutFloats, OutIntMatrix, OutLongMatrix, OutMatrix, kernel
+from penchant.linalg.topk import TopK, blank_lists, clear, index_of, keep_largest, key_of, offer, score_of, unload
+from penchant.runtime.jit import (
+    Flags,
+    Floats,
+    Ints,
+    Longs,
+    OutIntMatrix,
+    OutLongMatrix,
+    OutLongs,
+    OutMatrix,
+    helper,
+    kernel,
+)
 from penchant.runtime.pool import run, spans
+from penchant.runtime.simd import LANES, at_least, load, lowest_bit, padded_zeros, splat, store
 
-_ROWS_PER_TASK = 256
+_ROWS_PER_TASK = 32
+_CELLS_PER_TOUCH = 8  # that are scanned in the time that it takes to walk to one
 _ALL = np.empty(0, np.bool_)
 
 
@@ -18,31 +31,29 @@ class SparseSearch(threading.local):
     """Each thread has its own row of sums, which is all zeros between calls."""
 
     def __init__(self, matrix: CSR) -> None:
-        self._matrix, self._sums = matrix, np.zeros(matrix.width, np.float32)
-
-    def suits(self, rows: CSR) -> bool:
-        """Whether so few cells are touched that walking to them twice beats scanning all."""
-        starts = self._matrix.indptr
-        return 4 * int((starts[1:][rows.indices] - starts[rows.indices]).sum()) < len(rows) * self._matrix.width
+        self._matrix, self._sums = matrix, padded_zeros(1, matrix.width)
 
     def top_k(self, rows: CSR, n: int, exclude: CSR, allowed: Flags | None) -> TopK:
+        return self._best(rows, n, exclude, _ALL if allowed is None else allowed, False)
+
+    def above_zero(self, rows: CSR, n: int, exclude: CSR) -> CSR:
+        """Those of `top_k` that are, as rows in no order."""
+        return self._best(rows, n, exclude, _ALL, True).rows(self._matrix.width)
+
+    def _best(self, rows: CSR, n: int, exclude: CSR, allowed: Flags, positive: bool) -> TopK:
         best, matrix = blank_lists(len(rows), n), self._matrix
 
         def work(span: slice) -> None:
             ends = slice(span.start, span.stop + 1)
             _search(
-                rows.indptr[ends], rows.indices, rows.data, matrix.indptr, matrix.indices, matrix.data,
-                exclude.indptr[ends], exclude.indices, _ALL if allowed is None else allowed,
-                self._sums, np.empty((1, n), np.int64), best.indices[span], best.scores[span],
+                rows.indptr[ends], rows.indices, rows.data, matrix.indptr, matrix.indices, matrix.data, matrix.width,
+                exclude.indptr[ends], exclude.indices, allowed, positive,
+                self._sums, np.empty(3 * n, np.int64), np.empty((1, n), np.int64),
+                best.indices[span], best.scores[span],
             )  # fmt: skip
 
         run(work, spans(len(rows), _ROWS_PER_TASK))
         return best
-
-    def above_zero(self, rows: CSR, n: int, exclude: CSR) -> CSR:
-        """Those of `top_k` that are, as rows."""
-        found = self.top_k(rows, n, exclude, None).rows(self._matrix.width)
-        return found.where(found.data > 0)
 
 
 def top_k_of_product(left: CSR, right: CSR, n: int, exclude: CSR | None = None) -> CSR:
@@ -53,31 +64,58 @@ def top_k_of_product(left: CSR, right: CSR, n: int, exclude: CSR | None = None) 
     return SparseSearch(right).above_zero(left, min(n, right.width), exclude)
 
 
+@helper
+def _gather(keys: OutLongs, count: int, limit: int, n: int, key: int, counts: bool) -> tuple[int, int]:
+    """Keys above the limit pile up. Whenever the pile is full, all but the n largest go and the limit rises."""
+    keys[np.uint64(count)] = key
+    count += int(counts & (key > limit))
+    return (n, keep_largest(keys, count, n)) if count == len(keys) else (count, limit)
+
+
 @kernel
 def _search(
-    indptr: Longs, columns: Ints, values: Floats, link_indptr: Longs, targets: Ints, weights: Floats,
-    exclude_indptr: Longs, exclude: Ints, allowed: Flags,
-    sums: OutFloats, heaps: OutLongMatrix, indices: OutIntMatrix, scores: OutMatrix,
+    indptr: Longs, columns: Ints, values: Floats, link_indptr: Longs, targets: Ints, weights: Floats, width: int,
+    exclude_indptr: Longs, exclude: Ints, allowed: Flags, positive: bool,
+    table: OutMatrix, keys: OutLongs, heaps: OutLongMatrix, indices: OutIntMatrix, scores: OutMatrix,
 ) -> None:  # fmt: skip
+    sums, n, any_item = table[0], heaps.shape[1], not len(allowed)
     for row in range(len(indices)):
+        touches = 0
         for entry in range(indptr[row], indptr[row + 1]):
             spread(values[entry], columns[entry], link_indptr, targets, weights, sums)
+            touches += link_indptr[columns[entry] + 1] - link_indptr[columns[entry]]
         for column in exclude[exclude_indptr[row] : exclude_indptr[row + 1]]:
             sums[column] = -np.inf
-        clear(heaps, 0)
-        zeros = member = 0
-        while zeros < heaps.shape[1] and member < len(
-            sums
-        ):  # Of the cells that are zero, only the first can be chosen.
-            if sums[member] == 0 and (not len(allowed) or allowed[member]):
-                offer(heaps, 0, sums[member], member)
-                zeros += 1
-            member += 1
-        for source in columns[indptr[row] : indptr[row + 1]]:
-            for target in targets[link_indptr[source] : link_indptr[source + 1]]:
-                score, sums[np.uint32(target)] = sums[np.uint32(target)], 0
-                if score != 0 and score > -np.inf and (not len(allowed) or allowed[target]):
-                    offer(heaps, 0, score, target)
-        for column in exclude[exclude_indptr[row] : exclude_indptr[row + 1]]:
-            sums[column] = 0
-        unload(heaps, 0, indices, scores, row)
+        count, limit = 0, key_of(np.float32(0 if positive else -np.inf), 0)
+        if touches * _CELLS_PER_TOUCH > width:
+            for first in range(0, width, LANES):
+                # Columns come in order, so a tie with the limit loses.
+                hits = ~at_least(splat(score_of(limit)), load(table, 0, first)) & (1 << min(LANES, width - first)) - 1
+                while hits:
+                    cell = first + lowest_bit(hits)
+                    hits &= hits - 1
+                    count, limit = _gather(keys, count, limit, n, key_of(sums[cell], cell), any_item or allowed[cell])
+                store(table, 0, first, splat(0))
+        else:
+            cell = 0
+            while not positive and count < n and cell < width:  # Of the zeros, only the first can be chosen.
+                keys[count] = key_of(np.float32(0), cell)
+                count, cell = count + int(sums[cell] == 0 and (any_item or allowed[cell])), cell + 1
+            for source in columns[indptr[row] : indptr[row + 1]]:
+                for target in targets[link_indptr[source] : link_indptr[source + 1]]:
+                    score, sums[np.uint32(target)] = sums[np.uint32(target)], 0
+                    counts = (score != 0) & (any_item or allowed[target])
+                    count, limit = _gather(keys, count, limit, n, key_of(score, target), counts)
+            for column in exclude[exclude_indptr[row] : exclude_indptr[row + 1]]:
+                sums[column] = 0
+        if count > n:
+            keep_largest(keys, count, n)
+        if positive:
+            for place in range(n):
+                indices[row, place] = index_of(keys[place]) if place < count else -1
+                scores[row, place] = score_of(keys[place])
+        else:
+            clear(heaps, 0)
+            for key in keys[: min(count, n)]:
+                offer(heaps, 0, score_of(key), index_of(key))
+            unload(heaps, 0, indices, scores, row)

@@ -17,6 +17,7 @@ from penchant.runtime.jit import (
     Matrix,
     OutIntMatrix,
     OutLongMatrix,
+    OutLongs,
     OutMatrix,
     helper,
     kernel,
@@ -66,23 +67,61 @@ def clear(heaps: OutLongMatrix, heap: int) -> None:
 @helper
 def worst_kept(heaps: OutLongMatrix, heap: int) -> np.float32:
     """The score to reach for a place in the heap."""
-    order = heaps[heap, 0] >> 32
+    return score_of(heaps[heap, 0])
+
+
+@helper
+def key_of(score: np.float32, index: int) -> int:
+    bits = np.int64(np.float32(score + np.float32(0)).view(np.int32))  # Adding zero makes −0 equal +0.
+    return int((bits ^ (bits >> 31 & _MAGNITUDE)) << 32 | _MAGNITUDE - index)
+
+
+@helper
+def score_of(key: int) -> np.float32:
+    order = key >> 32
     return np.int32(order ^ (order >> 31 & _MAGNITUDE)).view(np.float32)
 
 
 @helper
+def index_of(key: int) -> int:
+    return _MAGNITUDE - (key & 0xFFFFFFFF)
+
+
+@helper
 def offer(heaps: OutLongMatrix, heap: int, score: np.float32, index: int) -> None:
-    bits = np.int64(np.float32(score + np.float32(0)).view(np.int32))  # Adding zero makes −0 equal +0.
-    key = (bits ^ (bits >> 31 & _MAGNITUDE)) << 32 | _MAGNITUDE - index
+    key = key_of(score, index)
     if key > heaps[heap, 0]:
         _replace_worst(heaps, heap, key, heaps.shape[1])
+
+
+@helper
+def keep_largest(keys: OutLongs, count: int, n: int) -> int:
+    """Move the n largest of the first `count` keys, which all differ, to the front, and return the least of those.
+
+    It is a quickselect without branches, and beats a heap where more than a few are kept.
+    """
+    low, high = 0, count - 1
+    while low < high:
+        middle = (low + high) >> 1
+        a, b, c = keys[low], keys[middle], keys[high]
+        pivot = max(min(a, b), min(max(a, b), c))
+        keys[low if pivot == a else middle if pivot == b else high] = c
+        edge = np.uint64(low)
+        for at in range(np.uint64(low), np.uint64(high)):
+            key = keys[at]
+            keys[at], keys[edge] = keys[edge], key
+            edge += np.uint64(key > pivot)
+        keys[high], keys[edge] = keys[edge], pivot
+        place = np.int64(edge)
+        low, high = place + 1 if place < n else low, place - 1 if place >= n - 1 else high
+    return keys[n - 1]
 
 
 @helper
 def unload(heaps: OutLongMatrix, heap: int, indices: OutIntMatrix, scores: OutMatrix, row: int) -> None:
     """Empty the heap into a row of the lists, best first."""
     for last in range(heaps.shape[1] - 1, -1, -1):
-        indices[row, last] = _MAGNITUDE - (heaps[heap, 0] & 0xFFFFFFFF)
+        indices[row, last] = index_of(heaps[heap, 0])
         scores[row, last] = worst_kept(heaps, heap)
         _replace_worst(heaps, heap, heaps[heap, last], last)
 

@@ -51,7 +51,7 @@ class WeightScorer(Scorer[CSR]):
         return cells_of_product(queries, self._weights, which, items)
 
     def top_k(self, queries: CSR, n: int, exclude: CSR, allowed: Flags | None) -> TopK:
-        if self._search and self._search.suits(queries):
+        if self._search:
             return self._search.top_k(queries, n, exclude, allowed)
         return super().top_k(queries, n, exclude, allowed)
 

@@ -13,7 +13,8 @@ from penchant.runtime.pool import run
 
 KNOTS = 3
 RIDGE, BEND_RIDGE = 3.0, 10.0
-_MOST_STEPS, _CONVERGED = 30, 1e-4  # nats for each query
+_MOST_STEPS = 30
+_NEAR = 0.01  # nats for each target. A step that promises less is the last, and need not be checked.
 
 
 class Curves(NamedTuple):
@@ -100,29 +101,34 @@ class Fit(NamedTuple):
 def fitted(parts: Sequence[Choices], prior: Floats) -> Fit:
     """With few targets, the curves stay near straight lines with the `prior` slopes."""
     chosen = np.hstack([part.values[:, part.wanted > 0] for part in parts])
-    knots = _knots(chosen)
-    spreads = np.hstack([part.values for part in parts[:: 1 + len(parts) // 8]]).std(axis=1).clip(0.1)
+    knots, sample = _knots(chosen), parts[:: 1 + len(parts) // 10]
+    spreads = np.hstack([part.values for part in sample]).std(axis=1).clip(0.1)
     ridge = np.outer(spreads**2, [RIDGE, *[BEND_RIDGE] * KNOTS]).ravel().astype(np.float64)
     centre = Curves.straight(prior).slopes.ravel().astype(np.float64)
-    mass = sum(float(part.wanted.sum()) for part in parts)
 
-    def measured(slopes: Doubles) -> tuple[float, Doubles, Doubles]:
-        losses, gradients, hessians = zip(*run(lambda part: _terms(part, knots, slopes), parts), strict=True)
-        pull = ridge * (slopes - centre)
-        return sum(losses) + float(pull @ (slopes - centre)) / 2, sum(gradients, pull), sum(hessians, np.diag(ridge))
+    def minimised(parts: Sequence[Choices], slopes: Doubles) -> Fit:
+        def measured(slopes: Doubles) -> tuple[float, Doubles, Doubles]:
+            losses, gradients, hessians = zip(*run(lambda part: _terms(part, knots, slopes), parts), strict=True)
+            pull = ridge * (slopes - centre)
+            penalty = float(pull @ (slopes - centre)) / 2
+            return sum(losses, penalty), sum(gradients, pull), sum(hessians, np.diag(ridge))
 
-    slopes, length = centre, 1.0
-    loss, gradient, hessian = measured(slopes)
-    for _ in range(_MOST_STEPS):
-        step = -np.linalg.solve(hessian, gradient)
-        if -length * (gradient @ step) < 20 * _CONVERGED * mass:  # So near, a step need not be checked.
-            slopes = slopes + length * step
-            break
-        if (trial := measured(slopes + length * step))[0] < loss:
-            slopes, length, (loss, gradient, hessian) = slopes + length * step, 1.0, trial
-        else:
-            length /= 3
-    return Fit(Curves(knots, slopes.reshape(-1, KNOTS + 1).astype(np.float32)), hessian, mass)
+        mass, length = sum(float(part.wanted.sum()) for part in parts), 1.0
+        loss, gradient, hessian = measured(slopes)
+        for _ in range(_MOST_STEPS):
+            step = -length * np.linalg.solve(hessian, gradient)
+            if -(gradient @ step) < _NEAR * mass:
+                slopes = slopes + step
+                break
+            if (trial := measured(slopes + step))[0] < loss:
+                slopes, length, (loss, gradient, hessian) = slopes + step, 1.0, trial
+            else:
+                length /= 3
+        return Fit(Curves(knots, slopes.reshape(-1, KNOTS + 1).astype(np.float32)), hessian, mass)
+
+    # Most of the way is found on some of the queries.
+    start = minimised(sample, centre).curves.slopes.ravel().astype(np.float64) if len(sample) < len(parts) else centre
+    return minimised(parts, start)
 
 
 def _knots(chosen: Matrix) -> Matrix:

@@ -21,8 +21,8 @@ from penchant.extend import (
     top_k_of_product,
 )  # fmt: skip
 from penchant.linalg.csr import indptr_of
-from penchant.linalg.topk import clear, offer, unload
-from penchant.runtime.jit import Floats, Ints, Longs, OutFloats, OutIntMatrix, OutInts, OutLongMatrix, OutMatrix, kernel
+from penchant.linalg.topk import index_of, keep_largest, key_of, score_of
+from penchant.runtime.jit import Floats, Ints, Longs, OutFloats, OutIntMatrix, OutInts, OutLongs, OutMatrix, kernel
 from penchant.runtime.pool import run, spans_by_cost
 from penchant.scoring.sequences import Sequences
 
@@ -107,7 +107,7 @@ class _Walk:
             _strongest(
                 items.start + span.start, starts[span.start : span.stop + 1], places.indices, rows.indices, rows.data,
                 *self._shared, np.zeros(rows.width, np.float32), np.empty(rows.width + 1, np.int32),
-                np.empty((1, n), np.int64), targets[span], weights[span], lengths[span],
+                np.empty(rows.width + 1, np.int64), targets[span], weights[span], lengths[span],
             )  # fmt: skip
 
         run(work, spans_by_cost(cost, min(1 + int(cost[-1]) // _STEPS_PER_TASK, 64)))
@@ -118,7 +118,7 @@ class _Walk:
 @kernel
 def _strongest(
     first_item: int, indptr: Longs, places: Ints, items: Ints, strengths: Floats, users: Ints, to_item: Floats,
-    by_gap: Floats, direction: int, sums: OutFloats, touched: OutInts, heaps: OutLongMatrix,
+    by_gap: Floats, direction: int, sums: OutFloats, touched: OutInts, keys: OutLongs,
     targets: OutIntMatrix, weights: OutMatrix, lengths: OutInts,
 ) -> None:  # fmt: skip
     for row in range(len(lengths)):
@@ -133,17 +133,12 @@ def _strongest(
                 count += int((sums[item] == 0) & (step > 0))
                 sums[item] += step
         sums[first_item + row], kept = 0, 0
-        too_many = count > heaps.shape[1]
-        if too_many:
-            clear(heaps, 0)
         for target in touched[:count]:
             weight, sums[target] = sums[target] * to_item[target], 0
-            if weight > 0:
-                if too_many:
-                    offer(heaps, 0, weight, target)
-                else:
-                    targets[row, kept], weights[row, kept] = target, weight
-                kept += 1
-        if too_many:
-            unload(heaps, 0, targets, weights, row)
-        lengths[row] = min(kept, heaps.shape[1])
+            keys[kept] = key_of(weight, target)
+            kept += int(weight > 0)
+        if kept > targets.shape[1]:
+            keep_largest(keys, kept, targets.shape[1])
+        lengths[row] = min(kept, targets.shape[1])
+        for at in range(lengths[row]):
+            targets[row, at], weights[row, at] = index_of(keys[at]), score_of(keys[at])
