@@ -23,6 +23,7 @@ def forms():
             )
     yield pc.Integrated(factors=0)
     yield pc.FM(other_items=True, degree=3, epochs=100)
+    yield pc.FM(other_users=True, epochs=60)
 
 
 @pytest.mark.parametrize("check", [check for form in forms() for check in checks_for(form)], ids=repr)

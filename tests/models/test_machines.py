@@ -154,6 +154,74 @@ def test_features_add_to_ids_and_survive_saving(ratings, tmp_path):
     np.testing.assert_array_equal(all_scores(pc.load(tmp_path / "m")), all_scores(model))
 
 
+def test_an_update_learns_a_new_city(cities):
+    model, user, item = pc.FM(epochs=30).fit(cities[0], **cities[1]), *np.divmod(np.arange(2000), 20)
+    assert model.recommend_one(attributes={"city": "C"}).fallback
+    rows = pd.DataFrame({"user": 100 + user, "item": item, "rating": np.where(item % 4, 1, 5)})
+    model.update(rows.sample(frac=0.5, random_state=0), user_features={"user": range(100, 200), "city": ["C"] * 100})
+    found = model.recommend_one(attributes={"city": "C"}, n=5, allow=range(20))
+    assert not found.fallback
+    assert {item for item, _ in found} == {0, 4, 8, 12, 16}
+
+
+@pytest.mark.parametrize("users", [[10], [10, 13]])
+def test_forget_removes_what_only_those_users_had(ratings, users, tmp_path):
+    people = pd.DataFrame({"user": np.sort(ratings.user.unique()), "city": ["oslo", "lima"] * 60})
+    theirs, their_rows = people.user.isin(users), ratings.user.isin(users)
+    people = people.assign(city=people.city.mask(theirs, "timbuktu"), income=np.where(theirs, 987654, people.user % 5))
+    rows = ratings.assign(device=np.where(their_rows, "zeppelin", np.where(ratings.item % 2, "tv", "phone")))
+    model, path = pc.FM(epochs=3).fit(rows, user_features=people, context="device"), tmp_path / "m"
+    traces = b"timbuktu", b"zeppelin", b"987654"
+    model.save(path)
+    assert all(trace in path.read_bytes() for trace in traces)
+    model.forget(users).save(path)
+    numbers = [kind(987654).tobytes() for kind in (np.int64, np.float32, np.float64)]
+    assert [trace for trace in (*traces, *numbers) if trace in path.read_bytes()] == []
+
+
+@pytest.mark.parametrize("others", [0, 8])
+@pytest.mark.parametrize("settings", [{}, {"other_users": True}], ids=str)
+def test_ranking_puts_what_all_dislike_below_what_all_like(others, settings):
+    generator = np.random.default_rng(0)
+    rows = [(user, item, stars) for user in range(60) for item, stars in (("x", 5), ("y", 1))]
+    rows += [(user, f"i{item}", 5) for user in range(62) for item in generator.permutation(others)[:3]]
+    model = pc.FM(goal="ranking", **settings).fit(rows)
+    lists = model.recommend(n=2, include_seen=True, allow=["x", "y"])
+    assert (lists.query("rank == 1").item == "x").all()
+    assert not others or model.recommend_one(history=["i0"], allow=["x", "y"])[0][0] == "x"
+
+
+@pytest.fixture(scope="module")
+def plain_tastes():
+    """500 ratings to learn from, and the rest. Even users like even items, and odd ones odd."""
+    generator = np.random.default_rng(0)
+    user, item = np.divmod(generator.permutation(1600), 40)
+    stars = (np.where(user % 2 == item % 2, 4.5, 1.5) + generator.normal(0, 0.5, 1600)).round().clip(1, 5)
+    rows = pd.DataFrame({"user": user, "item": item, "rating": stars})
+    return rows[:500], rows[500:]
+
+
+def test_als_learns_from_a_few_hundred_ratings(plain_tastes):
+    train, test = plain_tastes
+    gibbs, als = (pc.evaluate(pc.FM(solver=solver).fit(train), test)["rmse"] for solver in ("gibbs", "als"))
+    assert als < 1.15 * gibbs < 0.75
+    features = [np.hstack([np.eye(40)[rows.user], np.eye(40)[rows.item]]) for rows in plain_tastes]
+    assert pc.FMRegressor(solver="als").fit(features[0], train.rating).score(features[1], test.rating) > 0.8
+    assert pc.FMClassifier(solver="als").fit(features[0], train.rating > 3).score(features[1], test.rating > 3) > 0.95
+
+
+def test_als_keeps_its_usual_penalty_where_there_is_only_noise(plain_tastes):
+    noise = plain_tastes[0].assign(rating=np.random.default_rng(0).integers(1, 6, 500))
+    assert pc.FM(solver="als").fit(noise).resolved_params["reg"] == pytest.approx(12 * noise.rating.std(), rel=0.01)
+
+
+@pytest.mark.parametrize("solver", ["gibbs", "sgd"])
+def test_other_users_do_not_make_a_hit_of_one_rating(ratings, solver):
+    rows = pd.concat([ratings, pd.DataFrame([{"user": 10, "item": 1, "rating": 5.0}])])
+    for seed in range(3):
+        assert (pc.FM(other_users=True, solver=solver, seed=seed).fit(rows).recommend(n=1).item == 1).mean() < 0.05
+
+
 def test_bad_tables_of_attributes(cities):
     rows, users = cities[0], cities[1]["user_features"]
     with pytest.raises(pc.DataError, match="repeats an id"):

@@ -24,6 +24,7 @@ from penchant.runtime.stack import stack_floats
 
 _CASES_PER_TASK, _MOST_TASKS = 100_000, 16
 _START = 30.0
+_LEAST_NOISE = 1e-3  # The variance in the noise's hyperprior, which keeps it above 0.
 # A history's mean weight counts √length times. With a vague prior, a few ratings would set it for all rare items.
 _MEAN_PRECISION = 1e4
 
@@ -67,7 +68,7 @@ class Coordinates(Solver):
         if self.targets.binary:
             self._move_goals()
         elif self._samples and epoch:
-            self.noise = 1 / float(draw_precisions(np.array(count * self._loss()), count, 1e-3, generator))
+            self.noise = 1 / float(draw_precisions(np.array(count * self._loss()), count, _LEAST_NOISE, generator))
         shift = float(self._errors.mean(dtype=np.float64))
         shift += self._samples * generator.standard_normal() * (self.noise / count) ** 0.5
         self.bias += shift
@@ -263,7 +264,7 @@ def _settle(
                 running += sums[part, at]
                 sums[part, at] = 0
             records[row, at] = running
-        for at in range(degree):  # The lower polynomials' moves are their ends less their indptr.
+        for at in range(degree):  # The lower polynomials' moves are their ends less their starts.
             records[row, count + degree - 1 + at] = -records[row, count + at] if at < degree - 1 else 0
     holders, priors = (indptr, rows, values), (groups, means, precisions, sharpness, noise)
     if degree == 2:

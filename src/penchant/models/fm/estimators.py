@@ -70,6 +70,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         rows, seed = self._rows(matrix), check_random_state(self.random_state).randint(1 << 31)
         cases = np.arange(len(rows), dtype=np.int32)
         design = Design.of([Block({"features": Part(rows, self._groups(rows.width))}, cases)])
+        if machine.solver == "als" and self.reg is None:
+            with single_threaded_blas():
+                machine.reg = machine._chosen_reg(design, all_targets[0])
         outputs, weights = one_hot(np.arange(rows.width), rows.width), design.feature_totals(2) + 1e-9
         self._layout, self._solver, machines = machine._layout, machine.solver, []
         with using_threads(self.threads and check_count("threads", self.threads)), single_threaded_blas():

@@ -1,37 +1,36 @@
 """Factorization machines over ids, attributes, histories and context."""
 
 from dataclasses import replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
-from penchant.data.attributes import Attributes
 from penchant.data.dataset import Dataset, Goal
-from penchant.data.ids import SIDES
 from penchant.data.values import Scale
 from penchant.errors import DataError, SettingError
 from penchant.linalg.csr import CSR, one_hot
 from penchant.model.iterative import IterativeModel
 from penchant.model.likes import FromLikes
-from penchant.models.factors.bpr import like_weights, usual_draws
-from penchant.models.factors.pooled import pool_weights
+from penchant.models.factors.bpr import usual_draws
 from penchant.models.factors.tables import factor_arrays
-from penchant.models.fm.design import Block, Design, Part, distinct_rows, placed
+from penchant.models.fm.design import Design, placed
 from penchant.models.fm.encoding import Encoder
 from penchant.models.fm.folding import ridges_of_means
 from penchant.models.fm.machine import Machine, MachineTrainer
 from penchant.models.fm.pairwise import Pairwise
+from penchant.models.fm.penalty import MOST_CASES
 from penchant.models.fm.polynomials import as_vectors, power_sums
 from penchant.models.fm.posterior import declared_draws
+from penchant.models.fm.problem import Problem
 from penchant.models.fm.scorer import SHARED_FEATURES, FMScorer, Recipe, kept_encoders
-from penchant.models.fm.solver import Solver, Targets
-from penchant.runtime.jit import Floats, Ints
+from penchant.models.fm.solver import Solver
+from penchant.runtime.jit import Ints
 from penchant.scoring.scorer import Scorer
 from penchant.store.learned import Array, Arrays, Declared
 from penchant.store.snapshot import Snapshot
 from penchant.training.change import Change
 from penchant.training.loop import Stopping, Trainer
-from penchant.training.search import Search
+from penchant.training.search import Search, given_params
 from penchant.training.settings import setting
 from penchant.training.tags import Tags
 
@@ -56,7 +55,7 @@ class FM(Machine, FromLikes, IterativeModel):
         str, "By default rating, where the data holds ratings", choices=("rating", "ranking", "binary")
     )
     other_items: bool = setting(bool, "Whether the user's other items are features, each 1/√count", default=False)
-    other_users: bool = setting(bool, "The same for the item's other users", default=False)
+    other_users: bool = setting(bool, "The same for the item's other users, counted as at least 30", default=False)
     last_item: bool = setting(bool, "Whether the user's previous item is, by time or else by row", default=False)
     draws: int = setting(int, "Ranking: how many items a negative is the best-scoring of", least=1, most=1000)
 
@@ -88,6 +87,10 @@ class FM(Machine, FromLikes, IterativeModel):
         if goal == "ranking":
             reg = 0.01 if self.reg is None else self.reg
             defaults |= {"factors": 64, "draws": usual_draws(data), "reg": reg, "bias_reg": reg}
+        if solver == "als" and self.reg is None and data.n_rows <= MOST_CASES:
+            usual = self.clone_with(**defaults | given_params(self))
+            problem = Problem(usual, data)
+            defaults["reg"] = usual._chosen_reg(problem.design, problem.targets)
         return defaults | ({"epochs": int(np.clip(1e8 / pairs, 50, 200))} if solver == "gibbs" else {})
 
     def stopping(self, data: Dataset) -> Stopping:
@@ -137,64 +140,15 @@ class FM(Machine, FromLikes, IterativeModel):
         )  # fmt: skip
 
 
-class _Encoded(NamedTuple):
-    encoder: Encoder
-    rows: CSR
-
-    @classmethod
-    def of(cls, attributes: Attributes, count: int, calendar: bool = False) -> _Encoded:
-        encoder = Encoder.learned(attributes, calendar)
-        return cls(encoder, encoder.encode(attributes, count))
-
-
-class _Cases:
-    """The cases to learn from: a pair each, or with context or order, the rows as they happened."""
-
-    def __init__(self, model: FM, data: Dataset) -> None:
-        pairs = data.histories
-        if model.goal == "ranking":
-            pairs = like_weights(pairs, data.scale, model.strength)
-        self.pairs, self.context_encoder = pairs, Encoder()
-        self.previous = self.contexts = None
-        self.users, self.items, self.values = pairs.row_indices(), pairs.indices, pairs.data
-        self.last_items = np.full(len(pairs), -1)
-        if not (model.last_item or model.goal == "binary" or data.context_columns):
-            return
-        events = data.events
-        self.last_items = events.last_items()
-        owners, previous, values = events.users(), np.roll(events.items, 1), events.filled("values")
-        previous[np.diff(owners, prepend=-1) > 0] = -1
-        places = pairs.find(owners, events.items)
-        chosen = self._chosen(model, data.scale, places, values)
-        self.users, self.items, self.previous = owners[chosen], events.items[chosen], previous[chosen]
-        self.values = values if model.goal == "binary" else pairs.data[places[chosen]]
-        self.context_encoder, contexts = _Encoded.of(events.context, events.size, calendar=True)
-        self.contexts = contexts.take(chosen)
-        if model.goal == "ranking":  # A pair's weight is shared between its rows.
-            self.values = self.values / np.bincount(places[chosen])[places[chosen]].astype(np.float32)
-
-    @staticmethod
-    def _chosen(model: FM, scale: Scale, places: np.ndarray, values: Floats) -> np.ndarray:
-        if model.goal == "binary":
-            return np.arange(len(places))
-        if model.goal == "ranking" and scale.kind == "counts":
-            return np.flatnonzero((places >= 0) & (values > 0))
-        latest = np.full(places.max() + 2, -1)
-        latest[places] = np.arange(len(places))
-        return np.sort(latest[:-1][latest[:-1] >= 0])
-
-
 class _Trainer(Trainer):
     """Its outputs are each user, with their last item and the usual context; each item; and each shared feature."""
 
     state = ("_inner",)
 
     def __init__(self, model: FM, data: Dataset, generator: np.random.Generator) -> None:
-        self._model, self._data, rows = model, data, _Cases(model, data)
-        self._sides = {side: _Encoded.of(data.attributes[side], len(data.ids(side))) for side in SIDES}
-        self._context_encoder = rows.context_encoder
-        blocks = self._blocks(rows)
-        design, self._recipe = Design.of(blocks), model._recipe
+        self._model, self._data, self._recipe, problem = model, data, model._recipe, Problem(model, data)
+        rows, blocks, design = problem.cases, problem.blocks, problem.design
+        self._sides, self._context_encoder = problem.sides, rows.context_encoder
         self._shared = self._recipe.user_parts(
             self._sides["user"].rows, rows.pairs, rows.last_items, rows.context_encoder
         )
@@ -207,35 +161,15 @@ class _Trainer(Trainer):
         sides = design.row_uses[: design.row_spans[1].stop]
         weights = np.concatenate([sides, design.feature_totals(2)[np.r_[tuple(shared)]] * 0.1])
         sweeps = model.epochs if model.solver == "gibbs" else None
-        solver = self._solver(design, rows, generator)
+        solver = self._solver(problem, generator)
         self._inner = MachineTrainer(solver, sweeps, CSR.stacked(outputs), weights, len(sides), self._stand_ins(design))
 
-    def _blocks(self, rows: _Cases) -> list[Block]:
-        model, (n_users, n_items) = self._model, rows.pairs.shape
-        blocks = []
-        for side, count, cases in zip(SIDES, (n_users, n_items), (rows.users, rows.items), strict=True):
-            encoded = self._sides[side]
-            parts: dict[str, Part] = {side: Part(one_hot(np.arange(count), count))}
-            parts[f"{side}_attributes"] = Part(encoded.rows, encoded.encoder.groups())
-            if getattr(model, name := "other_items" if side == "user" else "other_users"):
-                parts[name] = Part(
-                    pool_weights(rows.pairs if side == "user" else rows.pairs.transposed()), centred=True
-                )
-            blocks.append(Block(parts, cases))
-        if model.last_item and rows.previous is not None:
-            blocks.append(Block({"last_item": Part(one_hot(np.arange(-1, n_items), n_items))}, rows.previous + 1))
-        if (encoder := rows.context_encoder).width and rows.contexts is not None:
-            distinct, codes = distinct_rows(encoder.known(rows.contexts))
-            blocks.append(Block({"context": Part(distinct, encoder.groups())}, codes))
-        return blocks
-
-    def _solver(self, design: Design, rows: _Cases, generator: np.random.Generator) -> Solver:
-        model = self._model
+    def _solver(self, problem: Problem, generator: np.random.Generator) -> Solver:
+        model, design, targets = self._model, problem.design, problem.targets
         if model.goal != "ranking":
-            return model._solver(design, Targets.of(rows.values, model.goal == "binary"), generator)
-        weights = Targets(rows.values, binary=False)
-        start = model._start(design, weights, generator)
-        return Pairwise(*start, model._penalties(weights), model.lr, rows.pairs, model.draws)
+            return model._solver(design, targets, generator)
+        start, touched = model._start(design, targets, generator), self._data.histories.column_counts() > 0
+        return Pairwise(*start, model._penalties(targets), model.lr, problem.cases.pairs, touched, model.draws)
 
     def _stand_ins(self, design: Design) -> tuple[Ints, CSR] | None:
         """Where no case has shown what "not known" means, it is the mean of the column's other features."""

@@ -10,6 +10,7 @@ from penchant.linalg.products import times_dense
 from penchant.models.fm.coordinates import Coordinates
 from penchant.models.fm.descent import Descent
 from penchant.models.fm.design import Design
+from penchant.models.fm.penalty import cross_validated
 from penchant.models.fm.polynomials import MOST_DEGREE, Layout, Tables, power_sums
 from penchant.models.fm.posterior import DRAWS, Posterior, averaged
 from penchant.models.fm.solver import Solver, Targets
@@ -39,6 +40,14 @@ class Machine(Configurable):
     def _usual(self, solver: str, spread: float) -> dict[str, float | str]:
         reg, bias_reg = (0.06 * spread, 0.01) if solver == "sgd" else (12 * spread, 4.0)
         return {"solver": solver, "reg": reg, "bias_reg": bias_reg if self.reg is None else self.reg, "lr": 0.1}
+
+    def _chosen_reg(self, design: Design, targets: Targets) -> float:
+        """For ALS, where `reg` is only the usual one."""
+
+        def solver_of(reg: float, part: Design, own: Targets) -> Solver:
+            return self.clone_with(reg=reg)._solver(part, own, np.random.default_rng(0))
+
+        return cross_validated(self.reg, design, targets, solver_of)
 
     @property
     def _drawn_layout(self) -> Layout:

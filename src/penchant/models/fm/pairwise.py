@@ -9,8 +9,9 @@ from penchant.models.fm.cases import Cases
 from penchant.models.fm.descent import Descent, doubts
 from penchant.models.fm.design import Design
 from penchant.models.fm.polynomials import Layout, power_sums
+from penchant.models.fm.problem import FEWEST_USERS
 from penchant.models.fm.solver import Targets
-from penchant.runtime.jit import Bytes, Floats, Ints, Longs, Matrix, OutInts, kernel
+from penchant.runtime.jit import Bytes, Flags, Floats, Ints, Longs, Matrix, OutInts, kernel
 from penchant.runtime.pool import run, spans
 from penchant.runtime.random import new_stream
 from penchant.runtime.simd import padded
@@ -28,14 +29,15 @@ class Pairwise(Descent):
 
     def __init__(
         self, design: Design, layout: Layout, targets: Targets, init_sd: float, generator: np.random.Generator,
-        penalties: list[float], lr: float, likes: CSR, draws: int,
+        penalties: list[float], lr: float, likes: CSR, touched: Flags, draws: int,
     ) -> None:  # fmt: skip
+        """Negatives are among the `touched` items, so that one which is only ever disliked is pushed down too."""
         super().__init__(design, layout, targets, init_sd, generator, penalties, lr)
         self._likes, self._filter, self._draws = likes, entry_filter(likes), draws
         self._sides = design.matrix.part(slice(0, design.row_spans[1].stop))
-        counts = likes.lengths(), likes.column_counts()
-        self._candidates = np.flatnonzero(counts[1]).astype(np.int32)
-        self._weights = [(np.maximum(count, 1) ** -0.5).astype(np.float32) for count in counts]
+        self._candidates = np.flatnonzero(touched).astype(np.int32)
+        pools = likes.lengths().clip(1), likes.column_counts().clip(FEWEST_USERS)
+        self._weights = [(count**-0.5).astype(np.float32) for count in pools]
         features, described = design.features, np.zeros(design.matrix.width, np.bool_)
         self._described = [
             features[name].stop > features[name].start for name in ("user_attributes", "item_attributes")
