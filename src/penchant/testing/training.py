@@ -1,11 +1,13 @@
 """Checks of settings, of training, and of the data that a model must cope with."""
 
+from contextlib import suppress
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
-from penchant.errors import DataError, NotFittedError, SettingError, TrainingError
+from penchant.errors import DataError, NotFittedError, PenchantError, SettingError, TrainingError
 from penchant.io.read import read
 from penchant.model.base import Model
 from penchant.models.baseline import Baseline
@@ -108,6 +110,14 @@ def any_rating_scale(subject: Subject) -> None:
     for low, high in ((-10, 10), (1, 100), (0, 1)):
         model = subject.fit(subject.ratings.assign(rating=low + (subject.ratings.rating - 1) * (high - low) / 4))
         expect_correlated(all_scores(model), subject.scores, 0.95, f"The scores for {low} to {high} and for 1 to 5")
+
+
+@promises.add
+def minute_ratings(subject: Subject) -> None:
+    """Ratings near 1e-20, whose squares float32 cannot hold, give finite scores or one of Penchant's errors."""
+    with suppress(PenchantError):
+        model = subject.fit(subject.ratings.assign(rating=subject.ratings.rating * 1e-20), **subject.at_most(epochs=3))
+        expect_finite(all_scores(model), "The scores")
 
 
 @promises.when(lambda model: any(declared.is_learning_rate for declared in model.settings.values()))

@@ -8,7 +8,7 @@ import numpy as np
 from penchant.data.dataset import Dataset, rated
 from penchant.data.ids import Side
 from penchant.data.statistics import Biases
-from penchant.linalg.csr import CSR
+from penchant.linalg.csr import CSR, indptr_of
 from penchant.linalg.dot_search import QueryVectors
 from penchant.linalg.similarity import Similarity
 from penchant.models.factors.neighborhood import Neighborhood
@@ -24,6 +24,8 @@ from penchant.store.snapshot import Snapshot
 from penchant.training.loop import Trainer
 from penchant.training.settings import setting
 
+_LONGEST_HISTORY = 2500
+
 
 class Integrated(PooledFactors):
     """SVD++ plus a learned neighbourhood model, which is all that is left with `factors=0`.
@@ -31,7 +33,8 @@ class Integrated(PooledFactors):
         r̂_ui = SVD++ + |Rᵏ(i;u)|^-½ Σ (r_uj − b_uj) w_ij + |Nᵏ(i;u)|^-½ Σ c_ij
 
     Rᵏ(i;u) and Nᵏ(i;u) are R(u) and N(u) within the K items most similar to i, by shrunken Pearson
-    correlation of `Baseline`'s residuals. In an explanation, q_i·p_u is part of the base.
+    correlation of `Baseline`'s residuals. For that, a user of more than 2,500 ratings counts as several with a
+    part of them each. In an explanation, q_i·p_u is part of the base.
 
     Koren 2008, "Factorization Meets the Neighborhood".
     """
@@ -93,6 +96,16 @@ def _residuals(evidence: CSR, biases: Biases) -> CSR:
     return evidence.with_values(values)
 
 
+def _in_pieces(histories: CSR) -> CSR:
+    """Long histories as several of equal length, since the work of finding similarities is the sum of their squares."""
+    lengths = histories.lengths()
+    counts = -(-lengths // _LONGEST_HISTORY)
+    owners = np.repeat(np.arange(len(lengths)), counts)
+    numbers = np.arange(len(owners)) - indptr_of(counts)[owners]
+    starts = histories.indptr[owners] + lengths[owners] * numbers // counts[owners]
+    return CSR(np.append(starts, histories.size), histories.indices, histories.data, histories.width)
+
+
 class _Trainer(PooledSGD):
     """The factors and the neighbourhood take turns, each on the ratings less the other's part."""
 
@@ -103,7 +116,7 @@ class _Trainer(PooledSGD):
     def __init__(self, model: Integrated, data: Dataset, generator: np.random.Generator) -> None:
         super().__init__(model, data, generator)
         residuals = _residuals(data.evidence, data.biases)
-        by_item, everyone = rated(residuals).transposed(), np.arange(data.n_items, dtype=np.int32)
+        by_item, everyone = _in_pieces(rated(residuals)).transposed(), np.arange(data.n_items, dtype=np.int32)
         nearest = Similarity(by_item, model.shrink, shared_only=True).nearest(by_item, everyone, model.neighbors)
         self._neighborhood = NeighborhoodSGD(self._grid, residuals, nearest.rows(data.n_items))
 

@@ -1,5 +1,6 @@
 """The best low-rank approximation of the matrix with its gaps filled in."""
 
+import math
 from functools import cached_property
 from typing import Any
 
@@ -90,8 +91,11 @@ class _SubspaceIteration(Trainer):
     state = ("_users", "_items", "_rotation")
 
     def __init__(self, matrix: CSR, factors: int, generator: np.random.Generator) -> None:
-        self._by_user, self._by_item, self._factors = matrix, matrix.transposed(), factors
         self._total = float(np.square(matrix.data, dtype=np.float64).sum())
+        # A step multiplies by the matrix twice, which float32 could not hold at 1e-20. A power of 2 rounds nothing.
+        self._exponent = math.frexp(math.sqrt(self._total / max(matrix.size, 1)))[1]
+        matrix = matrix.with_values(np.ldexp(matrix.data, -self._exponent)) if self._exponent else matrix
+        self._by_user, self._by_item, self._factors = matrix, matrix.transposed(), factors
         width = padded_width(factors + _SPARE_DIRECTIONS)
         self._users: Matrix = random_table(len(matrix), width, 1, generator)
 
@@ -102,11 +106,14 @@ class _SubspaceIteration(Trainer):
         self._items = _times(pulled, vectors * present / np.sqrt(np.where(present, values, 1)))
         self._users = times_dense(self._by_user, self._items)
         squares, self._rotation = _eigen(self._users)
-        return self._total - float(squares[: self._factors].sum())
+        return self._total - math.ldexp(squares[: self._factors].sum(), 2 * self._exponent)
 
     def arrays(self) -> Arrays:
         top = self._rotation[:, : self._factors]
-        return {"user_factors": _times(self._users, top), "item_factors": _times(self._items, top)}
+        return {
+            "user_factors": np.ldexp(_times(self._users, top), self._exponent),
+            "item_factors": _times(self._items, top),
+        }
 
 
 class _Scorer(DotScorer):
