@@ -21,17 +21,17 @@ class WeightScorer(Scorer[CSR]):
     """`weights` has a row for each item of a history, and a column for each item that is scored."""
 
     def __init__(self, dataset: Dataset, weights: CSR | Matrix, strength: Strength = "binary") -> None:
-        self._dataset, self._strength, self.width = dataset, strength, dataset.n_items
+        self.dataset, self.strength, self.width = dataset, strength, dataset.n_items
         self._weights = weights if isinstance(weights, CSR) else padded(weights)
         width = self.width if isinstance(weights, CSR) else padded_width(self.width)
-        if self._weights.shape != (self._n_inputs(), width) or weights.shape[1] not in (self.width, width):
-            raise TrainingError(f"The weights have the shape {weights.shape}, not {(self._n_inputs(), self.width)}.")
+        if self._weights.shape != (self.n_inputs(), width) or weights.shape[1] not in (self.width, width):
+            raise TrainingError(f"The weights have the shape {weights.shape}, not {(self.n_inputs(), self.width)}.")
         self._search = SparseSearch(weights) if isinstance(weights, CSR) else None
         self.is_sparse = isinstance(weights, CSR)
         if not self.is_sparse:  # Each block reads all of them, so blocks should be few.
             self.cells_per_block = CELLS_PER_BLOCK
 
-    def _n_inputs(self) -> int:
+    def n_inputs(self) -> int:
         return self.width
 
     @cached_property
@@ -39,10 +39,10 @@ class WeightScorer(Scorer[CSR]):
         return isinstance(self._weights, CSR) and bool(self._weights.data.min(initial=0) < 0)
 
     def stored(self, indices: Ints) -> CSR:
-        return self.fold_in(Query(self._dataset, indices))
+        return self.fold_in(Query(self.dataset, indices))
 
     def fold_in(self, query: Query) -> CSR:
-        return self._dataset.scale.strengths(query.histories, self._strength)
+        return self.dataset.scale.strengths(query.histories, self.strength)
 
     def part(self, queries: CSR, span: slice) -> CSR:
         return queries.part(span)

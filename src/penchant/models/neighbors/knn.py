@@ -223,8 +223,8 @@ class _NeighborsLikes(WeightScorer):
         super().__init__(snapshot.dataset, likes, model.strength)
         self._find = find
 
-    def _n_inputs(self) -> int:
-        return self._dataset.n_users
+    def n_inputs(self) -> int:
+        return self.dataset.n_users
 
     def fold_in(self, query: Query) -> CSR:
         return self._find(super().fold_in(query), query.users)

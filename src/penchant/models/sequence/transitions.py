@@ -86,7 +86,7 @@ class _Scorer(WeightScorer):
         self._memory = memory
 
     def fold_in(self, query: Query) -> CSR:
-        return Sequences.asked(query, self._strength).latest(self._memory)
+        return Sequences.asked(query, self.strength).latest(self._memory)
 
 
 class _Walk:
