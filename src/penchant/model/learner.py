@@ -98,6 +98,9 @@ class Learner(Configurable, ABC):
         A large model follows small changes in its users' histories with its items fixed, and is retrained only later.
         """
         reads_more = self.tags.uses_attributes or (self.tags.uses_order and change.before.learned.along("user"))
+        before = change.before
+        if before.learned.may_hide(before.n_users, before.n_items):
+            return None
         return change.followed() if change.is_slight and not reads_more else None
 
     def remembers(self, snapshot: Snapshot) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from penchant.data.id_map import IdMap
-from penchant.data.ids import Side
+from penchant.data.ids import SIDES, Side
 from penchant.errors import ModelFileError, TrainingError
 from penchant.linalg.csr import CSR
 from penchant.runtime.simd import padded, padded_width
@@ -140,6 +140,11 @@ class Learned(Mapping[str, Any]):
     def along(self, side: Side) -> list[str]:
         """The names of those that have this axis."""
         return [name for name in self if side in self.declared[name].axes]
+
+    def may_hide(self, n_users: int, n_items: int) -> bool:
+        """Whether an axis under another name is as long as the users or the items, so that `moved` may miss it."""
+        lengths = (pair for name in self for pair in zip(self.declared[name].axes, self[name].shape, strict=True))
+        return any(isinstance(axis, str) and axis not in SIDES and size in (n_users, n_items) for axis, size in lengths)
 
     def moved(self, maps: Mapping[Side, IdMap]) -> Arrays:
         """For other ids, with zeros for the new ones."""

@@ -7,6 +7,8 @@ from dataclasses import replace
 from penchant.data.dataset import Dataset
 from penchant.errors import TrainingError
 from penchant.runtime.pool import single_threaded_blas, using_threads
+from penchant.scoring.dot import DotScorer
+from penchant.scoring.scorer import Scorer
 from penchant.store.learned import Arrays
 from penchant.store.metadata import Epoch, Metadata, wall_time
 from penchant.store.snapshot import Snapshot
@@ -40,8 +42,18 @@ def snapshot_of(model: Trainable, resolved: Trainable, data: Dataset, arrays: Ar
     """The end of a fit, for arrays that `resolved` has learned from `data`."""
     metadata = Metadata(resolved.goal_for(data.scale), model.portable_params(), wall_time(), curve, data.n_rows)
     snapshot = Snapshot.of(resolved, data, arrays, metadata)
-    resolved.scorer(snapshot)  # A scorer that cannot use the arrays says so now, and not at the first request.
+    _check_scorer(resolved.scorer(snapshot), data)
     return snapshot
+
+
+def _check_scorer(scorer: object, data: Dataset) -> None:
+    """One that does not suit the data is refused now, and not at the first request."""
+    if not isinstance(scorer, Scorer):
+        raise TrainingError(f"scorer() must return a Scorer, not {scorer!r:.60}.")
+    if scorer.width != data.n_items:
+        raise TrainingError(f"The scorer is for {scorer.width:,} items, and the data has {data.n_items:,}.")
+    if isinstance(scorer, DotScorer) and (count := len(scorer.user_factors)) not in (0, data.n_users):
+        raise TrainingError(f"The scorer has vectors for {count:,} users, and the data has {data.n_users:,}.")
 
 
 @contextmanager

@@ -95,7 +95,8 @@ def without_users(before: Snapshot, names: Any, loop: Loop) -> Snapshot:
     data = model.prepare(data.with_events(data.events))
     fallback = Fallback.of(data, before.goal, before.fallback.biases and _moved(before.biases, maps))
     after = Snapshot.of(model, data, before.learned.moved(maps), before.metadata, fallback)
-    return _refitted(before, data, loop) if model.remembers(after) else after
+    relearns = before.learned.may_hide(before.n_users, before.n_items) or model.remembers(after)
+    return _refitted(before, data, loop) if relearns else after
 
 
 def _moved(biases: Biases, maps: dict[Side, IdMap]) -> Biases:

@@ -43,13 +43,10 @@ class Hoarder(pc.Popular):
     name = "hoarder"
 
     def arrays(self):
-        return {"activity": Array("people")}
+        return {"activity": Array(119)}
 
     def train(self, data, loop):
         return {"activity": data.histories.lengths()}
-
-    def catch_up(self, change):
-        return None
 
 
 class Forgetful(IterativeModel):
