@@ -12,7 +12,11 @@ import penchant as pc
 from benchmarks import peers
 from benchmarks.datasets import RATING_SETS, Datasets, Split
 from benchmarks.harness import THREADS, Row, Timed, race, versus
+from penchant.data.dataset import Dataset
+from penchant.data.ids import SIDES, Side
 from penchant.models.factors.pooled import pool_weights
+from penchant.models.fm.encoding import Encoder
+from penchant.models.fm.problem import Encoded, audience_weights
 
 _IDS_ALONE = pc.BayesianMF(factors=32, epochs=50, history=False)
 # Chosen on validation rows.
@@ -36,37 +40,37 @@ def _attributes(data: Datasets, name: str) -> dict[str, Any]:
     return {"user_features": users.drop(columns="zip"), "item_features": items}
 
 
+def _described(data: Dataset, side: Side) -> Encoded:
+    return Encoded.of(data.attributes[side], len(data.ids(side)))
+
+
 def _myfm(
     model: pc.Model, train: pc.Interactions, test: pc.Interactions, history: bool, sweeps: int
 ) -> tuple[Timed, float]:
     """myFM on the very features that `model` was fitted with, in relation blocks. It has one thread only."""
     import myfm
 
-    snapshot, rank = model.snapshot, 32 if isinstance(model, pc.BayesianMF) else model.factors
+    data, is_fm = model.snapshot.dataset, isinstance(model, pc.FM)
+    rank, by_item = model.factors if is_fm else 32, data.histories.transposed()
+    pools = {"user": pool_weights(data.histories), "item": (audience_weights if is_fm else pool_weights)(by_item)}
     blocks, groups = {}, []
-    for side, histories in (("user", snapshot.dataset.histories), ("item", snapshot.dataset.histories.transposed())):
-        parts = [sparse.identity(len(histories))]
-        groups.append(len(histories))
-        if snapshot.features:
-            described = getattr(snapshot.features, side)
-            parts.append(described.rows.to_scipy())
-            groups += [count for count in np.bincount(described.encoder.groups()) if count]
+    for side, pool in pools.items():
+        described = _described(data, side)
+        parts = [sparse.identity(len(pool)), described.rows.to_scipy()]
+        groups += [len(pool), *(count for count in np.bincount(described.encoder.groups()) if count)]
         if history:
-            parts.append(pool_weights(histories).to_scipy())
-            groups.append(histories.width)
+            parts.append(pool.to_scipy())
+            groups.append(pool.width)
         block = sparse.hstack(parts)
         blocks[side] = sparse.vstack([block, sparse.csr_matrix((1, block.shape[1]))], "csr", float)  # for unknown ids
-    encoder = snapshot.encoder("context")
+    encoder = Encoder.learned(data.events.context, calendar=True)
 
     def design(rows: pc.Interactions) -> tuple[Any, list[Any]]:
-        indices = (
-            snapshot.dataset.users.find_all(rows.users)[rows.user_index],
-            snapshot.dataset.items.find_all(rows.items)[rows.item_index],
-        )
+        indices = data.users.find_all(rows.users)[rows.user_index], data.items.find_all(rows.items)[rows.item_index]
         related = [
             myfm.RelationBlock(at % block.shape[0], block) for at, block in zip(indices, blocks.values(), strict=True)
         ]
-        context = encoder.known(encoder.encode(rows.context, len(rows), "context")).to_scipy()
+        context = encoder.known(encoder.encode(rows.context, len(rows))).to_scipy()
         return sparse.csr_matrix(context, dtype=float) if encoder.width else None, related
 
     context, related = design(train)
@@ -105,15 +109,12 @@ class _LightFM:
     """LightFM's WARP on ids and on the attributes as `model` has encoded them."""
 
     def __init__(self, model: pc.Model) -> None:
-        self._snapshot = snapshot = model.snapshot
-        self._matrix = peers.narrow(snapshot.dataset.histories.to_scipy()).tocoo()
+        self._data = data = model.snapshot.dataset
+        self._matrix = peers.narrow(data.histories.to_scipy()).tocoo()
         self._features = {}
-        for side, counts in (
-            ("user", snapshot.dataset.histories.lengths()),
-            ("item", snapshot.dataset.histories.column_counts()),
-        ):
+        for side, counts in zip(SIDES, (data.user_counts, data.item_counts), strict=True):
             ids = sparse.diags((counts > 0).astype(np.float32))
-            features = sparse.hstack([ids, getattr(snapshot.features, side).rows.to_scipy()], "csr")
+            features = sparse.hstack([ids, _described(data, side).rows.to_scipy()], "csr")
             self._features[f"{side}_features"] = peers.narrow(features)
 
     def fit(self) -> _LightFM:
@@ -124,7 +125,7 @@ class _LightFM:
         return self
 
     def lists(self, allow: Any = None) -> pd.DataFrame:
-        users, items = self._snapshot.dataset.users.values, self._snapshot.dataset.items.values
+        users, items = self._data.users.values, self._data.items.values
         vectors = self._peer.get_user_representations(self._features["user_features"])[1]
         biases, members = self._peer.get_item_representations(self._features["item_features"])
         scores = vectors @ members.T + biases - (0 if allow is None else 1e9 * ~np.isin(items, allow))
