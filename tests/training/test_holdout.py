@@ -83,4 +83,4 @@ def test_too_few_rows_hold_nothing_out():
 def test_tuning_holds_out_the_same_rows():
     log = make_log(0, sessions=False)
     reasons = pc.tune(pc.ItemKNN(), log, trials=1).choice.reasons
-    assert f"on {len(sides(log)[2]):,} pairs: the last stretch" in reasons[1]
+    assert f"on {len(sides(log)[2]):,} pairs: the last stretch" in reasons[-1]

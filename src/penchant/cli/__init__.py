@@ -27,7 +27,7 @@ def main(words: Sequence[str] | None = None) -> int:
         from penchant.cli import commands, inputs  # Only now, so that --help and typing slips are answered at once.
 
         inputs.check_output(arguments)
-        getattr(commands, arguments.command)(arguments)
+        status = getattr(commands, arguments.command)(arguments)
         sys.stdout.flush()
     except PenchantError as error:
         print(f"penchant: {_with_flags(str(error))}", file=sys.stderr)
@@ -42,7 +42,7 @@ def main(words: Sequence[str] | None = None) -> int:
             return 141
         print(f"penchant: {error}", file=sys.stderr)
         return 1
-    return 0
+    return status or 0
 
 
 def _with_flags(message: str) -> str:

@@ -122,7 +122,10 @@ def _explain(command: argparse.ArgumentParser) -> None:
 
 def _evaluate(command: argparse.ArgumentParser) -> None:
     """measure accuracy, beside the trivial baseline"""
-    command.usage = "penchant evaluate MODEL TEST [flags]\n       penchant evaluate DATA [--model NAME] [flags]"
+    forms = "MODEL TEST", "DATA [--model NAME]", "TEST --lists FILE [--train FILE]"
+    command.usage = "\n       ".join(f"penchant evaluate {form} [flags]" for form in forms)
+    command.add_argument("--lists", metavar="FILE", help="measure a table of user, item and rank instead of a model")
+    command.add_argument("--train", metavar="FILE", help="the rows that those lists were made from")
     command.add_argument("files", nargs="+", metavar="FILE", help="a saved model and test rows, or data to split")
     flags.add_split(command)
     flags.add_output(command)
@@ -130,11 +133,17 @@ def _evaluate(command: argparse.ArgumentParser) -> None:
 
 
 def _compare(command: argparse.ArgumentParser) -> None:
-    """measure several models on the same split"""
+    """measure several models on the same targets"""
+    command.usage = "penchant compare DATA [flags]\n       penchant compare MODEL MODEL... --test FILE [flags]"
+    flags.add_words(command, "--lists", "FILE", "tables of user, item and rank that take part too")
+    command.add_argument(
+        "--fail-if-worse", metavar="SHARE", help="exit with 3 if the second model is worse by more than, say, 2%%"
+    )
     flags.add_data(command)
     flags.add_goal(command)
     flags.add_split(command)
-    command.add_argument("--folds", type=int, metavar="K", help="cross-validate instead")
+    flags.add_grid(command)
+    command.add_argument("--seeds", type=int, metavar="N", help="repeat with this many seeds, and show the spread")
     for add in (flags.add_output, flags.add_report, flags.add_ray, flags.add_extras, flags.add_filters):
         add(command)
 
@@ -144,6 +153,9 @@ def _tune(command: argparse.ArgumentParser) -> None:
     flags.add_search(command)
     command.add_argument("--trials", type=int, metavar="N", help="the most trials to make")
     command.add_argument("--study", metavar="FILE", help="keep the trials here, and go on from them")
+    flags.add_grid(command)
+    command.add_argument("--by", choices=("random", "time", "last"), help="with --grid, how to split")
+    flags.add_candidates(command)
     flags.add_ray(command)
     flags.add_training(command)
 

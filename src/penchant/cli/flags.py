@@ -4,6 +4,7 @@ import argparse
 from functools import partial
 
 DEFAULT_MODEL = "wmf"
+PAPER_ENDINGS = (".md", ".tex")
 COLUMN_ROLES = ("user", "item", "value", "time")
 _SETTINGS_NOTE = "Each setting of the model is a flag too, such as --factors 64. `penchant models wmf` lists them."
 
@@ -99,6 +100,10 @@ def add_words(command: argparse.ArgumentParser, flag: str, metavar: str, help: s
 
 def add_lists(command: argparse.ArgumentParser) -> None:
     command.add_argument("-n", type=int, default=10, help="the length of each list (default: 10)")
+    add_allow_and_deny(command)
+
+
+def add_allow_and_deny(command: argparse.ArgumentParser) -> None:
     add_words(command, "--allow", "ID", "list only these: ids, or a file of ids or of user,item pairs")
     add_words(command, "--deny", "ID", "never list these; given in the same ways")
 
@@ -141,8 +146,26 @@ def add_goal(command: argparse.ArgumentParser) -> None:
 
 def add_split(command: argparse.ArgumentParser) -> None:
     add_words(command, "--metrics", "METRIC", "such as rmse, ndcg@10, recall@20 or auc")
-    command.add_argument("--by", choices=("random", "time", "last"), help="how to split (default: time, given times)")
+    command.add_argument(
+        "--by", choices=("random", "time", "last", "users"), help="how to split (default: time, given times)"
+    )
     command.add_argument("--test", metavar="SIZE|FILE", help="the share or rows to hold out (default: 0.2), or a file")
+    command.add_argument(
+        "--protocol", choices=("future", "next"), help="one list for each user (default), or one for each test row"
+    )
+    command.add_argument("--per-user", metavar="FILE", help="also write each user's scores to this table")
+    add_candidates(command)
+
+
+def add_candidates(command: argparse.ArgumentParser) -> None:
+    """Which items are ranked where lists are judged."""
+    add_allow_and_deny(command)
+    add_include_seen(command)
+
+
+def add_grid(command: argparse.ArgumentParser) -> None:
+    add_words(command, "--grid", "NAME=VALUES", "try every combination of listed settings, such as reg=0.02,0.1")
+    command.add_argument("--folds", type=int, metavar="K", help="cross-validate in this many folds")
 
 
 def add_ray(command: argparse.ArgumentParser) -> None:

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from penchant.cli.flags import DEFAULT_MODEL
+from penchant.cli.flags import DEFAULT_MODEL, PAPER_ENDINGS
 from penchant.cli.output import note
 from penchant.data.ids import Ids
 from penchant.data.interactions import Interactions
@@ -24,7 +24,7 @@ from penchant.training.gather import check_takes_attributes
 
 _INPUTS = (
     "data", "files", "pairs", "model_file", "items", "validation", "implicit", "test", "allow", "deny",
-    "user_features", "item_features", "checkpoint", "study",
+    "user_features", "item_features", "checkpoint", "study", "lists", "train",
 )  # fmt: skip
 _WRITE_MODELS = ("train", "tune", "auto", "update", "forget")
 _LIBFM_ENDINGS = (".libfm", ".libsvm", ".svm", ".svmlight")
@@ -177,14 +177,18 @@ def check_output(arguments: Namespace) -> None:
     """Before any work: the output can be written, and would not replace a file that the command reads."""
     if getattr(arguments, "workers", None) and not getattr(arguments, "ray", True):
         raise SettingError("--workers goes with --ray. On one machine, use --threads.")
-    if arguments.output is None:
-        return
-    if arguments.command == "recommend" and arguments.ray:
-        return
-    check_writable(arguments.output)
-    if arguments.command not in _WRITE_MODELS:
-        table_format(arguments.output)
-    output = user_path(arguments.output)
+    if getattr(arguments, "per_user", None):
+        _check_target(arguments.per_user, arguments)
+    if arguments.output is not None and not (arguments.command == "recommend" and arguments.ray):
+        _check_target(arguments.output, arguments)
+
+
+def _check_target(path: str, arguments: Namespace) -> None:
+    check_writable(path)
+    for_paper = arguments.command == "compare" and path == arguments.output and path.lower().endswith(PAPER_ENDINGS)
+    if arguments.command not in _WRITE_MODELS and not for_paper:
+        table_format(path)
+    output = user_path(path)
     given = (
         getattr(arguments, name, None) or []
         for name in _INPUTS
@@ -195,7 +199,7 @@ def check_output(arguments: Namespace) -> None:
             if any(output.samefile(path) for path in expand(word)):
                 raise SettingError(f"{output} is an input, and would be replaced. Choose another name for -o.")
     if arguments.command in _WRITE_MODELS:
-        check_replaceable(arguments.output)
+        check_replaceable(path)
 
 
 def history(words: list[str] | None, known: Ids) -> list[str] | dict[str, float | None] | None:

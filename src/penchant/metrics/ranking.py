@@ -26,6 +26,11 @@ def recall(hits: Flags, relevant: Longs, n: int) -> Doubles:
     return hits.sum(axis=1) / relevant
 
 
+def capped_recall(hits: Flags, relevant: Longs, n: int) -> Doubles:
+    """As in Liang et al. 2018, a list that holds nothing but relevant items scores 1."""
+    return hits.sum(axis=1) / np.minimum(relevant, n)
+
+
 def hit_rate(hits: Flags, relevant: Longs, n: int) -> Doubles:
     return np.asarray(hits.any(axis=1), np.float64)
 
@@ -48,6 +53,7 @@ def reciprocal_rank(hits: Flags, relevant: Longs, n: int) -> Doubles:
 HIT_METRICS: dict[str, Callable[[Flags, Longs, int], Doubles]] = {
     "precision": precision,
     "recall": recall,
+    "capped_recall": capped_recall,
     "ndcg": ndcg,
     "map": average_precision,
     "mrr": reciprocal_rank,

@@ -70,7 +70,7 @@ def score_pairs(
 def score_for_query(snapshot: Snapshot, query: Query, which: Ints, items: Ints, clip: bool) -> tuple[Floats, Flags]:
     """`score_pairs` for people who bring a history. Each pair's person is `which` of the query, and those rise."""
     users, scorer = query.users[which], snapshot.scorer
-    scores, fallback = snapshot.fallback.score_pairs(users, items), ~snapshot.knows(query)[which] | (items < 0)
+    scores, fallback = snapshot.for_strangers.score_pairs(users, items), ~snapshot.knows(query)[which] | (items < 0)
     if len(known := np.flatnonzero(~fallback)):
         found = scorer.score_pairs(scorer.encode(query), which[known], items[known])
         scores[known] = scorer.outcomes(found, users[known], items[known]) if clip else found

@@ -15,13 +15,13 @@ from penchant.model.base import Model
 from penchant.models.blend import Blend
 from penchant.models.blend_weights import Blender
 from penchant.models.members import together
+from penchant.runtime import progress as bars
 from penchant.runtime.jit import Doubles, work_clock
 from penchant.runtime.pool import single_threaded_blas, using_threads
-from penchant.runtime.progress import Report, progress_bar
-from penchant.selection.final import dataset_for, too_small, train_in_time, with_choice
-from penchant.selection.report import check_report, report_on_trials
+from penchant.selection.final import dataset_for, params_to_type, too_small, train_in_time, with_choice
+from penchant.selection.report import Report
 from penchant.selection.suitable import as_model, goal_for, suitable, trivial
-from penchant.selection.trials import Trial, TrialRunner, check_seconds, search_ranges
+from penchant.selection.trials import Trial, TrialRunner, check_seconds, label_of, rounded, search_ranges
 from penchant.store.choice import Choice
 from penchant.training.fit import snapshot_of
 from penchant.training.search import LEAST_GAIN, line_search, with_defaults
@@ -30,13 +30,14 @@ _ROWS_A_SECOND = 25_000  # With more rows than this for each second, models are 
 _RACE_SHARE, _ONE_MODELS_SHARE = 0.5, 0.17
 _LEADERS, _MOST_MEMBERS = 3, 5
 _REFIT_MARGIN = 1.1
+_WORTH_OVERRUNNING = 10  # times the least gain that counts
 _STEP = 2.0
 _MOST_STEPS, _MOST_SWEEPS = 20, 1000
 
 
 def auto(
     data: Any, goal: str | None = None, seconds: float = 60, *, metric: str | None = None, models: Any = None,
-    titles: Any = None, report: StrPath | None = None, seed: int = 0, threads: int | None = None,
+    titles: Any = None, report: StrPath | Report | None = None, seed: int = 0, threads: int | None = None,
     progress: bool | None = None,
 ) -> Model:  # fmt: skip
     """Race the models that suit `data`, tune the leaders, blend them if that helps, and train on all the rows.
@@ -44,14 +45,18 @@ def auto(
     The model's `choice` says what was chosen and why.
 
     Args:
+        data: anything that `penchant.read` takes.
         goal: "rating" or "ranking"; by default rating, where the data holds ratings.
         seconds: for all of that, but not for reading, first-time compiling or the report.
         metric: what to choose by, on a part of `data`; by default rmse or ndcg@50.
         models: the ones to try, instead of those that suit the data.
+        titles: a table or a dict of items' titles, as for `fit`.
         report: an HTML file to write.
+        seed: of the held-out rows, and of every model.
+        threads: how many to use; by default all.
+        progress: whether to show a bar; by default, on a terminal.
     """
-    budget, rows = check_seconds(seconds), read(data)
-    check_report(report)
+    budget, page, rows = check_seconds(seconds), None if report is None else Report.of(report), read(data)
     clock, given = _Clock(budget), [as_model(model) for model in models or ()]
     aim = goal_for(rows, goal, [model for model in given if len(model.tags.goals) == 1])
     base = trivial(aim).clone_with(seed=seed, threads=threads)
@@ -62,22 +67,26 @@ def auto(
     sample = _sample(rows, budget, seed)
     dataset = dataset_for(base, rows, {"titles": titles})
     if (runner := TrialRunner.of(base, dataset if sample is rows else dataset_for(base, sample, {}), metric)) is None:
-        return too_small(candidates[0], dataset, report)
-    with using_threads(threads), single_threaded_blas(), progress_bar("Choosing", None, progress) as show:
+        return too_small(candidates[0], dataset, page)
+    with using_threads(threads), single_threaded_blas(), bars.progress_bar("Choosing", None, progress) as show:
         search = AutoSearch(runner, clock, dataset.size / runner.training.size, show)
         search.race([base, *candidates])
         if sample is rows:  # What is best for a sample is not best for all.
             search.improve()
-        members, weights, choice = search.verdict()
-        if sample is not rows:
-            choice.reasons.append(
-                f"For want of time, models were tried on the {len(sample):,} rows of some users, and not tuned."
-            )
+        members, weights = search.blend()
         show(len(search.trials), "training on all rows")
-        fitted = with_choice(_train_all(members, weights, dataset, search, sample is rows), choice)
-    if report is not None:
-        report_on_trials(report, fitted, rows, runner, search.field(members, weights))
-    return fitted
+        fitted, trained = _train_all(members, weights, dataset, search, sample is rows)
+    named = ([*search.base_of(one).changed_params(), *one.changes] for one in members)
+    params = [params_to_type(model, dataset, names) for model, names in zip(trained, named, strict=True)]
+    labels = [label_of(model, own) for model, own in zip(trained, params, strict=True)]
+    choice = search.choice(members, labels, {model.name: own for model, own in zip(trained, params, strict=True)})
+    if sample is not rows:
+        choice.reasons.append(
+            f"For want of time, models were tried on the {len(sample):,} rows of some users, and not tuned."
+        )
+    if page:
+        page.on_search(with_choice(fitted, choice), rows, runner, search.field(members, labels, weights))
+    return with_choice(fitted, choice)
 
 
 class _Clock:
@@ -97,12 +106,13 @@ def _sample(rows: Interactions, budget: float, seed: int) -> Interactions:
 
 
 class AutoSearch:
-    def __init__(self, runner: TrialRunner, clock: _Clock, growth: float, show: Report) -> None:
+    def __init__(self, runner: TrialRunner, clock: _Clock, growth: float, show: bars.Report) -> None:
         self.runner, self.clock, self._growth, self._show = runner, clock, growth, show
         self.trials: list[Trial] = []
         self._best: dict[Model, Trial] = {}
         self._least_gain = LEAST_GAIN[runner.validation.goal]
         self._blending_seconds, self._score, self._shares = 0.0, math.nan, np.ones(1)
+        self.overruns = False
 
     def refit_seconds(self, trials: list[Trial]) -> float:
         return _REFIT_MARGIN * self._growth * sum(trial.fit_seconds for trial in trials)
@@ -143,7 +153,7 @@ class AutoSearch:
 
     def improve(self) -> None:
         """The leaders of the blend take turns at a step in one setting, while there is time to spare."""
-        started, (members, _) = self.clock.left, self._blend()
+        started, (members, _) = self.clock.left, self.blend()
         self._blending_seconds = started - self.clock.left
         chosen = [self.base_of(member) for member in members]
         walks = {base: self._steps(base) for base in chosen[:_LEADERS]}
@@ -173,17 +183,17 @@ class AutoSearch:
                 for factor in line_search(lambda: self._best[base], step, _MOST_STEPS):
                     best = self._best[base]
                     current = getattr(best.model, name)
-                    value = base.settings[name].nearest(min(max(current * factor, low / _STEP), high * _STEP))
+                    value = base.settings[name].nearest(rounded(min(max(current * factor, low / _STEP), high * _STEP)))
                     if value != current:
                         yield best.changes | {name: value}
 
-    def _blend(self) -> tuple[list[Trial], Doubles]:
+    def blend(self) -> tuple[list[Trial], Doubles]:
         """The members, by falling share. A model is left out if it adds next to nothing, or for want of time."""
         ranked, gain = self._ranked(), self.runner.validation.gain
-        ranked = [one for one in ranked if self.refit_seconds([one]) < self.clock.left] or [
-            min(ranked, key=lambda one: one.fit_seconds)
-        ]
-        ranked = ranked[: _MOST_MEMBERS + 1]
+        in_time = [one for one in ranked if self.refit_seconds([one]) < self.clock.left]
+        # A model that is clearly better is worth more than the deadline.
+        self.overruns = not in_time or gain(ranked[0].score, in_time[0].score) > _WORTH_OVERRUNNING * self._least_gain
+        ranked = ranked[:1] if self.overruns else in_time[: _MOST_MEMBERS + 1]
         self._score, self._shares = ranked[0].score, np.ones(1)
         if len(ranked) == 1:
             return ranked, np.ones(1)
@@ -203,41 +213,43 @@ class AutoSearch:
         self._score, self._shares = score, shares[order]
         return [ranked[at] for at in order], weights[order]
 
-    def verdict(self) -> tuple[list[Trial], Doubles, Choice]:
-        members, weights = self._blend()
-        # Labelled so that typing one gives that very model.
-        named = [
-            replace(one, changes=self.runner.to_repeat(self.base_of(one), one.model, one.changes)) for one in members
-        ]
+    def choice(self, members: list[Trial], labels: list[str], params: dict[str, Any]) -> Choice:
         metric, leader, base = self.runner.validation.metric, self._ranked()[0], self.trials[0]
-        reason = f"Chose {named[0].label}: {metric} {self._score:.4f}"
+        reason = f"Chose {labels[0]}: {metric} {self._score:.4f}"
         if len(members) > 1:
-            parts = ", ".join(f"{share:.0%} {member.label}" for share, member in zip(self._shares, named, strict=True))
+            parts = ", ".join(f"{share:.0%} {label}" for share, label in zip(self._shares, labels, strict=True))
             reason = f"Chose a blend of {parts}: {metric} {self._score:.4f}"
         others = [one for one in (leader, base) if len(members) > 1 or one.label != members[0].label]
         reason += "".join(
             f"; {one.label} alone has {one.score:.4f}" for one in {one.label: one for one in others}.values()
         )
         reasons = [f"{reason}.", self.runner.describe()]
+        if self.overruns:
+            reasons.append("Training it on all the rows took more than the time given, but nothing quicker came close.")
+        elif leader not in members and self.runner.validation.gain(leader.score, self._score) > 0:
+            reasons.append(
+                f"There was no time to train {leader.label} on all the rows, and it was only a little ahead."
+            )
         if skipped := [one.label for one in self.trials if one.outcome == "no time"]:
             reasons.append(f"There was no time for {', '.join(skipped)}.")
-        params = {member.model.name: member.changes for member in named}
-        return members, weights, Choice(reasons, metric, self._score, params, [one.row() for one in self.trials])
+        return Choice(reasons, metric, self._score, params, [one.row() for one in self.trials])
 
-    def field(self, members: list[Trial], weights: Doubles) -> list[Trial]:
-        """The best of each kind, and their blend."""
+    def field(self, members: list[Trial], labels: list[str], weights: Doubles) -> dict[str, Trial]:
+        """By label: what was chosen, and then the best of each kind."""
+        found = dict(zip(labels, members, strict=True))
+        found |= {trial.label: trial for trial in self._ranked() if trial not in members}
         if len(members) == 1:
-            return self._ranked()
+            return found
         blend = Blend([member.resolved for member in members], weights.tolist())
-        learned, seconds = (
-            together([member.learned or {} for member in members]),
-            sum(one.fit_seconds for one in members),
-        )
-        return [Trial(blend, {}, seconds, blend, self._score, learned, fit_seconds=seconds), *self._ranked()]
+        learned, seconds = together([one.learned or {} for one in members]), sum(one.fit_seconds for one in members)
+        label = f"A blend of {' and '.join(type(member.model).__name__ for member in members)}"
+        return {label: Trial(blend, {}, seconds, blend, self._score, learned, fit_seconds=seconds)} | found
 
 
-def _train_all(members: list[Trial], weights: Doubles, data: Dataset, search: AutoSearch, same_size: bool) -> Model:
-    """Samplers go last, and take the time that is left."""
+def _train_all(
+    members: list[Trial], weights: Doubles, data: Dataset, search: AutoSearch, same_size: bool
+) -> tuple[Model, list[Model]]:
+    """The result and its members. Samplers go last, and take the time that is left."""
     trained: dict[Trial, Model] = {}
     waiting = sorted(members, key=lambda member: (member.model.tags.averages_draws, "epochs" in member.model.settings))
     while waiting:
@@ -246,19 +258,20 @@ def _train_all(members: list[Trial], weights: Doubles, data: Dataset, search: Au
         left, model = search.clock.left - search.refit_seconds(waiting), member.resolved
         if not same_size:  # Defaults that follow from the data's size must be found again.
             model = _at_full_size(member, search)
-        if model.tags.averages_draws:
+        if model.tags.averages_draws and not search.overruns:
             affordable = member.resolved.get_params()["epochs"] * left / search.refit_seconds([member])
             model = model.clone_with(epochs=int(np.clip(affordable, 4, _MOST_SWEEPS)))
-        trained[member] = train_in_time(model, data, work_clock() + left + 0.04 * search.clock.budget)
+        deadline = math.inf if search.overruns else work_clock() + left + 0.04 * search.clock.budget
+        trained[member] = train_in_time(model, data, deadline)
     models = [trained[member] for member in members]
     if len(models) == 1:
-        return models[0]
+        return models[0], models
     blend = Blend(
         [model.clone_with() for model in models], weights.tolist(), seed=models[0].seed, threads=models[0].threads
     )
     arrays = together([model.snapshot.learned for model in models])
     curve = [epoch for model in models for epoch in model.snapshot.metadata.curve]
-    return blend.adopt(snapshot_of(blend, blend.clone_with(), data, arrays, curve))
+    return blend.adopt(snapshot_of(blend, blend.clone_with(), data, arrays, curve)), models
 
 
 def _at_full_size(member: Trial, search: AutoSearch) -> Model:

@@ -1,147 +1,206 @@
-"""`compare`: several models on the same splits."""
+"""`compare`: several models on the same targets."""
 
-from collections import Counter
+from collections.abc import Sequence
 from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
+import numpy as np
+
+from penchant.data.dataset import Dataset
 from penchant.data.ids import Ids
 from penchant.data.interactions import Interactions
-from penchant.errors import PenchantError, SettingError, TrainingError
+from penchant.errors import PenchantError, SettingError, TrainingError, check_count
 from penchant.io.read import read, read_with_context
 from penchant.io.replace import StrPath
 from penchant.metrics.names import Metric, parse_metrics
-from penchant.metrics.rating import RATING_METRICS
 from penchant.model.base import Model
 from penchant.runtime.jit import work_clock
 from penchant.runtime.progress import progress_bar
-from penchant.selection.comparison import Comparison
+from penchant.scoring.query import IncludeSeen
+from penchant.selection.comparison import Comparison, Details
 from penchant.selection.executors import Executor, Inline, described, submit
+from penchant.selection.field import Entrant, Field, entrants_of, is_field, is_fitted, needs_training, usable
 from penchant.selection.folds import Fold, make_folds
-from penchant.selection.report import check_report
+from penchant.selection.report import Report
 from penchant.selection.results import ModelResult
-from penchant.selection.splits import split
-from penchant.selection.suitable import as_model, goal_for, suitable, trivial
+from penchant.selection.splits import USUALLY_GIVEN, split, with_histories
+from penchant.selection.targets import Conditions, Protocol, Targets
 
 USUAL_METRICS = {"rating": ("rmse", "mae"), "ranking": ("ndcg@10", "recall@10")}
-_SECONDS_A_FIT = 60
-_ROWS_FOR_ALL_MODELS, _FEWEST_MODELS = 5_000_000, 4
+_EXTRAS = ("titles", "implicit", "user_features", "item_features", "validation")
+_MOST_SEEDS = 100
+
+type Outcome = tuple[ModelResult, Model | None]
 
 
 def compare(
     models: Any = None, data: Any = None, *, test: Any = None, by: Any = None, folds: int | None = None,
-    metrics: Any = None, goal: str | None = None, seed: int = 0, report: StrPath | None = None,
+    seeds: int | Sequence[int] | None = None, grid: dict[str, Sequence[Any]] | None = None, metrics: Any = None,
+    goal: str | None = None, seed: int = 0, protocol: Protocol = "future", liked: float | None = None,
+    include_seen: IncludeSeen = False, allow: Any = None, deny: Any = None, report: StrPath | Report | None = None,
     executor: Executor | None = None, progress: bool | None = None, **extras: Any,
 ) -> Comparison:  # fmt: skip
-    """Train and measure each of `models`, and the trivial one. `compare(data)` takes those that suit the data.
+    """Measure each of `models`, and the simplest rule, on the same targets. `compare(data)` takes those that suit it.
 
     Args:
-        models: models, classes or names; or a dict from label to those. They are copied, not trained in place.
-        test, by, seed: how to split, as for `split`; or as `test`, rows of your own.
+        models: models, classes or names, or a dict from label to those. Copies of them are trained on `data`. A
+            fitted model is measured as it is, and so is a table of lists with the columns user, item and rank.
+        data: the rows to split, or with test rows, to train on. Fitted models and lists need none.
+        test: the size of the test part, as for `split`; or rows of your own.
+        by: how to split, as for `split`.
         folds: cross-validate instead. Data with times is cut by time, unless `by` is "random".
+        seeds: repeat everything this many times, or for each of these seeds, which both split and train.
+        grid: the values to try for each setting, such as {"reg": [0.02, 0.1]}. Every combination takes part.
         metrics: as for `evaluate`. The first one ranks the models.
+        goal: "rating" or "ranking"; by default what the metrics measure, or else rating where there are ratings.
+        seed: of the split.
+        protocol: "future" or "next", as for `evaluate`.
+        liked: the least value that is a like, in training and in testing.
+        include_seen: as for `evaluate`.
+        allow: as for `evaluate`.
+        deny: as for `evaluate`.
         report: an HTML file to write.
         executor: where to run several fits at once, such as `penchant.cluster.executor()`.
-        extras: what else `fit` takes, such as `titles`. Each model gets those that it has a use for.
+        progress: whether to show a bar; by default, on a terminal.
+        **extras: what else `fit` takes, such as `titles`. Each model gets those that it has a use for.
     """
-    if data is None:
+    if data is None and not is_field(models):
         models, data = None, models
-    check_report(report)
-    rows = read(data, context=extras.pop("context", None) or ())
+    page = None if report is None else Report.of(report)
+    conditions, entrants = Conditions(protocol, liked, include_seen, allow, deny), entrants_of(models, grid)
+    _check(entrants, data, test, extras | {"by": by, "folds": folds})
+    context = extras.pop("context", None) or ()
+    fitted = [one.snapshot.dataset for _, one in entrants if isinstance(one, Model) and is_fitted(one)]
+    rows = read(data, context=context) if data is not None else None
+    if rows is not None and liked is not None:
+        rows = replace(rows, scale=replace(rows.scale, liked=liked))
+    columns = [*(rows.context if rows else ()), *(name for one in fitted for name in one.context_columns)]
+    test = test if test is None or isinstance(test, Real) else read_with_context(test, columns)
+
     wanted = None if metrics is None else parse_metrics(metrics)
-    if wanted and goal is None:
-        goal = "rating" if any(metric.name in RATING_METRICS for metric in wanted) else "ranking"
-    field, aim = _field(models, rows, goal)
-    wanted, splits = wanted or parse_metrics(USUAL_METRICS[aim]), _splits(rows, test, by, folds, seed)
-    users, executor = rows.users.union(splits[0][1].users)[0], executor or Inline()
-    results, best = list[ModelResult](), dict[str, Any]()
-    with progress_bar("Comparing", len(field), progress) as show:
-        started = (
-            (
-                label,
-                [
-                    submit(executor, _run, label, model, fold, wanted, users, extras, not at)
-                    for at, fold in enumerate(splits)
-                ],
-            )
-            for label, model in field.items()
-        )
-        for label, futures in started if isinstance(executor, Inline) else list(started):
-            outcomes = [_outcome(label, future) for future in futures]
-            results.append(ModelResult.mean([result for result, _ in outcomes]))
-            best = _leader(best | {label: outcomes[0][1]}, results, wanted[0])
-            show(len(results), label)
-    protocol = splits[0][1].protocol or "the given test rows"
-    comparison = Comparison.of(results, wanted[0], protocol, rows, best.get)
-    if report is not None:
-        comparison.report(report)
+    if goal is None and (wanted or protocol == "next" or include_seen or conditions.is_filtered):
+        goal = "ranking" if all(metric.ranks for metric in wanted or ()) else "rating"
+    field = Field.of(entrants, rows or test, goal, trains=rows is not None)
+    conditions = replace(conditions, liked=field.liked if liked is None else liked)
+    splits = {
+        (one, at): fold
+        for one in _seeds(seeds, seed)
+        for at, fold in enumerate(_splits(rows, test, by, folds, one, protocol))
+    }
+    held = next(iter(splits.values()))[1]
+    if rows is not None and not all(map(needs_training, field.entrants.values())):
+        fitted.append(Dataset.of(rows))
+    users = held.users if rows is None else rows.users.union(held.users)[0]
+    judge = _Judge(wanted or parse_metrics(USUAL_METRICS[field.goal]), conditions, fitted, users, extras)
+    results, best = _measure(field, splits, judge, seeds is not None, executor or Inline(), progress)
+    comparison = Comparison.of(Details(results, judge.metrics, rows or held, field.models, best, field.baseline))
+    if page:
+        page.on_comparison(comparison)
     return comparison
 
 
-def _field(models: Any, rows: Interactions, goal: Any) -> tuple[dict[str, Model], Any]:
-    """The models by their labels, and the goal that they are judged by."""
-    listed = (
-        list(models.values()) if isinstance(models, dict) else models if isinstance(models, list | tuple) else [models]
-    )
-    given = [as_model(model) for model in listed if model is not None]
-    aim = goal_for(rows, goal, [model for model in given if not model.goal_is_open])
-    labels = [str(label) for label in models] if isinstance(models, dict) else [repr(model) for model in given]
-    if not given:
-        given = suitable(rows, aim, _SECONDS_A_FIT)[: None if len(rows) < _ROWS_FOR_ALL_MODELS else _FEWEST_MODELS]
-        labels = [f"{type(model).__name__}()" for model in given]
-    field, copies = {}, Counter[str]()
-    for label, model in zip(labels, given, strict=True):
-        copies[label] += 1
-        field[label if copies[label] == 1 else f"{label} #{copies[label]}"] = model = as_model(model, aim)
-        if aim == "rating" and model.goal_for(rows.scale) != "rating":
-            raise SettingError(f"{label} ranks and does not predict ratings. Compare by a metric such as 'ndcg@10'.")
-    base = trivial(aim).clone_with(liked=next((model.liked for model in given if model.liked is not None), None))
-    if len({model.liked for model in given}) > 1:
-        raise SettingError(
-            "The models differ in what they take as a like, so they have no test in common. Give read liked=."
-        )
-    if not any(type(model) is type(base) for model in given):
-        field[f"{type(base).__name__}()"] = base
-    return field, aim
+def _check(entrants: list[tuple[str, Entrant]], data: Any, test: Any, options: dict[str, Any]) -> None:
+    if unknown := sorted(set(options) - {*_EXTRAS, "context", "by", "folds"}):
+        raise SettingError(f"compare has no use for {unknown[0]}=. Leave it out.")
+    has_rows = test is not None and not isinstance(test, Real)
+    for label, one in entrants:
+        if needs_training(one) and data is None:
+            raise SettingError(f"{label} has not been trained. Give the rows to train it on as data.")
+        if not needs_training(one) and not has_rows:
+            again = " To train it again, give model.clone_with()." if is_fitted(one) else ""
+            raise SettingError(f"{label} is measured as it is, so it needs rows that it has not had, as test=.{again}")
+    if data is None and (given := [name for name, value in options.items() if value is not None]):
+        raise SettingError(f"Nothing is split or trained here, so {given[0]}= would do nothing. Leave it out.")
 
 
-def _splits(rows: Interactions, test: Any, by: Any, folds: int | None, seed: int) -> list[Fold]:
-    if folds is not None:
-        if test is not None:
-            raise SettingError("Give folds= or test=, not both.")
-        return make_folds(rows, folds, by, seed)
-    if test is None or isinstance(test, int | float):
-        return [split(rows, by, test, seed)]
-    if by is not None:
-        raise SettingError("Give by= or test rows, not both.")
-    return [(rows, read_with_context(test, list(rows.context)))]
+def _seeds(seeds: Any, seed: int) -> list[int]:
+    if seeds is None:
+        return [seed]
+    listed = seeds if hasattr(seeds, "__len__") else range(seed, seed + check_count("seeds", seeds))
+    if not 0 < len(listed) <= _MOST_SEEDS or len(set(listed)) < len(listed):
+        raise SettingError(f"seeds takes from 1 to {_MOST_SEEDS} different seeds, not {seeds!r:.60}.")
+    return [check_count("seed", one, 0) for one in listed]
 
 
-def _run(
-    label: str, model: Model, fold: Fold, metrics: list[Metric], users: Ids, extras: dict[str, Any], keep: bool
-) -> tuple[ModelResult, Model | None]:
-    unused = {"implicit": not model.tags.uses_implicit} | dict.fromkeys(
-        ("user_features", "item_features"), not model.tags.uses_attributes
-    )
-    started = work_clock()
-    try:
-        fitted = model.clone_with().fit(
-            fold[0], progress=False, **{name: one for name, one in extras.items() if not unused.get(name)}
-        )
-    except TrainingError as error:
-        return ModelResult(label, error=str(error)), None
-    return ModelResult.of(label, fitted, work_clock() - started, fold[1], metrics, users), fitted if keep else None
+def _splits(rows: Interactions | None, test: Any, by: Any, folds: int | None, seed: int, protocol: str) -> list[Fold]:
+    if folds is not None and test is not None:
+        raise SettingError("Give folds= or test=, not both.")
+    if rows is None or isinstance(test, Interactions):
+        if by is not None:
+            raise SettingError("Give by= or test rows, not both.")
+        return [(rows or test, test)]
+    made = [split(rows, by, test, seed)] if folds is None else make_folds(rows, folds, by, seed)
+    by_time = by == "time" or (by is None and rows.times is not None)
+    return _with_newcomers_histories(made, seed) if by_time and protocol == "future" else made
 
 
-def _outcome(label: str, future: Future[tuple[ModelResult, Model | None]]) -> tuple[ModelResult, Model | None]:
+def _with_newcomers_histories(folds: list[Fold], seed: int) -> list[Fold]:
+    """Every model gives new users the same fallback, so where most rows are theirs, the models would only tie."""
+    new = [training.users.find_all(test.users) < 0 for training, test in folds]
+    if np.concatenate([marks[test.user_index] for marks, (_, test) in zip(new, folds, strict=True)]).mean() <= 0.5:
+        return folds
+    protocol = f"{folds[0][1].protocol}; new users are judged from the first {USUALLY_GIVEN:.0%} of their own rows"
+    return [
+        (training, with_histories(replace(test, protocol=protocol), marks, USUALLY_GIVEN, seed))
+        for marks, (training, test) in zip(new, folds, strict=True)
+    ]
+
+
+@dataclass(frozen=True, eq=False)
+class _Judge:
+    metrics: list[Metric]
+    conditions: Conditions
+    trained: list[Dataset]
+    """Where any entrant is measured as it is, the training data of them all."""
+    users: Ids
+    extras: dict[str, Any]
+
+    def run(self, label: str, entrant: Entrant, fold: Fold, keep: bool) -> Outcome:
+        seconds, trained = np.nan, self.trained
+        if isinstance(entrant, Model) and needs_training(entrant):
+            started = work_clock()
+            try:
+                entrant = entrant.clone_with().fit(fold[0], progress=False, **usable(entrant, self.extras))
+            except TrainingError as error:
+                return ModelResult(label, error=str(error)), None
+            seconds, trained = work_clock() - started, trained or [entrant.snapshot.dataset]
+        targets = Targets(fold[1], self.conditions, trained)
+        result = ModelResult.of(label, entrant, targets, self.metrics, self.users, seconds)
+        return result, entrant if keep and isinstance(entrant, Model) else None
+
+
+def _measure(
+    field: Field, splits: dict[tuple[int, int], Fold], judge: _Judge, reseeds: bool, executor: Executor,
+    progress: bool | None,
+) -> tuple[list[ModelResult], Model | None]:  # fmt: skip
+    """Each entrant's result, and the best one as a fitted model. No other is kept in memory."""
+
+    def started(label: str, entrant: Entrant) -> dict[tuple[int, int], Future[Outcome]]:
+        futures: dict[tuple[int, int], Future[Outcome]] = {}
+        for key, fold in splits.items():
+            if reseeds and isinstance(entrant, Model) and needs_training(entrant):
+                entrant = entrant.clone_with(seed=key[0])
+            where = executor if needs_training(entrant) else Inline()
+            futures[key] = submit(where, _Judge.run, judge, label, entrant, fold, not futures)
+        return futures
+
+    results, best, least, first = list[ModelResult](), None, np.inf, judge.metrics[0]
+    with progress_bar("Comparing", len(field.entrants), progress) as show:
+        work = ((label, started(label, entrant)) for label, entrant in field.entrants.items())
+        for label, futures in work if isinstance(executor, Inline) else list(work):
+            outcomes = {key: _outcome(label, future) for key, future in futures.items()}
+            results.append(result := ModelResult.mean({key: outcome[0] for key, outcome in outcomes.items()}))
+            if not result.error and (loss := first.sign * result.scores[first.label]) < least:
+                best, least = next(iter(outcomes.values()))[1], loss
+            show(len(results), label)
+    return results, best
+
+
+def _outcome(label: str, future: Future[Outcome]) -> Outcome:
     error = future.exception()
     worker_died = error is not None and not isinstance(error, PenchantError)  # perhaps for want of memory
     if error and (worker_died or isinstance(error, TrainingError)):
         return ModelResult(label, error=described(error)), None
     return future.result()
-
-
-def _leader(models: dict[str, Any], results: list[ModelResult], metric: Metric) -> dict[str, Any]:
-    """Only the best model so far is kept in memory."""
-    sound = [one for one in results if not one.error]
-    leader = min(sound, key=lambda one: metric.sign * one.scores[metric.label], default=None)
-    return {} if leader is None else {leader.label: models[leader.label]}

@@ -1,24 +1,36 @@
-"""`evaluate`: a fitted model's accuracy on held-out rows."""
+"""`evaluate`: the accuracy of a fitted model, or of any lists, on held-out rows."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import os
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from penchant.data.dataset import Dataset
+from penchant.data.ids import Ids
 from penchant.errors import DataError, SettingError
-from penchant.io.read import read_with_context
+from penchant.io.read import read, read_with_context
 from penchant.metrics.names import parse_metrics
-from penchant.metrics.rating import RATING_METRICS
 from penchant.model.base import Model
+from penchant.runtime.jit import Doubles
 from penchant.runtime.pool import single_threaded_blas, using_threads
 from penchant.scoring.query import IncludeSeen
+from penchant.selection.answers import GivenLists
 from penchant.selection.evaluator import Evaluator
+from penchant.selection.targets import Conditions, Protocol, Targets
+from penchant.store.file import is_model_file
 
 DEFAULT_METRICS = {
     "rating": ("rmse", "mae"),
     "ranking": ("ndcg@10", "recall@10", "precision@10", "coverage@10"),
+}
+_FURTHER_COUNTS = {
+    "filtered_rows": "{:,} likes that the filters keep out of every list are not among the targets.",
+    "first_rows": "{:,} rows with nothing before them were not asked for.",
+    "users_without_a_list": "{:,} users have no list, and score 0.",
 }
 
 
@@ -32,6 +44,8 @@ class Evaluation(Mapping[str, float]):
     """Like `known`, it lacks a metric for which there is nobody to measure."""
     counts: dict[str, int]
     protocol: str
+    _users: Ids
+    _user_scores: dict[str, Doubles]
 
     def __getitem__(self, metric: str) -> float:
         return self.overall[metric]
@@ -42,56 +56,93 @@ class Evaluation(Mapping[str, float]):
     def __len__(self) -> int:
         return len(self.overall)
 
+    @cached_property
+    def per_user(self) -> Any:
+        """A frame with a column for each metric, indexed by the users who were measured.
+
+        Coverage and novelty belong to all the lists together, and are left out.
+        """
+        return user_frame(self._users, self._user_scores)
+
     def to_frame(self) -> Any:
+        """A row for each metric, over all users, the known ones and the new ones."""
         groups = {"all": self.overall, "known_users": self.known, "new_users": self.new}
         return pd.DataFrame(groups, index=list(self), dtype=float).rename_axis("metric").reset_index()
 
     def summary(self) -> str:
-        counts = self.counts
-        return (
-            f"Protocol: {self.protocol}.\n{counts['rows']:,} test pairs of {counts['users']:,} users: "
-            f"{counts['new_user_rows']:,} of {counts['new_users']:,} new users, {counts['new_item_rows']:,} of new "
-            f"items, {counts['overlap_rows']:,} also in the training data."
-        )
+        """The protocol, and on whom it was measured."""
+        return f"Protocol: {self.protocol}.\n{counts_in_words(self.counts)}"
 
     def __repr__(self) -> str:
         table = self.to_frame().to_string(index=False, na_rep="", float_format="{:.4f}".format)
         return f"{table}\n{self.summary()}"
 
 
+def user_frame(users: Ids, scores: dict[str, Doubles]) -> Any:
+    return pd.DataFrame(scores, pd.Index(users.values, name="user")).dropna(how="all")
+
+
+def counts_in_words(counts: Mapping[str, int]) -> str:
+    further = "".join(f" {text.format(counts[name])}" for name, text in _FURTHER_COUNTS.items() if counts.get(name))
+    return (
+        f"{counts['rows']:,} test pairs of {counts['users']:,} users: {counts['new_user_rows']:,} of "
+        f"{counts['new_users']:,} new users, {counts['new_item_rows']:,} of new items, {counts['overlap_rows']:,} "
+        f"seen before.{further}"
+    )
+
+
+def is_table(source: Any) -> bool:
+    """Whether it could be lists, and not a model or a model's name."""
+    if isinstance(source, str | os.PathLike):
+        return os.path.isfile(source) and not is_model_file(source)  # noqa: PTH113
+    return hasattr(source, "columns") or (isinstance(source, Mapping) and {"user", "item"} <= set(source))
+
+
 def evaluate(
-    model: Model,
-    test: Any,
-    metrics: Iterable[str] | str | None = None,
-    *,
-    liked: float | None = None,
-    include_seen: IncludeSeen = False,
-    allow: Any = None,
-    deny: Any = None,
-) -> Evaluation:
-    """Measure `model` on `test`, which is whatever `penchant.read` takes.
+    model: Any, test: Any, metrics: Any = None, *, protocol: Protocol = "future", liked: float | None = None,
+    include_seen: IncludeSeen = False, allow: Any = None, deny: Any = None, history: Any = None, train: Any = None,
+) -> Evaluation:  # fmt: skip
+    """Measure a fitted model, or lists from anywhere, on held-out rows.
 
     Args:
-        metrics: rmse, mae, auc, and with a list length such as "@10": precision, recall, ndcg, map,
-            mrr, hit_rate, coverage and novelty. By default, the usual ones for the model's goal.
+        model: a fitted model; or lists, as a frame or a file with the columns user, item and rank.
+        test: the held-out rows, as anything that `penchant.read` takes.
+        metrics: rmse, mae, auc, and with a list length such as "@10": precision, recall, capped_recall, ndcg, map,
+            mrr, hit_rate, coverage and novelty. A metric of your own is a function of a list of ids and the set of
+            relevant ids, alone or as {"name@20": function}. By default, the usual ones for the model's goal.
+        protocol: "future" asks for one list for each user, against all their test rows. "next" asks for each test
+            row from all that came before it, the user's earlier test rows included.
         liked: the least test value that is relevant; by default, as in the model's training data.
-        include_seen, allow, deny: the candidates to rank, as for `recommend`.
+        include_seen: whether items that a user has had are listed and asked for, as in `recommend`.
+        allow: the only items to rank, as in `recommend`. The others leave the targets.
+        deny: items not to rank, as in `recommend`. They leave the targets.
+        history: rows of the test users that the model is given when it is asked, without being trained on them.
+        train: for lists, the rows that they were made from. Their pairs then count as seen.
     """
-    if not isinstance(model, Model):
-        raise SettingError(f"evaluate takes a fitted model, such as penchant.load(path), not {model!r:.60}.")
-    snapshot = model.snapshot
-    wanted = parse_metrics(DEFAULT_METRICS[snapshot.goal] if metrics is None else metrics)
-    with using_threads(model.threads), single_threaded_blas():
-        rows = read_with_context(test, snapshot.dataset.context_columns)
-        trial = Evaluator(snapshot, rows, max(metric.n for metric in wanted), liked, include_seen, allow, deny)
-        results = {metric.label: trial.measure(metric) for metric in wanted}
+    conditions = Conditions(protocol, liked, include_seen, allow, deny)
+    source: Any
+    if isinstance(model, Model):
+        if train is not None:
+            raise SettingError("A model knows its own training rows. train= is for lists from elsewhere.")
+        source, trained, threads = model.snapshot, [model.snapshot.dataset], model.threads
+        usual, context = DEFAULT_METRICS[source.goal], source.dataset.context_columns
+    elif is_table(model):
+        source, trained, threads = GivenLists.of(model), [] if train is None else [Dataset.of(read(train))], None
+        usual, context = DEFAULT_METRICS["ranking"][: None if trained else -1], ()
+    else:
+        raise SettingError(
+            f"evaluate takes a fitted model, such as penchant.load(path), or a table of lists, not {model!r:.60}."
+        )
+    wanted = parse_metrics(usual if metrics is None else metrics)
+    with using_threads(threads), single_threaded_blas():
+        given = None if history is None else read(history)
+        targets = Targets(read_with_context(test, context), conditions, trained, given)
+        evaluator = Evaluator(source, targets, max(metric.n for metric in wanted))
+        results = {metric.label: evaluator.measure(metric) for metric in wanted}
     groups = ({label: found[at] for label, found in results.items() if not np.isnan(found[at])} for at in range(3))
     overall, known, new = groups
     if missing := set(results) - set(overall):
         raise DataError(f"{missing.pop()} needs a user with both a relevant and an irrelevant candidate, and none has.")
-    protocol = trial.rows.protocol or "the given test rows"
-    if any(metric.name not in RATING_METRICS for metric in wanted):
-        which = "the allowed" if allow is not None or deny is not None else "all"
-        protocol += f"; ranking {which} {'seen ' if include_seen == 'only' else '' if include_seen else 'unseen '}items"
-        trial.counts["ranked_users"] = len(trial.ranked)
-    return Evaluation(overall, known, new, trial.counts, protocol)
+    ranks = any(metric.ranks for metric in wanted)
+    each = evaluator.per_user(wanted)
+    return Evaluation(overall, known, new, evaluator.counts(ranks), targets.described(ranks), targets.rows.users, each)

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -9,10 +10,12 @@ from penchant.data.dataset import Dataset
 from penchant.data.interactions import Interactions
 from penchant.errors import SettingError
 from penchant.model.base import Model
+from penchant.selection.report import Report
 from penchant.store.choice import Choice
 from penchant.training.fit import fit, working
 from penchant.training.gather import gather
 from penchant.training.loop import Loop
+from penchant.training.search import with_defaults
 
 
 def with_choice(model: Model, choice: Choice) -> Model:
@@ -26,12 +29,26 @@ def dataset_for(model: Model, rows: Interactions, extras: dict[str, Any]) -> Dat
         return gather(model, rows, **extras)
 
 
-def too_small(model: Model, data: Dataset, report: object) -> Model:
+def too_small(model: Model, data: Dataset, report: Report | None) -> Model:
     reason = f"Of {data.n_rows:,} rows, too few can be held out to choose by, so this is {model!r} with its defaults."
-    reason += "" if report is None else " No report was written."
     with working(model, model.threads):
         model.adopt(fit(model, data, Loop(type(model).__name__, None)))
+    if report:
+        report.on_too_little(reason)
     return with_choice(model, Choice([reason], None, None, {}, []))
+
+
+def params_to_type(resolved: Model, data: Dataset, named: Iterable[str]) -> dict[str, Any]:
+    """The `named` settings, and as few others as give this very model on `data` without a search."""
+    params, search = resolved.portable_params(), resolved.search(data)
+    names = dict.fromkeys([*named, *(search.names if search else ()), "epochs"])
+    typed = {name: params[name] for name in names if params.get(name) is not None}
+    while True:  # Giving one setting can move the defaults of others, and a choice of form moves most.
+        found = with_defaults(type(resolved)(**typed), data).portable_params()
+        if not (moved := [name for name, value in params.items() if value != found[name] and name not in typed]):
+            return typed
+        name = min(moved, key=lambda name: not isinstance(params[name], str))
+        typed[name] = params[name]
 
 
 def train_in_time(model: Model, data: Dataset, deadline: float) -> Model:

@@ -1,18 +1,23 @@
-"""The report's plots. Each takes the result of `compare` and gives a Matplotlib figure."""
+"""Plots of a comparison, as Matplotlib figures."""
 
 import io
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from penchant.metrics.rating import RATING_METRICS
-from penchant.selection.comparison import Comparison
-from penchant.selection.results import ACTIVITY_EDGES, half_width
+from penchant.data.interactions import Interactions
+from penchant.errors import SettingError
+from penchant.model.base import Model
+from penchant.selection.comparison import Comparison, Details
+from penchant.selection.results import FEWEST_USERS, ModelResult, activity_names
+from penchant.store.metadata import Epoch
 
-_WIDTH = 8.5
+_WIDTH, _SMALL = 8.5, (3.9, 2.7)
 _LONGEST_LABEL = 40
 
 
@@ -25,8 +30,8 @@ class Plot(Figure):  # type: ignore[misc]
         return text.getvalue()
 
 
-def new_plot(height: float = 3.6, columns: int = 1) -> tuple[Plot, Any]:
-    figure = Plot((_WIDTH, height), layout="constrained")
+def new_plot(height: float = 3.6, columns: int = 1, width: float = _WIDTH) -> tuple[Plot, Any]:
+    figure = Plot((width, height), layout="constrained")
     for axes in (found := figure.subplots(1, columns, squeeze=False)[0]):
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(color="0.92")
@@ -34,119 +39,161 @@ def new_plot(height: float = 3.6, columns: int = 1) -> tuple[Plot, Any]:
     return figure, found if columns > 1 else found[0]
 
 
+def _sized(small: bool) -> tuple[Plot, Any]:
+    return new_plot(_SMALL[1], width=_SMALL[0]) if small else new_plot()
+
+
 def plain_log_axis(axes: Any) -> None:
-    axes.set_xscale("log")
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda number, _: f"{number:,g}"))
-    axes.xaxis.set_minor_formatter(NullFormatter())
+    """A short range may hold no power of ten, and so gets numbers between them, or stays linear."""
+    low, high = axes.dataLim.intervalx
+    if high >= 10 * low:
+        axes.set_xscale("log")
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 50 * low else (1,)))
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda number, _: f"{number:,g}"))
+        axes.xaxis.set_minor_formatter(NullFormatter())
 
 
-def _lines(comparison: Comparison) -> list[tuple[Any, str, Any]]:
-    """Each standing, with its label as plain text and its colour."""
-    labels = (
-        one.label if len(one.label) <= _LONGEST_LABEL else f"{one.label[: _LONGEST_LABEL - 1]}…"
-        for one in comparison.details.results
-    )
-    return [
-        (result, label.replace("$", r"\$").lstrip("_"), colormaps["tab10"](at % 10))
-        for at, (result, label) in enumerate(zip(comparison.details.results, labels, strict=True))
-    ]
+def colour(place: int) -> str:
+    return to_hex(colormaps["tab10"](place % 10))
 
 
-def _axis_title(comparison: Comparison) -> str:
-    metric = comparison.details.metric
-    return f"{metric.label} ({'lower' if metric.name in RATING_METRICS else 'higher'} is better)"
+def _details(comparison: Any) -> Details:
+    if not isinstance(comparison, Comparison) or not hasattr(comparison, "details"):
+        raise SettingError(f"This plot takes the result of compare, not {type(comparison).__name__}.")
+    return comparison.details
 
 
-def _legend(figure: Plot, axes: Any) -> Plot:
-    if axes.get_legend_handles_labels()[0]:
+def _lines(details: Details) -> Iterator[tuple[ModelResult, str, str]]:
+    """Each result, with its label as plain text and its colour."""
+    for at, result in enumerate(details.results):
+        label = result.label if len(result.label) <= _LONGEST_LABEL else f"{result.label[: _LONGEST_LABEL - 1]}…"
+        yield result, label.replace("$", r"\$").lstrip("_"), colour(at)
+
+
+def _axis_title(details: Details) -> str:
+    return f"{details.metric.label.replace('$', r'\$')} ({'higher' if details.metric.ranks else 'lower'} is better)"
+
+
+def _legend(figure: Plot, axes: Any, small: bool = False) -> Plot:
+    if axes.get_legend_handles_labels()[0] and not small:
         figure.legend(loc="outside right upper", frameon=False, fontsize="small")
     return figure
 
 
 def data_shape(comparison: Comparison) -> Plot:
-    """How many rows users and items have, and the values."""
-    data = comparison.details.data
+    """How many rows users and items have, and the values.
+
+    Args:
+        comparison: the result of `compare`.
+    """
+    data = _details(comparison).data
     figure, panels = new_plot(2.4, 2 if data.values is None else 3)
-    for axes, side, index in zip(panels, ("user", "item"), (data.user_index, data.item_index), strict=False):
-        counts = np.bincount(index)
-        axes.hist(
-            counts, np.unique(np.geomspace(max(int(counts.min()), 1), counts.max() + 1, 25).round()) - 0.25, color="C0"
-        )
-        axes.set(xlabel=f"rows of one {side}", ylabel=f"{side}s")
-        plain_log_axis(axes)
-    if data.values is not None:
-        levels, counts = np.unique(data.values, return_counts=True)
-        if len(levels) <= 20:
-            panels[2].bar(levels, counts, 0.8 * np.diff(levels).min(initial=1), color="C0")
-        else:
-            panels[2].hist(levels, 25, weights=counts, color="C0", log=data.scale.kind == "counts")
-        panels[2].set(xlabel=data.scale.kind, ylabel="rows")
+    for axes, (name, numbers) in zip(panels, _distributions(data).items(), strict=True):
+        _histogram(axes, name, numbers)
     return figure
+
+
+def small_histograms(data: Interactions) -> Iterator[Plot]:
+    """The panels of `data_shape` that show anything, each alone."""
+    for name, numbers in _distributions(data).items():
+        if len(numbers) >= FEWEST_USERS and numbers.min() < numbers.max():
+            figure, axes = new_plot(2, width=2.9)
+            _histogram(axes, name, numbers)
+            yield figure
+
+
+def _distributions(data: Interactions) -> dict[str, Any]:
+    counts = {"user": np.bincount(data.user_index), "item": np.bincount(data.item_index)}
+    return counts if data.values is None else counts | {data.scale.kind: data.values}
+
+
+def _histogram(axes: Any, name: str, numbers: Any) -> None:
+    if name in ("user", "item"):
+        edges = np.unique(np.geomspace(max(int(numbers.min()), 1), numbers.max() + 1, 25).round())
+        axes.hist(numbers, edges - 0.25, color="C0")
+        axes.set(xlabel=f"rows of one {name}", ylabel=f"{name}s")
+        return plain_log_axis(axes)
+    levels, counts = np.unique(numbers, return_counts=True)
+    if len(levels) <= 20:
+        axes.bar(levels, counts, 0.8 * np.diff(levels).min(initial=1), color="C0")
+    else:
+        axes.hist(levels, 25, weights=counts, color="C0", log=name == "counts")
+    return axes.set(xlabel=name, ylabel="rows")
 
 
 def leaderboard(comparison: Comparison) -> Plot:
-    """Each model's score, with its 95% interval."""
-    lines = _lines(comparison)
+    """Each model's score, with its 95% interval.
+
+    Args:
+        comparison: the result of `compare`.
+    """
+    lines = list(_lines(details := _details(comparison)))
     figure, axes = new_plot(0.9 + 0.3 * len(lines))
-    for at, (result, _, colour) in enumerate(lines):
-        axes.errorbar(
-            result.scores[comparison.details.metric.label], at, xerr=half_width(result.terms), fmt="o", color=colour
-        )
+    for at, (result, _, own) in enumerate(lines):
+        axes.plot(details.interval(result), [at, at], "-", details.score(result), at, "o", color=own)
     axes.set_yticks(range(len(lines)), [label for _, label, _ in lines])
-    axes.set(xlabel=_axis_title(comparison), ylim=(len(lines) - 0.5, -0.5))
+    axes.set(xlabel=_axis_title(details), ylim=(len(lines) - 0.5, -0.5))
     return figure
 
 
-def learning_curves(comparison: Comparison) -> Plot:
-    """The score on validation rows after each epoch, for the models that look for when to stop."""
-    figure, axes = new_plot()
-    for result, label, colour in _lines(comparison):
-        points = [(epoch.epoch, epoch.validation) for epoch in result.curve if epoch.validation is not None]
-        starts = [at for at, (number, _) in enumerate(points) if number == 1]
-        if len(starts) == 1:
-            axes.plot(*zip(*points, strict=True), color=colour, label=label)
+def curve_of(epochs: list[Epoch]) -> list[tuple[int, float]]:
+    """The validation scores of a model that has looked once for when to stop."""
+    points = [(epoch.epoch, epoch.validation) for epoch in epochs if epoch.validation is not None]
+    return points if [number for number, _ in points] == sorted({number for number, _ in points}) else []
+
+
+def learning_curves(comparison: Comparison | Model, small: bool = False) -> Plot:
+    """The score on validation rows after each epoch, for the models that look for when to stop.
+
+    Args:
+        comparison: the result of `compare`, or one fitted model.
+        small: for a narrow page, and without a legend.
+    """
+    if isinstance(comparison, Model):
+        lines = [(comparison.snapshot.metadata.curve, type(comparison).__name__, colour(0))]
+        rates = comparison.snapshot.goal == "rating"
+    else:
+        lines = [(result.curve, label, own) for result, label, own in _lines(_details(comparison))]
+        rates = not comparison.details.metric.ranks
+    figure, axes = _sized(small)
+    for epochs, label, own in lines:
+        if points := curve_of(epochs):
+            axes.plot(*zip(*points, strict=True), color=own, label=label)
     if not axes.lines:
-        axes.text(0.5, 0.5, "None of these models stops by validation rows.", ha="center", transform=axes.transAxes)
-    elif comparison.details.metric.name in RATING_METRICS:  # The first epochs would squeeze the rest flat.
+        axes.text(0.5, 0.5, "No model here stops by validation rows.", ha="center", transform=axes.transAxes)
+    elif rates:  # The first epochs would squeeze the rest flat.
         ends = np.concatenate([line.get_ydata() for line in axes.lines])
         axes.set_ylim(ends.min() * 0.995, min(ends.max(), ends.min() * 1.15) * 1.005)
     axes.set(xlabel="epoch", ylabel="score on validation rows")
-    return _legend(figure, axes)
+    return _legend(figure, axes, small)
 
 
-def accuracy_and_time(comparison: Comparison) -> Plot:
-    """Each model's score against the time that it took to fit."""
-    figure, axes = new_plot()
-    for result, label, colour in _lines(comparison):
-        axes.plot(
-            max(result.seconds, 1e-3),
-            result.scores[comparison.details.metric.label],
-            "o",
-            color=colour,
-            label=label,
-        )
+def accuracy_and_time(comparison: Comparison, small: bool = False) -> Plot:
+    """Each model's score against the time that it took to fit.
+
+    Args:
+        comparison: the result of `compare`.
+        small: for a narrow page, and without a legend.
+    """
+    details, (figure, axes) = _details(comparison), _sized(small)
+    for result, label, own in _lines(details):
+        axes.plot(np.maximum(result.seconds, 1e-3), details.score(result), "o", color=own, label=label)
     plain_log_axis(axes)
-    axes.set(xlabel="seconds to fit", ylabel=_axis_title(comparison))
-    return _legend(figure, axes)
+    axes.set(xlabel="seconds to fit", ylabel=_axis_title(details))
+    return _legend(figure, axes, small)
 
 
 def by_activity(comparison: Comparison) -> Plot:
-    """Each model's score for users with few and with many training rows."""
-    figure, axes = new_plot()
-    lines, lasts = _lines(comparison), [edge - 1 for edge in ACTIVITY_EDGES[1:]]
-    names = [
-        *(
-            str(first) if first == last else f"{first}–{last}"
-            for first, last in zip(ACTIVITY_EDGES, lasts, strict=False)
-        )
-    ]
-    names.append(f"{ACTIVITY_EDGES[-1]}+")
-    sizes = lines[0][0].by_activity[1]
-    shown = np.flatnonzero(sizes >= min(20, sizes.max()))  # A smaller group is noise, and may be one person.
-    for result, label, colour in lines:
-        tops, bottoms = result.by_activity[:, shown]
-        scores = (tops / bottoms) ** (0.5 if comparison.details.metric.name == "rmse" else 1)
-        axes.plot(scores, "o-", color=colour, label=label, markersize=4)
-    axes.set_xticks(range(len(shown)), [names[at] for at in shown], rotation=30)
-    axes.set(xlabel="the user's rows in training", ylabel=_axis_title(comparison))
+    """Each model's score for users with few and with many training pairs.
+
+    Args:
+        comparison: the result of `compare`.
+    """
+    details, (figure, axes) = _details(comparison), new_plot()
+    users = details.results[0].by_activity[2]
+    shown = np.flatnonzero(users >= min(FEWEST_USERS, users.max()))
+    for result, label, own in _lines(details):
+        axes.plot(details.metric.of_sums(*result.by_activity[:2, shown]), "o-", color=own, label=label, markersize=4)
+    axes.set_xticks(range(len(shown)), np.array(activity_names())[shown], rotation=30)
+    axes.set(xlabel="the user's items in training", ylabel=_axis_title(details))
     return _legend(figure, axes)

@@ -1,12 +1,12 @@
 """One HTML page about a comparison, which needs nothing from outside and shows no real person's history."""
 
-import base64
-from collections.abc import Iterator
-from functools import partial
+import shlex
+from collections import Counter
+from dataclasses import dataclass, field
 from html import escape
 from importlib.resources import files
 from string import Template
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,107 +15,106 @@ from penchant.errors import SettingError, extra
 from penchant.io.replace import StrPath, check_writable, replacing, user_path
 from penchant.metrics.names import parse_metrics
 from penchant.model.base import Model
-from penchant.recommend.explain import leading_items
-from penchant.recommend.requests import query_of_one
-from penchant.runtime.jit import Ints
-from penchant.selection.comparison import Comparison
-from penchant.selection.results import ModelResult
-from penchant.selection.suitable import trivial
+from penchant.selection.comparison import Comparison, Details
+from penchant.selection.field import is_fitted, usable
 from penchant.selection.trials import Trial, TrialRunner
-from penchant.store.snapshot import Snapshot
+from penchant.selection.verdict import verdict
 
-_VISITORS, _LIKES, _LISTED = 3, 3, 5
-_FEWEST_FANS = 3  # An item that fewer people have could give them away.
+_USUAL_FILE = "model.penchant"
+_FLAGS = {"titles": "--items"}
 
 
-def check_report(path: StrPath | None) -> None:
-    """Fail before long work whose report could not be written."""
-    if path is not None:
+@dataclass(frozen=True)
+class Report:
+    """A page to write. Where a command asks for it, it ends in the next command, and otherwise in Python."""
+
+    path: StrPath
+    data_words: list[str] | None = None
+    """The files and the flags with which a command has read the data."""
+    tables: dict[str, Any] = field(default_factory=dict)
+    """What else it was given for `fit`."""
+    model_file: str | None = None
+    """Where that command saves its model."""
+    files: dict[str, str] = field(default_factory=dict)
+    """Those of the fitted models, by label."""
+
+    @classmethod
+    def of(cls, given: StrPath | Self) -> Self:
+        """This fails before long work whose report could not be written."""
+        report = given if isinstance(given, Report) else cls(given)
         extra("matplotlib", "plot")
-        check_writable(path)
-        if user_path(path).suffix.lower() not in (".html", ".htm"):
-            raise SettingError(f"A report is a web page, so its name must end in .html, unlike {path}.")
+        check_writable(report.path)
+        if user_path(report.path).suffix.lower() not in (".html", ".htm"):
+            raise SettingError(f"A report is a web page, so its name must end in .html, unlike {report.path}.")
+        return report
 
+    def on_comparison(self, comparison: Comparison, saved: str | None = None, troubles: tuple[str, ...] = ()) -> None:
+        from penchant.selection import report_parts as parts
 
-def report_on_trials(
-    path: StrPath, chosen: Model, data: Interactions, runner: TrialRunner, trials: list[Trial]
-) -> None:
-    """The report of `tune` or `auto`, whose models are measured on its validation rows."""
-    base = trivial(runner.validation.goal)
-    if not any(type(trial.model) is type(base) for trial in trials):
-        trials = [*trials, runner.run(base, {})]
-    metrics, results = parse_metrics(runner.validation.metric), []
-    for trial in dict.fromkeys(trials):
-        if trial.resolved and trial.learned is not None:
-            model = runner.model(trial.resolved, trial.learned, trial.curve)
-            results.append(ModelResult.of(trial.label, model, trial.fit_seconds, runner.held_out, metrics, data.users))
-    protocol = f"validation rows, by which the models were also chosen: {runner.validation.protocol}"
-    write_report(path, Comparison.of(results, metrics[0], protocol, data, lambda label: chosen))
+        details = comparison.details
+        headline, answers, favoured = verdict(details, saved, list(troubles))
+        label, choice = favoured.label, details.best.choice if saved and details.best else None
+        step = self._use_saved() if label == saved else self._go_on_with(label, details.models.get(label))
+        sections = (
+            ("The scores", f"How it was tested: {comparison.protocol}.", parts.leaderboard(details, saved)),
+            ("Sample lists", "They are for made-up visitors. No real history is here.", parts.visitors(details.best)),
+            ("Time and training", "", parts.pictures(comparison)),
+            ("The search", "", "".join(f"<p>{escape(line)}</p>" for line in (choice.reasons if choice else ()))),
+            ("The data", "", parts.data_facts(details)),
+        )
+        first, *others = (parts.section(*section) for section in sections)
+        self._write(headline, answers, step, "".join([first, parts.breakdowns(details), *others]))
 
+    def on_search(self, fitted: Model, data: Interactions, runner: TrialRunner, trials: dict[str, Trial]) -> None:
+        """For `tune` and `auto`. Of the `trials`, by label, the first is the chosen one."""
+        assert fitted.choice
+        results = [runner.result(label, trial, data.users) for label, trial in trials.items()]
+        baseline = next((label for label, trial in trials.items() if type(trial.model) is type(runner.simplest)), None)
+        models = {} if baseline is None else {baseline: runner.simplest}
+        details = Details(results, parse_metrics(runner.validation.metric), data, models, fitted, baseline)
+        endings, total = (
+            Counter(row["outcome"].partition(":")[0] for row in fitted.choice.trials),
+            len(fitted.choice.trials),
+        )
+        words = {"failed": "failed", "cut short": "ran out of time", "no time": "never began, for want of time"}
+        troubles = tuple(f"{endings[end]:,} of {total:,} trials {text}." for end, text in words.items() if endings[end])
+        self.on_comparison(Comparison.of(details), results[0].label, troubles)
 
-def write_report(path: StrPath, comparison: Comparison) -> None:
-    check_report(path)
-    from penchant.selection import plots
+    def on_too_little(self, reason: str) -> None:
+        self._write("Too little data to choose a model.", [("What happened?", reason)], self._use_saved(), "")
 
-    details, choice = comparison.details, comparison.best.choice
-    data, leader = details.data, details.results[0]
-    verdict = f"{leader.label} is best, with {details.metric.label} {leader.scores[details.metric.label]:.4f}."
-    if close := comparison.model[comparison.p_value >= 0.05].tolist():
-        verdict += f" Its lead over {', '.join(close)} could be chance."
-    facts = {"rows": f"{len(data):,}", "users": f"{data.n_users:,}", "items": f"{data.n_items:,}"}
-    facts["filled"] = f"{100 * (len(data) - data.n_repeats) / data.n_users / data.n_items:.3g}%"
-    drawn = (plots.data_shape, plots.leaderboard, plots.learning_curves, plots.accuracy_and_time, plots.by_activity)
-    page = Template(files("penchant.selection").joinpath("report.html").read_text("utf-8")).substitute(
-        {plot.__name__: _image(plot(comparison), plot.__doc__ or "") for plot in drawn},
-        verdict="".join(f"<p>{escape(line)}</p>" for line in (choice.reasons if choice else [verdict])),
-        facts="".join(f"<div><b>{value}</b>{name}</div>" for name, value in facts.items()),
-        protocol=escape(details.protocol),
-        table=_table(comparison),
-        visitors="".join(_visitors(comparison.best)) or "<p>No item has enough users to be shown.</p>",
-    )
-    with replacing(path) as scratch:
-        scratch.write_text(page, "utf-8")
+    def _use_saved(self, path: str | None = None) -> tuple[str, str]:
+        if (path := path or self.model_file) is None:
+            return "The call has returned this model, trained. To make lists and keep it:", (
+                f'model.recommend()\nmodel.save("{_USUAL_FILE}")'
+            )
+        return "To write a list for every user:", shlex.join(["penchant", "recommend", path, "-o", "lists.csv"])
 
+    def _go_on_with(self, label: str, model: Model | None) -> tuple[str, str]:
+        if model is None:
+            return "The best lists came from elsewhere, so there is nothing to train here.", ""
+        if label in self.files:
+            return self._use_saved(self.files[label])
+        if is_fitted(model):
+            return "It is trained already. To make lists from the comparison that you have:", "table.best.recommend()"
+        words = "To train it on all your data:"
+        if self.data_words is None or len(model.parts()) > 1:
+            return words, f"model = pc.{model!r}.fit(data)"
+        flags = [
+            word
+            for name, value in (usable(model, self.tables) | model.changed_params()).items()
+            for word in (_FLAGS.get(name, f"--{name.replace('_', '-')}"), *map(str, np.atleast_1d(value)))
+        ]
+        return words, shlex.join(
+            ["penchant", "train", *self.data_words, "--model", model.name, *flags, "-o", _USUAL_FILE]
+        )
 
-def _image(plot: Any, description: str) -> str:
-    """As an image, nothing in a plot can run or clash with another's ids."""
-    encoded = base64.b64encode(plot._repr_svg_().encode()).decode()
-    return f'<img alt="{escape(description)}" src="data:image/svg+xml;base64,{encoded}">'
-
-
-def _table(comparison: Comparison) -> str:
-    formats: dict[str, Any] = {
-        "p_value": lambda chance: "< 0.001" if chance < 0.001 else f"{chance:.3f}",
-        "coverage": "{:.0%}".format,
-        "fit_seconds": "{:.2f}".format,
-        "megabytes": "{:,.1f}".format,
-    }
-    table = comparison.to_frame()
-    return table.to_html(index=False, border=0, na_rep="", formatters=formats, float_format="{:.4f}".format)
-
-
-def _visitors(model: Model) -> Iterator[str]:
-    """Each likes a popular item, unlike those before it, and a few that are similar."""
-    snapshot = model.snapshot
-    fans, find = snapshot.fallback.likes["item"], partial(snapshot.dataset.items.find_each, what="items")
-    common = snapshot.dataset.histories.column_counts() >= _FEWEST_FANS
-    popular = [at for at in np.argsort(-fans, kind="stable")[:200] if common[at]]
-    allowed, remaining = snapshot.dataset.items.values[common], snapshot.dataset.items.values[popular].tolist()
-    for _ in range(_VISITORS):
-        if not remaining:
-            return
-        alike = model.similar_items(remaining[:1], len(remaining), allow=remaining).similar.tolist()
-        history = [remaining[0], *alike[: _LIKES - 1]]
-        remaining = [item for item in remaining if item in alike[max(len(alike) // 2, _LIKES - 1) :]]
-        lines, query = [], query_of_one(snapshot.dataset, None, history)
-        for item, _ in model.recommend_one(history=history, n=_LISTED, allow=allowed):
-            leading = " and ".join(_names(snapshot, leading_items(snapshot, query, item)))
-            because = f"of {leading}" if leading else "it does well with everyone"
-            (name,) = _names(snapshot, find([item]))
-            lines.append(f"<li>{name}<small>because {because}</small></li>")
-        likes = "".join(f"<span>{name}</span>" for name in _names(snapshot, find(history)))
-        yield f"<article><h3>Someone who likes</h3>{likes}<h3>would be shown</h3><ol>{''.join(lines)}</ol></article>"
-
-
-def _names(snapshot: Snapshot, items: Ints) -> list[str]:
-    return [escape(name) for name in snapshot.dataset.item_names(items, "item {}")]
+    def _write(self, headline: str, answers: list[tuple[str, str]], step: tuple[str, str], sections: str) -> None:
+        words, command = step
+        lines = "".join(f"<dt>{question}</dt><dd>{escape(answer)}</dd>" for question, answer in answers)
+        lines += f"<dt>What next?</dt><dd>{words}{command and f'<pre>{escape(command)}</pre>'}</dd>"
+        template = Template(files("penchant.selection").joinpath("report.html").read_text("utf-8"))
+        with replacing(self.path) as scratch:
+            scratch.write_text(
+                template.substitute(headline=escape(headline), answers=lines, sections=sections), "utf-8"
+            )

@@ -4,25 +4,33 @@ Users are the independent units. A metric is a ratio of two sums over users, so 
 one term for each user. Those terms give its standard error, and their differences that of a gap between two models.
 """
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 
 from penchant.data.ids import Ids
-from penchant.data.interactions import Interactions
 from penchant.errors import DataError
 from penchant.metrics.names import Metric
 from penchant.metrics.ranking import CATALOGUE_METRICS
 from penchant.model.base import Model
-from penchant.runtime.jit import Doubles
+from penchant.runtime.jit import Doubles, Flags
 from penchant.runtime.pool import single_threaded_blas, using_threads
+from penchant.selection.answers import GivenLists
+from penchant.selection.evaluation import user_frame
 from penchant.selection.evaluator import Evaluator
+from penchant.selection.targets import Targets
 from penchant.store.layout import packed
 from penchant.store.metadata import Epoch
 
 ACTIVITY_EDGES = (0, 1, 3, 6, 11, 21, 41, 81, 161, 321, 641)
-"""Users are grouped by their number of training rows, from each of these up to the next."""
+"""Users are grouped by their number of training pairs, from each of these up to the next."""
+FEWEST_USERS = 20
+"""Fewer give no interval and no test that could be trusted, and a group of fewer may give a person away."""
+LEVEL = 0.05
+"""A gap is taken to be real where its p-value is lower."""
 _MOST_USERS_FOR_COVERAGE = 2000
 
 
@@ -30,62 +38,116 @@ _MOST_USERS_FOR_COVERAGE = 2000
 class ModelResult:
     label: str
     scores: dict[str, float] = field(default_factory=dict)
-    terms: Doubles | None = None
+    terms: Doubles = field(default_factory=lambda: np.empty(0))
     """Each user's term in the error of the first metric."""
-    by_activity: Doubles | None = None
-    """That metric's two sums, for each group of users."""
+    measured: Flags = field(default_factory=lambda: np.empty(0, np.bool_))
+    """The users who count in it."""
+    by_activity: Doubles = field(default_factory=lambda: np.empty(0))
+    """That metric's two sums and the number of users, for each group of users."""
+    by_repeats: Doubles = field(default_factory=lambda: np.zeros((3, 2)))
+    """The same where only new items are listed and asked for, and where only repeated ones are."""
     coverage: float = np.nan
     seconds: float = np.nan
     size: float = np.nan
     curve: list[Epoch] = field(default_factory=list)
+    counts: dict[str, int] = field(default_factory=dict)
+    protocol: str = ""
+    per_user: Any = None
+    runs: Mapping[tuple[int, int], ModelResult] = field(default_factory=dict)
+    """Those of which it is the mean, by seed and fold."""
     error: str = ""
 
     @classmethod
     def of(
-        cls, label: str, model: Model, seconds: float, test: Interactions, metrics: list[Metric], users: Ids
-    ) -> Self:
-        snapshot = model.snapshot
-        with using_threads(model.threads), single_threaded_blas():
-            evaluator = Evaluator(snapshot, test, max(metric.n for metric in metrics))
+        cls, label: str, source: Model | GivenLists, targets: Targets, metrics: list[Metric], users: Ids,
+        seconds: float = np.nan,
+    ) -> Self:  # fmt: skip
+        """`users` are all who are tested in any run."""
+        first, model = metrics[0], source if isinstance(source, Model) else None
+        if first.name in CATALOGUE_METRICS:
+            raise DataError(f"{first.label} cannot rank models. Put a metric of accuracy first.")
+        answering = source.snapshot if isinstance(source, Model) else source
+        with using_threads(model.threads if model else None), single_threaded_blas():
+            evaluator = Evaluator(answering, targets, max(metric.n for metric in metrics))
             scores = {metric.label: evaluator.measure(metric)[0] for metric in metrics}
-            if (sums := evaluator.by_user(metrics[0])) is None:
-                raise DataError(f"{metrics[0].label} cannot rank models. Put a metric of accuracy first.")
-            asked = snapshot.dataset.users.values[:: -(-snapshot.n_users // _MOST_USERS_FOR_COVERAGE)]
-            listed = snapshot.dataset.items.find_each(model.recommend(asked).item, "items")
-        tops, bottoms = sums
-        ratio, terms = tops.sum() / bottoms.sum(), np.zeros(len(users))
-        slope = 0.5 / max(ratio, 1e-30) ** 0.5 if metrics[0].name == "rmse" else 1
-        terms[users.find_all(test.users)] = slope * (tops - ratio * bottoms) / bottoms.sum()
-        activity = np.append(snapshot.dataset.histories.lengths(), 0)[snapshot.dataset.users.find_all(test.users)]
-        groups = np.searchsorted(ACTIVITY_EDGES, activity, "right") - 1
+            sums, by_repeats = _with_users(evaluator, first), np.zeros((3, 2))
+            for at, part in enumerate(targets.new_and_repeated if first.ranks else ()):
+                own = sums if part is targets else _with_users(Evaluator(answering, part, first.n), first)
+                by_repeats[:, at] = own.sum(axis=1)
+        (tops, bottoms, _), places = sums, users.find_all(targets.rows.users)
+        ratio, terms, measured = tops.sum() / bottoms.sum(), np.zeros(len(users)), np.zeros(len(users), np.bool_)
+        slope = max(ratio, 1e-30) ** (1 / first.power - 1) / first.power
+        terms[places], measured[places] = slope * (tops - ratio * bottoms) / bottoms.sum(), bottoms > 0
+        groups = np.searchsorted(ACTIVITY_EDGES, evaluator.activity, "right") - 1
         by_activity = np.stack([np.bincount(groups, part, len(ACTIVITY_EDGES)) for part in sums], dtype=np.float64)
-        coverage = CATALOGUE_METRICS["coverage"](listed, np.empty(snapshot.n_items))
+        ranks = any(metric.ranks for metric in metrics)
+        result = cls(
+            label, scores, terms, measured, by_activity, by_repeats, seconds=seconds, counts=evaluator.counts(ranks),
+            protocol=targets.described(ranks), per_user=user_frame(targets.rows.users, evaluator.per_user(metrics)),
+        )  # fmt: skip
+        return result if model is None else result._about(model)
+
+    def _about(self, model: Model) -> Self:
+        snapshot = model.snapshot
+        asked = snapshot.dataset.users.values[:: -(-snapshot.n_users // _MOST_USERS_FOR_COVERAGE)]
+        coverage = model.recommend(asked).item.nunique() / snapshot.n_items
         size = sum(array.nbytes for array in packed(model.name, snapshot)[1].values())
-        return cls(label, scores, terms, by_activity, coverage, seconds, size, snapshot.metadata.curve)
+        return replace(self, coverage=coverage, size=size, curve=snapshot.metadata.curve)
 
     @classmethod
-    def mean(cls, folds: list[ModelResult]) -> ModelResult:
-        if failed := [fold for fold in folds if fold.error]:
+    def mean(cls, runs: dict[tuple[int, int], Self]) -> Self:
+        each = list(runs.values())
+        if failed := [run for run in each if run.error]:
             return failed[0]
-        first = folds[0]
-        scores = {name: float(np.mean([fold.scores[name] for fold in folds])) for name in first.scores}
-        names = ("terms", "by_activity", "coverage", "seconds", "size")
-        means: dict[str, Any] = {name: np.mean([getattr(fold, name) for fold in folds], axis=0) for name in names}
-        means["by_activity"] *= len(folds)
-        return cls(first.label, scores, curve=first.curve, **means)
+
+        def gathered(name: str, how: Any) -> dict[str, Any]:
+            return {name: how([getattr(run, name) for run in each], axis=0)}
+
+        first, merged = each[0], gathered("measured", np.any)
+        for name in ("terms", "by_activity", "by_repeats", "coverage", "seconds", "size"):
+            merged |= gathered(name, np.mean)
+        scores = {name: float(np.mean([run.scores[name] for run in each])) for name in first.scores}
+        kept = {
+            key: cls(run.label, run.scores, seconds=run.seconds, per_user=run.per_user) for key, run in runs.items()
+        }
+        return replace(first, scores=scores, runs=kept, **merged)
+
+    @property
+    def n_users(self) -> int:
+        return int(self.measured.sum())
+
+    @property
+    def half_width(self) -> float:
+        """Of the first metric's 95% interval."""
+        from scipy.special import stdtrit
+
+        return float(stdtrit(self.n_users - 1, 0.975) * self._error(self.terms))
+
+    def p_value(self, other: Self, metric: Metric) -> float:
+        """Of Student's two-sided test, paired by user."""
+        from scipy.special import stdtr
+
+        gap, error = abs(self.scores[metric.label] - other.scores[metric.label]), self._error(self.terms - other.terms)
+        return float(2 * stdtr(self.n_users - 1, -gap / np.maximum(error, 1e-300)))
+
+    def _error(self, terms: Doubles) -> float:
+        if self.n_users < FEWEST_USERS:
+            return np.nan
+        return float(np.linalg.norm(terms)) * (self.n_users / (self.n_users - 1)) ** 0.5
 
 
-def half_width(terms: Doubles) -> float:
-    """Of the 95% interval."""
-    return 1.96 * float(np.linalg.norm(terms))
+def _with_users(evaluator: Evaluator, metric: Metric) -> Doubles:
+    tops, bottoms = evaluator.sums(metric)
+    return np.stack([tops, bottoms, bottoms > 0])
 
 
-def p_values(gaps: Doubles, terms: list[Doubles], best: Doubles) -> Doubles:
-    """Two-sided, of each gap to the best model, and raised by Holm's method for there being several."""
-    from scipy.special import ndtr
-
-    errors = np.array([np.linalg.norm(own - best) for own in terms])
-    plain = np.where(gaps == 0, 1, 2 * ndtr(-abs(gaps) / np.maximum(errors, 1e-300)))
-    order, adjusted = np.argsort(plain), np.empty(len(plain))
-    adjusted[order] = np.maximum.accumulate(plain[order] * np.arange(len(plain), 0, -1))
+def holm(p_values: Doubles) -> Doubles:
+    """Raised for there being several."""
+    order, adjusted = np.argsort(p_values), np.empty(len(p_values))
+    adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(p_values), 0, -1))
     return adjusted.clip(max=1)
+
+
+def activity_names() -> list[str]:
+    ranges = pairwise(ACTIVITY_EDGES)
+    return [*(str(low) if low == end - 1 else f"{low}–{end - 1}" for low, end in ranges), f"{ACTIVITY_EDGES[-1]}+"]

@@ -9,15 +9,19 @@ from typing import Any, Self
 import numpy as np
 
 from penchant.data.dataset import Dataset, Goal
-from penchant.data.interactions import Interactions
-from penchant.errors import SettingError, TrainingError
+from penchant.data.ids import Ids
+from penchant.errors import DataError, SettingError, TrainingError
 from penchant.io.read import read
 from penchant.metrics.names import parse_metrics
 from penchant.metrics.ranking import HIT_METRICS
 from penchant.metrics.rating import RATING_METRICS
 from penchant.model.base import Model
+from penchant.recommend.filters import Filters
 from penchant.runtime.jit import work_clock
 from penchant.runtime.pool import using_threads
+from penchant.selection.results import ModelResult
+from penchant.selection.suitable import trivial
+from penchant.selection.targets import Conditions, Targets
 from penchant.store.learned import Arrays
 from penchant.store.metadata import Epoch
 from penchant.store.snapshot import Snapshot
@@ -26,6 +30,18 @@ from penchant.training.holdout import hold_out
 from penchant.training.loop import Loop
 from penchant.training.search import validated, with_defaults
 from penchant.training.validation import Validation
+
+_PLAIN = Conditions()
+
+
+def label_of(model: Model, params: dict[str, Any]) -> str:
+    """The call that makes a model of this kind with these settings."""
+    return f"{type(model).__name__}({', '.join(f'{name}={value!r}' for name, value in params.items())})"
+
+
+def rounded(value: Any) -> Any:
+    """Searches try values of three digits, so that a label is short and can be typed."""
+    return float(f"{value:.3g}") if isinstance(value, float) else value
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,11 +60,7 @@ class Trial:
 
     @property
     def label(self) -> str:
-        shown = (
-            f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}"
-            for name, value in self.changes.items()
-        )
-        return f"{type(self.model).__name__}({', '.join(shown)})"
+        return label_of(self.model, self.changes)
 
     def row(self) -> dict[str, Any]:
         score = None if math.isnan(self.score) else self.score
@@ -58,21 +70,31 @@ class Trial:
 @dataclass(frozen=True, eq=False)
 class TrialRunner:
     validation: Validation
-    held_out: Interactions
+    conditions: Conditions
     threads: int | None
 
     @classmethod
-    def of(cls, model: Model, data: Dataset, metric: str | None, given: Any = None) -> Self | None:
+    def of(
+        cls, model: Model, data: Dataset, metric: str | None, given: Any = None, conditions: Conditions = _PLAIN
+    ) -> Self | None:
         """None where the data is too small to hold out enough. `given` are rows to validate on instead."""
-        goal = model.goal_for(data.scale)
+        goal, seen = model.goal_for(data.scale), conditions.include_seen
         measure = None if metric is None else _measure(metric, goal)
-        if given is not None:
-            validation = Validation.given(data, rows := read(given), goal)
-        elif found := hold_out(data, goal, model.seed):
-            validation, rows = found, data.interactions(found.held_out).take(np.ones(found.held_out.size, np.bool_))
-        else:
+        if goal == "rating" and (seen or conditions.is_filtered):
+            raise SettingError(f"{model!r} is chosen by its ratings, on which the options of lists have no bearing.")
+        found = (
+            hold_out(data, goal, model.seed, seen) if given is None else Validation.given(data, read(given), goal, seen)
+        )
+        if found is None:
             return None
-        return cls(replace(validation, measure=measure), rows, model.threads)
+        validation = found.asking(seen, Filters.of(conditions.allow, conditions.deny, data.users, data.items))
+        if not validation.held_out.size:
+            raise DataError("The filters leave none of the held-out likes, so there is nothing to choose by.")
+        return cls(replace(validation, measure=measure), conditions, model.threads)
+
+    @property
+    def simplest(self) -> Model:
+        return trivial(self.validation.goal)
 
     @property
     def training(self) -> Dataset:
@@ -110,23 +132,26 @@ class TrialRunner:
             with_defaults(base.clone_with(**changes), data) if as_given else changed(with_defaults(base, data), changes)
         )
 
-    def to_repeat(self, base: Model, model: Model, changes: dict[str, Any]) -> dict[str, Any]:
-        """The settings with which `base` is `model`. Giving one can move the defaults of others."""
-        while True:
-            found = with_defaults(base.clone_with(**changes), self.training).get_params()
-            moved = {name: value for name, value in model.get_params().items() if value != found[name]}
-            if not moved:
-                return changes
-            changes = changes | dict([min(moved.items(), key=lambda setting: not isinstance(setting[1], str))])
-
     def snapshot(self, trial: Trial) -> Snapshot:
         assert trial.resolved and trial.learned is not None
         return self.validation.snapshot(trial.resolved, trial.learned)
 
-    def model(self, resolved: Model, learned: Arrays, curve: list[Epoch]) -> Model:
-        """A whole model, trained without the validation rows."""
-        snapshot = self.validation.snapshot(resolved, learned)
-        return resolved.clone_with().adopt(replace(snapshot, metadata=replace(snapshot.metadata, curve=curve)))
+    def result(self, label: str, trial: Trial, users: Ids) -> ModelResult:
+        """The trial's own score, with each user's part in it."""
+        assert trial.resolved
+        validation, data, snapshot = self.validation, self.training, self.snapshot(trial)
+        model = trial.resolved.clone_with().adopt(
+            replace(snapshot, metadata=replace(snapshot.metadata, curve=trial.curve))
+        )
+        held = validation.held_out
+        if validation.goal == "ranking":
+            held = held.where(np.isin(held.row_indices(), validation.ranked_users))
+            held = held.with_values(np.full(held.size, data.scale.plain_like))
+        rows = replace(data.interactions(held), protocol=validation.protocol)
+        visits = None if validation.visits is None else data.interactions(validation.visits)
+        metrics, targets = parse_metrics(validation.metric), Targets(rows, self.conditions, [data], visits)
+        result = ModelResult.of(label, model, targets, metrics, users, trial.fit_seconds)
+        return replace(result, scores={validation.metric: trial.score})
 
     def beats(self, trial: Trial, other: Trial, by: float = 0) -> bool:
         return not math.isnan(trial.score) and (
@@ -154,7 +179,7 @@ def search_ranges(base: Model, model: Model) -> dict[str, tuple[float, float]]:
     """Of the settings that `base` leaves open, where `model` is it with its defaults in. A declared range that misses
     the default is for another scale of data, or another form of the model, and is moved to have it in its middle.
     """
-    ranges, fixed = {}, {name for name, declared in base.settings.items() if getattr(base, name) != declared.default}
+    ranges, fixed = {}, base.changed_params()
     for name, declared in model.settings.items():
         if (
             declared.search

@@ -1,7 +1,7 @@
 """`tune`: a search over one model's settings."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,11 +13,14 @@ from penchant.io.replace import StrPath
 from penchant.model.base import Model
 from penchant.runtime.jit import work_clock
 from penchant.runtime.progress import progress_bar
+from penchant.scoring.query import IncludeSeen
 from penchant.selection.executors import Executor, Inline, capacity, described, submit
-from penchant.selection.final import dataset_for, too_small, train_in_time, with_choice
-from penchant.selection.report import check_report, report_on_trials
+from penchant.selection.final import dataset_for, params_to_type, too_small, train_in_time, with_choice
+from penchant.selection.grid import best_of_grid
+from penchant.selection.report import Report
 from penchant.selection.suitable import as_model
-from penchant.selection.trials import Trial, TrialRunner, check_seconds, search_ranges
+from penchant.selection.targets import Conditions
+from penchant.selection.trials import Trial, TrialRunner, check_seconds, label_of, rounded, search_ranges
 from penchant.store.choice import Choice
 from penchant.store.metadata import Epoch
 from penchant.training.checkpoint import fingerprint
@@ -30,43 +33,65 @@ _PRUNED = "pruned"
 
 def tune(
     model: Any, data: Any, seconds: float | None = None, trials: int | None = None, *,
-    metric: str | None = None, ranges: dict[str, tuple[float, float]] | None = None, study: StrPath | None = None,
-    report: StrPath | None = None, executor: Executor | None = None, progress: bool | None = None, **extras: Any,
+    metric: str | None = None, ranges: dict[str, tuple[float, float]] | None = None,
+    grid: dict[str, Sequence[Any]] | None = None, folds: int | None = None, by: str | None = None,
+    liked: float | None = None, include_seen: IncludeSeen = False, allow: Any = None, deny: Any = None,
+    study: StrPath | None = None, report: StrPath | Report | None = None, executor: Executor | None = None,
+    progress: bool | None = None, **extras: Any,
 ) -> Model:  # fmt: skip
     """The model with the best settings that were found, trained on all of `data`. Its `choice` has the trials.
 
     Args:
         model: a class, a name, or a model whose given settings stay as they are.
-        seconds, trials: the budget, by default a minute. The seconds include the last fit.
+        data: anything that `penchant.read` takes.
+        seconds: the time to take, by default a minute. It includes the last fit.
+        trials: the most settings to try.
         metric: what to choose by, on a part of `data`; by default rmse or ndcg@50.
-        ranges: the settings to search and their ends, instead of those that the model declares.
+        ranges: the settings to search, each with a tuple of its two ends, instead of those that the model declares.
+        grid: the values to try for each setting, such as {"reg": [0.02, 0.1]}. Every combination is tried.
+        folds: with a grid, cross-validate in this many folds.
+        by: with a grid, how to split, as for `compare`.
+        liked: the least value that is a like.
+        include_seen: choose by lists that hold seen items, as in `evaluate`.
+        allow: choose by lists of these items only, as in `evaluate`.
+        deny: choose by lists without these items, as in `evaluate`.
         study: a file in which trials are kept. The same call again goes on from them.
         report: an HTML file to write.
         executor: where to run several trials at once, such as `penchant.cluster.executor()`.
-        extras: `validation` rows to choose by; and `titles`, `implicit`, attributes and context, as `fit` takes them.
+        progress: whether to show a bar; by default, on a terminal.
+        **extras: `validation` rows to choose by; and `titles`, `implicit`, attributes and context, as `fit` takes them.
     """
-    started, base, optuna = work_clock(), as_model(model), extra("optuna", "tune")
-    budget = (
-        math.inf
-        if seconds is None and trials is not None
-        else check_seconds(_USUAL_SECONDS if seconds is None else seconds)
-    )
+    started, base, page = work_clock(), as_model(model), None if report is None else Report.of(report)
+    base = base if liked is None else base.clone_with(liked=liked)
+    conditions = Conditions(include_seen=include_seen, allow=allow, deny=deny)
+    rows, validation = read(data, context=extras.pop("context", None) or ()), extras.pop("validation", None)
+    unused = {"seconds": seconds, "trials": trials, "ranges": ranges, "study": study}
+    for name, value in ({"folds": folds, "by": by} if grid is None else unused).items():
+        if value is not None:
+            raise SettingError(
+                f"Leave {name}= out, since it does nothing {'without' if grid is None else 'with'} grid=."
+            )
+    if grid is not None:
+        options = {"folds": folds, "by": by, "test": validation, "executor": executor, "progress": progress}
+        return best_of_grid(base, rows, grid, metric, conditions, page, options, extras)
+    optuna, is_open = extra("optuna", "tune"), seconds is None and trials is not None
+    budget = math.inf if is_open else check_seconds(_USUAL_SECONDS if seconds is None else seconds)
     most_trials = math.inf if trials is None else check_count("trials", trials)
-    check_report(report)
-    rows = read(data, context=extras.pop("context", None) or ())
-    validation = extras.pop("validation", None)
     dataset = dataset_for(base, rows, extras)
-    if (runner := TrialRunner.of(base, dataset, metric, validation)) is None:
-        return too_small(base, dataset, report)
+    if (runner := TrialRunner.of(base, dataset, metric, validation, conditions)) is None:
+        return too_small(base, dataset, page)
+    simplest = runner.run(runner.simplest, {})
     with _quiet(optuna):
         search = _Search(optuna, base, runner, ranges, study)
         with progress_bar(f"Tuning {type(base).__name__}", trials, progress) as show:
             for done in search.run(started + budget, most_trials, executor or Inline()):
                 show(done, f"{runner.validation.metric} {search.best_score:.4f}")
-    chosen, choice = search.result()
-    fitted = with_choice(train_in_time(chosen, dataset, started + 1.05 * budget), choice)
-    if report is not None:
-        report_on_trials(report, fitted, rows, runner, [result for result in (search.first, search.best) if result])
+    changes = search.best_changes()
+    fitted = train_in_time(runner.model_with(base, changes, ranges is not None), dataset, started + 1.05 * budget)
+    params = params_to_type(fitted, dataset, [*base.changed_params(), *changes])
+    fitted = with_choice(fitted, search.choice(label_of(fitted, params), params, simplest))
+    if page:
+        page.on_search(fitted, rows, runner, {label_of(fitted, params): search.best_trial(), simplest.label: simplest})
     return fitted
 
 
@@ -90,8 +115,7 @@ class _Search:
         self._ranges = search_ranges(base, self._usual) if ranges is None else _checked(base, ranges)
         if not self._ranges:
             raise SettingError(f"{base!r} has no setting left to tune. Leave some out, or choose another model.")
-        self.first: Trial | None = None
-        self.best: Trial | None = None
+        self._best: Trial | None = None
         self._study = self._open(path)
         if not self._study.trials:
             usual = {
@@ -110,6 +134,7 @@ class _Search:
             self._base.name, self._base.portable_params(), runner.training, runner.validation.held_out
         )
         name = f"{identity} {runner.validation.metric} {self._ranges}"
+        name += " with seen items" * bool(runner.conditions.include_seen) + " filtered" * runner.conditions.is_filtered
         if path is not None:
             from penchant.selection.study_file import study_storage
 
@@ -162,7 +187,11 @@ class _Search:
 
     def _suggest(self, trial: Any, name: str) -> Any:
         suggest = trial.suggest_int if self._base.settings[name].kind is int else trial.suggest_float
-        return suggest(name, *self._ranges[name], log=self._ranges[name][0] > 0)
+        return self._typed(name, suggest(name, *self._ranges[name], log=self._ranges[name][0] > 0))
+
+    def _typed(self, name: str, value: Any) -> Any:
+        low, high = self._ranges[name]
+        return min(max(rounded(value), low), high)
 
     def _pruner(self, trial: Any) -> Any:
         # A strong penalty or a low rate starts slowly, so a trial first gets most of the epochs that the best took.
@@ -191,30 +220,45 @@ class _Search:
         trial.set_user_attr("fit_seconds", result.fit_seconds)
         trial.set_user_attr("epochs", result.resolved.get_params().get("epochs"))
         self._study.tell(trial, result.score)
-        self.first = self.first or result
-        self.best = result if self.best is None or self._runner.beats(result, self.best) else self.best
+        self._best = result if self._study.best_trial.number == trial.number else self._best
 
-    def result(self) -> tuple[Model, Choice]:
-        rows = [trial.user_attrs["row"] for trial in self._study.trials if "row" in trial.user_attrs]
+    def _rows(self) -> list[dict[str, Any]]:
+        return [trial.user_attrs["row"] for trial in self._study.trials if "row" in trial.user_attrs]
+
+    def best_changes(self) -> dict[str, Any]:
         if not self._completed():
-            raise TrainingError(f"No trial finished. The first {rows[0]['outcome']}")
-        best, first, metric = self._study.best_trial, self._completed()[0], self._runner.validation.metric
+            raise TrainingError(f"No trial finished. The first {self._rows()[0]['outcome']}")
+        best = self._study.best_trial
         epochs = {"epochs": best.user_attrs["epochs"]} if best.user_attrs["epochs"] else {}
-        model = self._runner.model_with(self._base, best.params | epochs, self._as_given)
-        params = self._runner.to_repeat(self._base, model, best.params | epochs)
+        return {name: self._typed(name, value) for name, value in best.params.items()} | epochs
+
+    def best_trial(self) -> Trial:
+        """One from an earlier run of the study is trained again."""
+        trial = self._best or self._runner.run(self._base, self.best_changes(), as_given=self._as_given)
+        return replace(trial, score=self.best_score)
+
+    def choice(self, label: str, params: dict[str, Any], simplest: Trial) -> Choice:
+        validation, rows, best = self._runner.validation, self._rows(), self.best_score
         reasons = [
-            f"Chose {Trial(model, params, 0).label}, the best of {len(rows):,} trials: "
-            f"{metric} {best.value:.4f}, where the first had {first.value:.4f}.",
+            f"Chose {label}, the best of {len(rows):,} trials: {validation.metric} {best:.4f}, where the first had "
+            f"{self._completed()[0].value:.4f}.",
             self._runner.describe(),
         ]
-        return model, Choice(reasons, metric, best.value, params, rows)
+        if validation.gain(best, simplest.score) <= 0:
+            reasons.insert(0, f"No trial did better than {simplest.label}, which has {simplest.score:.4f}.")
+        return Choice(reasons, validation.metric, best, params, rows)
 
 
 def _checked(model: Model, ranges: Any) -> dict[str, tuple[float, float]]:
     if not isinstance(ranges, dict) or not all(
         isinstance(ends, tuple | list) and len(ends) == 2 for ends in ranges.values()
     ):
-        raise SettingError(f"ranges gives each setting its two ends, such as {{'reg': (1, 100)}}, not {ranges!r:.60}.")
+        raise SettingError(
+            f"ranges gives each setting its two ends, such as {{'reg': (1, 100)}}, not {ranges!r:.60}. To try listed "
+            "values, use grid=."
+        )
+    if listed := [name for name, ends in ranges.items() if isinstance(ends, list)]:
+        raise SettingError(f"Give the ends of {listed[0]} as a tuple. To try the listed values themselves, use grid=.")
     checked = {}
     for name, ends in ranges.items():
         low, high = (model.declared(name).checked(name, end) for end in ends)

@@ -11,6 +11,7 @@ from penchant.data.events import Events
 from penchant.linalg.csr import CSR, indptr_of
 from penchant.runtime.jit import Doubles, Flags
 from penchant.runtime.pool import spans_by_cost
+from penchant.scoring.query import IncludeSeen
 from penchant.training.validation import MOST_RANKED_USERS, Validation
 
 HELD_OUT_SHARE = 0.1
@@ -20,16 +21,17 @@ _ENOUGH_PAIRS, _FEWEST_USERS = 25_000_000, 0.25
 _DRAWS_AT_ONCE = 1 << 22
 
 
-def hold_out(data: Dataset, goal: Goal, seed: int) -> Validation | None:
+def hold_out(data: Dataset, goal: Goal, seed: int, include_seen: IncludeSeen = False) -> Validation | None:
     """A part of `data` against the rest, or None where that part would be too small to trust."""
+
+    def enough(found: Validation | None) -> Validation | None:
+        found = found and found.asking(include_seen)
+        return found if found and found.held_out.size >= FEWEST_HELD_OUT else None
+
     generator, clock = np.random.default_rng([seed, 1]), data.clock
     if goal == "rating" or clock is None or clock.start == clock.now:
-        return _enough(_random_pairs(data, goal, generator))
-    return _enough(_last_stretch(data, clock, generator)) or _enough(_latest_of_each_user(data, clock, generator))
-
-
-def _enough(validation: Validation | None) -> Validation | None:
-    return validation if validation and validation.held_out.size >= FEWEST_HELD_OUT else None
+        return enough(_random_pairs(data, goal, generator))
+    return enough(_last_stretch(data, clock, generator)) or enough(_latest_of_each_user(data, clock, generator))
 
 
 def _random_pairs(data: Dataset, goal: Goal, generator: np.random.Generator) -> Validation:
@@ -70,7 +72,7 @@ def _last_stretch(data: Dataset, clock: Clock, generator: np.random.Generator) -
     is_given = held.before(np.where(earlier == 0, held.latest_times(HELD_OUT_SHARE), -np.inf))
     given, protocol = held.where(is_given), f"the last stretch of the log, {later.sum():,} rows"
     visits = CSR(given.indptr, given.items, given.filled("values"), data.n_items) if given.size else None
-    return Validation(training, _targets(data, held.where(~is_given), training, visits), "ranking", protocol, visits)
+    return Validation(training, _likes(data, held.where(~is_given)), "ranking", protocol, visits)
 
 
 def _counts_around(cut: float, events: Events) -> np.ndarray:
@@ -83,7 +85,7 @@ def _latest_of_each_user(data: Dataset, clock: Clock, generator: np.random.Gener
     judged = _some_of(np.isfinite(own), generator)
     cuts = np.where(judged, own, np.where(_taking_part(data, generator), np.inf, -np.inf))
     training, held = data.until(cuts, judged, clock)
-    return Validation(training, _targets(data, held, training, None), "ranking", "each user's latest rows")
+    return Validation(training, _likes(data, held), "ranking", "each user's latest rows")
 
 
 def _some_of(users: Flags, generator: np.random.Generator) -> Flags:
@@ -92,10 +94,6 @@ def _some_of(users: Flags, generator: np.random.Generator) -> Flags:
     return chosen
 
 
-def _targets(data: Dataset, held: Events, training: Dataset, visits: CSR | None) -> CSR:
-    """The likes among these events that a list could hold."""
-    likes = held.pair_matrix(data.scale, None)
-    likes = likes.where(data.scale.is_like(likes.data))
-    pairs = likes.row_indices(), likes.indices
-    listable = ~training.histories.holds(*pairs)
-    return likes.where(listable if visits is None else listable & ~CSR.empty(*visits.shape).union(visits).holds(*pairs))
+def _likes(data: Dataset, held: Events) -> CSR:
+    pairs = held.pair_matrix(data.scale, None)
+    return pairs.where(data.scale.is_like(pairs.data))

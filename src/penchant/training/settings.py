@@ -125,6 +125,10 @@ class Configurable:
         """A new object with these settings, and the others as they are. Nothing that was learned is copied."""
         return type(self)(**self.get_params() | changes)
 
+    def changed_params(self) -> dict[str, Any]:
+        """The settings that were given other values than their defaults."""
+        params = self.get_params()
+        return {name: params[name] for name, declared in self.settings.items() if params[name] != declared.default}
+
     def __repr__(self) -> str:
-        changed = (item for item in self.get_params().items() if item[1] != self.settings[item[0]].default)
-        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in changed)})"
+        return f"{type(self).__name__}({', '.join(f'{name}={one!r}' for name, one in self.changed_params().items())})"

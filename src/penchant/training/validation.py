@@ -1,7 +1,7 @@
 """Judging a model between epochs, on rows that it does not train on."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -12,11 +12,12 @@ from penchant.errors import DataError
 from penchant.linalg.csr import CSR
 from penchant.metrics.ranking import HIT_METRICS, find_hits
 from penchant.metrics.rating import RATING_METRICS
+from penchant.recommend.filters import NO_FILTERS, Filters
 from penchant.recommend.lists import top_items
 from penchant.recommend.predict import score_pairs
 from penchant.runtime.jit import Floats, Ints
 from penchant.scoring.fallback import Fallback
-from penchant.scoring.query import Query
+from penchant.scoring.query import IncludeSeen, Query
 from penchant.store.learned import Arrays, Learned
 from penchant.store.metadata import Metadata
 from penchant.store.snapshot import Resolved, Snapshot
@@ -35,9 +36,12 @@ class Validation:
     """The events, in order, from which users who have none in `training` are judged."""
     measure: tuple[str, int] | None = None
     """The metric's name and list length, if not the usual ones."""
+    include_seen: IncludeSeen = False
+    filters: Filters = NO_FILTERS
+    """With a row for each user of `training`."""
 
     @classmethod
-    def given(cls, data: Dataset, rows: Interactions, goal: Goal) -> Self:
+    def given(cls, data: Dataset, rows: Interactions, goal: Goal, include_seen: IncludeSeen = False) -> Self:
         """The user's own rows, as far as their users and items are in the training data."""
         if rows.values is None and goal == "rating":
             raise DataError("The validation data has no ratings. Name their column with read(value=).")
@@ -47,14 +51,24 @@ class Validation:
         users = data.users.find_all(rows.users)[theirs.row_indices()]
         items = data.items.find_all(rows.items)[theirs.indices]
         known = (users >= 0) & (items >= 0)
-        if goal == "ranking":  # What was seen can never be listed.
-            known &= ~data.seen.holds(users, items)
-        if not known.any():
+        held_out = CSR.merge(users[known], items[known], theirs.data[known], data.histories.shape, False)
+        validation = cls(data, held_out, goal, rows.protocol or "given").asking(include_seen)
+        if not validation.held_out.size:
             raise DataError(
                 "No validation row is a new pair of a user and an item of the training data. Split it another way."
             )
-        held_out = CSR.merge(users[known], items[known], theirs.data[known], data.histories.shape, False)
-        return cls(data, held_out, goal, rows.protocol or "given")
+        return validation
+
+    def asking(self, include_seen: IncludeSeen, filters: Filters = NO_FILTERS) -> Self:
+        """For such lists, and without the held-out likes that they cannot hold."""
+        if self.goal == "rating":
+            return self
+        pairs = self.held_out.row_indices(), self.held_out.indices
+        seen = self.training.seen.holds(*pairs)
+        if self.visits is not None:
+            seen |= CSR.empty(*self.visits.shape).union(self.visits).holds(*pairs)
+        listable = filters.admits(*pairs) & (seen if include_seen == "only" else ~seen | include_seen)
+        return replace(self, held_out=self.held_out.where(listable), include_seen=include_seen, filters=filters)
 
     @property
     def metric(self) -> str:
@@ -93,12 +107,12 @@ class Validation:
     @cached_property
     def _queries(self) -> list[Query]:
         """Of the users by whose lists a model is judged: the stored ones, and then any visitors."""
-        users = self.ranked_users
+        users, query = self.ranked_users, partial(Query, self.training, include_seen=self.include_seen)
         if self.visits is None:
-            return [Query(self.training, users)]
+            return [query(users)]
         visiting = self.visits.lengths()[users] > 0
-        visitors = Query(self.training, np.full(visiting.sum(), -1, np.int32), self.visits.take(users[visiting]))
-        return [query for query in (Query(self.training, users[~visiting]), visitors) if len(query)]
+        visitors = query(np.full(visiting.sum(), -1, np.int32), self.visits.take(users[visiting]))
+        return [one for one in (query(users[~visiting]), visitors) if len(one)]
 
     @cached_property
     def ranked_users(self) -> Ints:
@@ -107,7 +121,11 @@ class Validation:
         return users if self.visits is None else users[np.argsort(self.visits.lengths()[users] > 0, kind="stable")]
 
     def lists(self, snapshot: Snapshot, length: int) -> Ints:
-        return np.concatenate([top_items(snapshot, query, length).indices for query in self._queries])
+        groups = np.split(self.ranked_users, [len(self._queries[0])])
+        return np.concatenate([
+            top_items(snapshot, query, length, self.filters.take(users)).indices
+            for query, users in zip(self._queries, groups, strict=False)
+        ])  # fmt: skip
 
     def listed_scores(self, snapshot: Snapshot, listed: CSR) -> Floats:
         """The scores of a row of items for each of `ranked_users`."""
