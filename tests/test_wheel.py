@@ -19,7 +19,7 @@ def test_the_wheel_trains_and_recommends(tmp_path):
     (tmp_path / "clicks.csv").write_text("user,item\nann,heat\nann,alien\nbob,heat\n")
 
     def run(*words):
-        environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+        environment = os.environ | {"PYTHONPATH": str(tmp_path / "site"), "NUMBA_CACHE_DIR": ""}
         return subprocess.run(
             [sys.executable, *words],
             cwd=tmp_path,

@@ -25,7 +25,7 @@ def refitted(model):
 
 @pytest.mark.processes
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", sorted({"fork", "spawn"} & set(multiprocessing.get_all_start_methods())))
 def test_in_a_pool_of_processes(method):
     model = pc.WMF(factors=8, epochs=2, threads=2).fit(FILMS)
     with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as pool:
@@ -64,8 +64,8 @@ def test_a_containers_limits_hold(files, films, tmp_path, monkeypatch, request):
 
 
 FAULTS = {
-    "kill": "os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL)",
-    "full disk": "resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))",
+    "kill": "os.fsync = lambda _: os._exit(9)",
+    "full disk": "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))",
 }
 
 
@@ -73,17 +73,19 @@ FAULTS = {
 @pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.parametrize("line", ["update m new.csv", "recommend m -o lists.csv", "recommend m -o lists.parquet"])
 def test_the_old_file_stays_whole(fault, line, ratings, tmp_path, write):
+    if fault == "full disk":
+        pytest.importorskip("resource")
     model = pc.WMF(factors=4, epochs=1).fit(ratings)
     model.save(tmp_path / "m")
     model.recommend(), model.update([(1, 1000, 5)])  # so that nothing is left to compile and cache
     for name in ("new.csv", "lists.csv", "lists.parquet"):
         write("user,item,rating\n1,1000,5\n", name)
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    code = f"import os, resource, signal, sys; from penchant.cli import main; {FAULTS[fault]}; sys.exit(main())"
+    code = f"import os, sys; from penchant.cli import main; {FAULTS[fault]}; sys.exit(main())"
     done = subprocess.run([sys.executable, "-c", code, *line.split()], cwd=tmp_path, capture_output=True, text=True)
     assert {path: path.read_bytes() for path in before} == before
     if fault == "kill":
-        assert done.returncode == -9
+        assert done.returncode == 9
     else:
         assert (done.returncode, set(tmp_path.iterdir())) == (1, set(before))
         assert done.stderr.splitlines()[-1].startswith("penchant: Cannot write")
@@ -92,14 +94,14 @@ def test_the_old_file_stays_whole(fault, line, ratings, tmp_path, write):
 @pytest.mark.processes
 def test_a_killed_fit_resumes_to_the_same_bits(tmp_path):
     code = """
-import os, signal, sys
+import os, sys
 from penchant.cli import main
 from penchant.training import checkpoint, loop as training
 checkpoint.TIME_PER_SAVE, step = 0, training.Loop._step
 def dying(loop, trainer, number):
     print(number, flush=True)
     if number == int(sys.argv[1]):
-        os.kill(os.getpid(), signal.SIGKILL)
+        os._exit(9)
     return step(loop, trainer, number)
 training.Loop._step = dying
 sys.exit(main(sys.argv[2:]))
@@ -109,7 +111,7 @@ sys.exit(main(sys.argv[2:]))
         subprocess.run([sys.executable, "-c", code, last, *line], cwd=tmp_path, capture_output=True, text=True)
         for last in ("4", "0")
     )
-    assert (killed.returncode, resumed.stdout.split()) == (-9, ["4", "5", "6"])
+    assert (killed.returncode, resumed.stdout.split()) == (9, ["4", "5", "6"])
     assert [path.name for path in tmp_path.iterdir()] == ["m"]
     pd.testing.assert_frame_equal(
         pc.load(tmp_path / "m").recommend(), pc.MF(epochs=6).fit(FILMS).recommend(), check_exact=True

@@ -1,6 +1,7 @@
 """Model files, and lists written to files."""
 
 import errno
+import os
 import tracemalloc
 
 import numpy as np
@@ -28,6 +29,7 @@ def use(path):
     return [model.recommend().score.sum(), model.recommend_one("new"), model.recommend_one(history=[1000])]
 
 
+@pytest.mark.skipif(os.name != "posix", reason="it needs modes")
 def test_a_new_file_is_private_and_a_replaced_one_keeps_its_mode(model, path):
     assert path.stat().st_mode & 0o777 == 0o600
     path.chmod(0o640)

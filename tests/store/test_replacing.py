@@ -33,6 +33,7 @@ def test_what_is_not_a_model_is_not_replaced(saved, write, capsys):
     pc.load(saved).save(write("", "empty"))
 
 
+@pytest.mark.skipif(os.name != "posix", reason="it needs links")
 def test_a_link_to_a_read_only_model_is_refused(saved, tmp_path):
     before = saved.read_bytes()
     saved.chmod(0o444)
@@ -92,7 +93,7 @@ def test_only_what_was_saved_is_reported(saved, write, line, monkeypatch, capsys
 
 
 def test_a_loaded_model_does_not_depend_on_its_file(saved, ratings):
-    expected, model = pc.load(saved, mmap=True).recommend(), pc.load(saved)
+    expected, model = pc.load(saved).recommend(), pc.load(saved)
     pc.Popular().fit(ratings[:5]).save("small")
     shutil.copyfile("small", saved)
     assert_frame_equal(model.recommend(), expected)

@@ -1,5 +1,6 @@
 """The `penchant` command. Results go to standard output, and everything else to standard error."""
 
+import errno
 import gc
 import os
 import re
@@ -38,7 +39,7 @@ def main(words: Sequence[str] | None = None) -> int:
     except OSError as error:
         # Python flushes standard output once more as it exits, and would fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if isinstance(error, BrokenPipeError):
+        if isinstance(error, BrokenPipeError) or (os.name, error.errno, error.filename) == ("nt", errno.EINVAL, None):
             return 141
         print(f"penchant: {error}", file=sys.stderr)
         return 1

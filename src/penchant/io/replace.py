@@ -1,5 +1,6 @@
 """Writing a file whole or not at all, and taking turns at changing one."""
 
+import gc
 import glob
 import os
 import secrets
@@ -87,7 +88,8 @@ def rename_over(source: Path, target: Path) -> None:
                 raise WriteError(
                     f"Cannot write {target}: a program has it open, or has loaded it with mmap. Close it there."
                 ) from None
-            time.sleep(0.02)
+            gc.collect()  # A mapped model that this process has dropped may be held in a cycle.
+            time.sleep(0.05)
 
 
 def _scratch_prefix(target: Path) -> str:

@@ -32,10 +32,8 @@ class CodeCache(NullCache):  # type: ignore[misc]
     def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
         self._function, self._options = function, options
         beside = Path(function.__code__.co_filename).parent / "__pycache__"
-        self._folders = (
-            Path(numba.config.CACHE_DIR, "penchant") if numba.config.CACHE_DIR else beside,
-            Path(AppDirs("penchant", appauthor=False).user_cache_dir),
-        )
+        own = Path(AppDirs("penchant", appauthor=False).user_cache_dir)
+        self._folders = [Path(numba.config.CACHE_DIR, "penchant")] if numba.config.CACHE_DIR else [beside, own]
 
     def _name(self, signature: Any, codegen: Any) -> str:
         versions = sys.version, numba.__version__, llvmlite.__version__, np.__version__
