@@ -163,4 +163,6 @@ def test_a_column_of_times_of_day_is_shown_and_checked(write):
     path = write("user,item,date,time\n1,2,2024-01-31,9:00\n1,3,2024-01-31,noon\n")
     with pytest.raises(pc.DataError, match=r"'time' in row 2 .* not a time of day"):
         pc.read(path)
-    assert "time = 'date' with 'time'\nInvalid rows dropped: 1" in repr(pc.read(path, invalid="drop"))
+    summary = repr(pc.read(path, invalid="drop"))
+    assert "time = 'date' with 'time'" in summary
+    assert "Invalid rows dropped: 1" in summary

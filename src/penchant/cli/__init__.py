@@ -3,11 +3,11 @@
 import errno
 import gc
 import os
-import re
 import sys
 from collections.abc import Sequence
 
 from penchant.cli.arguments import parse
+from penchant.cli.flags import with_flags
 from penchant.errors import PenchantError
 
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
@@ -31,7 +31,7 @@ def main(words: Sequence[str] | None = None) -> int:
         status = getattr(commands, arguments.command)(arguments)
         sys.stdout.flush()
     except PenchantError as error:
-        print(f"penchant: {_with_flags(str(error))}", file=sys.stderr)
+        print(f"penchant: {with_flags(' '.join(str(error).splitlines()))}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("penchant: interrupted.", file=sys.stderr)
@@ -44,15 +44,3 @@ def main(words: Sequence[str] | None = None) -> int:
         print(f"penchant: {error}", file=sys.stderr)
         return 1
     return status or 0
-
-
-def _with_flags(message: str) -> str:
-    """The message on one line, with Python's keywords spelled as the flags that stand for them."""
-
-    def flag(found: re.Match[str]) -> str:
-        column = "-column" if found[1] in ("user", "item", "value", "time", "event") else ""
-        value = (found[2] or "").strip("'").replace("False", "none")
-        return f"--{found[1].replace('_', '-')}{column} {value}".strip()
-
-    keyword = r"(?<= )([a-z_]+)=(False|'\w+')?(?=[ .,]|$)"
-    return re.sub(keyword, flag, " ".join(re.sub(r"read\((\w+=)\)", r"\1", message).splitlines()))

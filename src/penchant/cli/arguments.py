@@ -201,9 +201,11 @@ def _serve(command: argparse.ArgumentParser) -> None:
 
 
 def _info(command: argparse.ArgumentParser) -> None:
-    """describe a saved model"""
-    flags.add_model_file(command)
-    command.add_argument("--curve", action="store_true", help="show the learning curve instead")
+    """describe a saved model, or show how a data file is understood"""
+    command.add_argument("model_file", metavar="FILE", help="a model, or data as `penchant train` takes it")
+    command.add_argument("--curve", action="store_true", default=None, help="show the learning curve instead")
+    flags.add_output(command)
+    flags.add_reading(command)
 
 
 def _models(command: argparse.ArgumentParser) -> None:

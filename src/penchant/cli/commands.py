@@ -161,11 +161,15 @@ def explain(arguments: Namespace) -> None:
 
 
 def info(arguments: Namespace) -> None:
+    if inputs.names_data(arguments.model_file):
+        inputs.refuse(arguments, ("output", "curve"), "this is a data file, whose summary is printed")
+        return print(inputs.summary(inputs.rows(arguments.model_file, arguments)))
+    inputs.refuse(arguments, tuple(inputs.reading_options(arguments)), "this is a model, not a data file")
     model = load(arguments.model_file)
     model.snapshot.check_all()
     facts = model.info() | ({"choice": " ".join(model.choice.reasons)} if model.choice else {})
     table = {"property": list(facts), "value": [_short(value) for value in facts.values()]}
-    show(
+    return show(
         [make_frame(dict(model.learning_curve.items()) if arguments.curve else table, "arrow")],
         arguments.output,
     )

@@ -1,11 +1,15 @@
 """The flags that several commands have in common."""
 
 import argparse
+import re
+import shlex
 from functools import partial
 
 DEFAULT_MODEL = "wmf"
 PAPER_ENDINGS = (".md", ".tex")
 COLUMN_ROLES = ("user", "item", "value", "time")
+_QUOTED, _NUMBER = r"'[^']*'", r"-?\d+(?:\.\d+)?(?:e[+-]\d+)?"
+_VALUE = rf"True|False|{_QUOTED}|{_NUMBER}|\({_NUMBER}, {_NUMBER}\)|\[{_QUOTED}(?:, {_QUOTED})*\]"
 _SETTINGS_NOTE = "Each setting of the model is a flag too, such as --factors 64. `penchant models wmf` lists them."
 
 
@@ -15,6 +19,38 @@ def _yes_or_no(text: str) -> bool:
     return text.lower() in ("yes", "true")
 
 
+def _number_or_no(text: str) -> float | bool:
+    try:
+        return text.lower() != "no" and float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError("give a number, or no") from None
+
+
+def _typed(word: str) -> str:
+    """As a shell takes it. A lone mark would be lost in the sentence."""
+    return f"'{word}'" if word in (".", ",") else shlex.quote(word)
+
+
+def with_flags(message: str) -> str:
+    """`message` with Python's keywords spelled as the flags that stand for them."""
+
+    def flag(found: re.Match[str]) -> str:
+        name, value = found[1], found[2] or ""
+        if name is None:
+            return found[0]
+        is_column = name in (*COLUMN_ROLES, "event")
+        if value in ("True", "False"):
+            words = ["yes" if value == "True" else "none" if is_column else "no"]
+        else:
+            words = [word[1:-1] if word[0] == "'" else word for word in re.findall(rf"{_QUOTED}|{_NUMBER}", value)]
+        return " ".join([f"--{name.replace('_', '-')}{'-column' * is_column}", *map(_typed, words)])
+
+    message = re.sub(r"read\((\w+=(?:'\w+')?)\)", r"\1", message)
+    as_typed = rf"(?<=[ (]){_QUOTED}|\b[A-Z]\w*\([^()]*\)"  # a cell, or a model with its settings
+    message = re.sub(rf"{as_typed}|(?<= )([a-z_]+)=({_VALUE})?(?=[ .,;\n]|$)", flag, message)
+    return re.sub(r"\b(user|item)_table\((\w+=\w*)\)", r"--\1-table \2", message)
+
+
 def add_reading(command: argparse.ArgumentParser, values: bool = True) -> None:
     group = command.add_argument_group("reading")
     for role in COLUMN_ROLES if values else COLUMN_ROLES[:2]:
@@ -22,6 +58,9 @@ def add_reading(command: argparse.ArgumentParser, values: bool = True) -> None:
         group.add_argument(
             f"--{role}-column", f"--{role}", dest=role, metavar="NAME", help=f"a name or position{optional}"
         )
+    for side in COLUMN_ROLES[:2]:
+        add_words(group, f"--missing-{side}", "ID", f"ids such as NA that stand for no {side}, or `no` to keep all")
+    group.add_argument("--layout", choices=("table", "matrix", "lists"), help="a row for each pair, or for each user")
     group.add_argument("--separator", type=lambda text: "\t" if text in ("tab", r"\t") else text, metavar="TEXT")
     group.add_argument("--header", type=_yes_or_no, metavar="yes|no")
     group.add_argument("--encoding", metavar="NAME")
@@ -35,13 +74,14 @@ def add_reading(command: argparse.ArgumentParser, values: bool = True) -> None:
         group.add_argument("--values", choices=("ratings", "counts"))
         group.add_argument("--liked", type=float, metavar="X", help="the least value that is a like")
         group.add_argument("--scale", type=float, nargs=2, metavar=("LOW", "HIGH"))
-        group.add_argument("--invalid", choices=("error", "drop"), help="what to do with a bad value or time")
+        group.add_argument("--unrated", type=_number_or_no, metavar="X", help="the value that stands for not rated")
+        group.add_argument("--invalid", choices=("error", "drop"), help="what to do with a faulty row")
         group.add_argument("--decimal", choices=(".", ","), metavar=".|,")
     group.add_argument("--dayfirst", type=_yes_or_no, metavar="yes|no")
 
 
 def add_data(command: argparse.ArgumentParser) -> None:
-    command.add_argument("data", nargs="+", metavar="DATA", help="CSV, Parquet, JSON or Excel files, or a pattern")
+    command.add_argument("data", nargs="+", metavar="DATA", help="files, a pattern, a folder, a URI, or - for a pipe")
     command.add_argument("--items", metavar="FILE", help="a table of items' titles, which results then show")
 
 
@@ -94,7 +134,7 @@ def add_new_model(command: argparse.ArgumentParser) -> None:
     command.add_argument("-o", "--output", required=True, metavar="MODEL", help="the model file to write")
 
 
-def add_words(command: argparse.ArgumentParser, flag: str, metavar: str, help: str) -> None:
+def add_words(command: argparse._ActionsContainer, flag: str, metavar: str, help: str) -> None:
     command.add_argument(flag, nargs="+", action="extend", metavar=metavar, help=help)
 
 

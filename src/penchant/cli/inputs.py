@@ -7,19 +7,19 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from penchant.cli.flags import DEFAULT_MODEL, PAPER_ENDINGS
+from penchant.cli.flags import DEFAULT_MODEL, PAPER_ENDINGS, with_flags
 from penchant.cli.output import note
 from penchant.data.ids import Ids
 from penchant.data.interactions import Interactions
 from penchant.errors import DataError, SettingError, extra
 from penchant.io.id_lists import ids_in_file, names_a_file
-from penchant.io.locations import expand
+from penchant.io.locations import expand, is_pipe
 from penchant.io.read import read, read_with_context
 from penchant.io.replace import check_writable, user_path
 from penchant.io.write import table_format
 from penchant.model.base import Model
 from penchant.model.registry import model_named
-from penchant.store.file import check_replaceable
+from penchant.store.file import check_replaceable, is_model_file
 from penchant.training.gather import check_takes_attributes
 
 _INPUTS = (
@@ -38,7 +38,8 @@ def _given(arguments: Namespace, function: Any) -> dict[str, Any]:
 
 def reading_options(arguments: Namespace) -> dict[str, Any]:
     options = _given(arguments, read)
-    options |= {role: False for role in ("value", "time") if options.get(role, "").lower() == "none"}
+    options |= {role: False for role in ("user", "value", "time") if options.get(role, "").lower() == "none"}
+    options |= {name: False for name in ("missing_user", "missing_item") if options.get(name) == ["no"]}
     return options | {name: parse(options[name]) for name, parse in _PARSERS.items() if name in options}
 
 
@@ -58,8 +59,17 @@ def training_rows(files: list[str], arguments: Namespace) -> Interactions:
             f"{files[0]} has features and no ids, so it makes no recommender. Use `penchant fm TRAIN TEST`."
         )
     data = filtered(rows(files, arguments), arguments)
-    note(data)
+    note(summary(data))
     return data
+
+
+def summary(data: Interactions) -> str:
+    return with_flags(repr(data))
+
+
+def names_data(word: str) -> bool:
+    """Rather than a model, whole or damaged. A pipe is not looked into, which would use it up."""
+    return is_pipe(word) or not (word.endswith(".penchant") or is_model_file(word))
 
 
 def extras(arguments: Namespace) -> dict[str, Any]:

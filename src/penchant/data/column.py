@@ -122,10 +122,6 @@ class Column:
         coded = pa.DictionaryArray.from_arrays(codes, categories.take(used), safe=False)
         return replace(self, cells=pa.chunked_array([coded]), place=place)
 
-    def head(self) -> Column:
-        """The first rows, for a guess at what the column holds."""
-        return replace(self, cells=self.cells[:100], gathered=False)
-
     def void_rows(self) -> Flags | None:
         """Which cells are blank or, in a text file, the column's own name; None if none is."""
         if is_number(self.cells) or pa.types.is_temporal(self.cells.type):
@@ -138,6 +134,12 @@ class Column:
         if self.separator and is_text(distinct) and not self.name.isdecimal():
             void = pc.or_kleene(void, pc.equal(distinct, self.name))
         return self.spread(void.to_numpy(zero_copy_only=False)) if pc.any(void).as_py() else None
+
+    def rows_with(self, names: list[str]) -> Flags:
+        """Which cells are among these ids."""
+        distinct = self.encoded[0].cast(pa.large_string())
+        listed = pc.is_in(distinct, pa.array([*names, *(f"{name}.0" for name in names)], distinct.type))
+        return self.spread(listed.to_numpy(zero_copy_only=False))
 
     def _tidied(self, cells: Any) -> Any:
         """`cells` with blank text made null and, from a text file, without spaces around them."""

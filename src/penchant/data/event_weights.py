@@ -8,7 +8,7 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from penchant.data.column import Column
+from penchant.data.column import MEND, Column
 from penchant.data.ids import canonical
 from penchant.data.times import Times, ticks_per_day
 from penchant.data.values import LARGEST_VALUE
@@ -29,6 +29,7 @@ def read_events(
         )
     listed = {_plain(name): weight for name, weight in weights.items()}
     unlisted = np.array([name not in listed for name in types])
+    column.refuse(unlisted & (np.array(types) == ""), f"is empty. {MEND}")
     column.refuse(unlisted, f"is not among the types with a weight ({', '.join(listed)}). Add it to weights=")
     by_row = column.spread(np.array([listed[name] for name in types], np.float32))
     if seen is None:

@@ -86,7 +86,7 @@ class Ids:
         distinct, codes = column.encoded
         column.refuse(
             distinct.is_null(nan_is_null=True).to_numpy(False),
-            "is empty; fill it in, remove the row or, when reading, pass invalid='drop'",
+            "is empty. Fill it in, or leave such rows out with read(invalid='drop')",
         )
         if pa.types.is_floating(distinct.type):
             distinct = _whole_numbers(column, distinct.to_numpy())

@@ -28,7 +28,20 @@ _FURTHEST = 1e14  # A model file holds no larger number.
 
 
 type Role = Literal["user", "item", "value", "time", "event"]
-type Option = Literal["weights", "seen", "decimal", "dayfirst", "invalid", "time"]
+type Option = Literal[
+    "weights",
+    "seen",
+    "decimal",
+    "dayfirst",
+    "invalid",
+    "time",
+    "unrated",
+    "missing_user",
+    "missing_item",
+    "layout",
+    "user",
+    "item",
+]
 
 
 @dataclass(frozen=True)
@@ -50,6 +63,12 @@ class Origin(Reading):
     dropped: int = 0
     clock: str | None = None
     """The column whose times of day were joined to the dates."""
+    first_dropped: str = ""
+    """Where one of the dropped rows is."""
+    absent: dict[str, int] = field(default_factory=dict)
+    """How many rows were left out for a code that stands for no user, no item or no rating."""
+    guessed_order: bool = False
+    """Whether nothing but their order says which column is the user and which the item."""
 
     @property
     def reading(self) -> Reading:
@@ -247,12 +266,30 @@ class Interactions:
             mapping += f" with {origin.clock!r}" if origin.clock else ""
             unused = f"; unused: {', '.join(map(repr, origin.unused))}" if origin.unused else ""
             lines.append(f"Columns: {mapping}{unused}")
+            lines.append(f"First row: {self._first_row()}" if len(self) else "")
+        if origin.guessed_order:
+            lines.append("There is no header. If the user and the item are the other way round, give user=1 and item=0")
+        if scale.is_predictable:
+            lines.append(f"Likes: ratings of {scale.least_like:g} and above")
+        lines += [f"Rows without {what} left out: {count:,}" for what, count in origin.absent.items()]
         if repeats := self.n_repeats:
             rule = "the latest rating wins" if scale.kind == "ratings" else "their counts add up"
             lines.append(f"Repeated pairs: {repeats:,} ({rule})")
         if origin.dropped:
-            lines.append(f"Invalid rows dropped: {origin.dropped:,}")
+            example = f", such as {origin.first_dropped}" if origin.first_dropped else ""
+            lines.append(f"Invalid rows dropped: {origin.dropped:,}{example}")
         return "\n".join(lines)
+
+    def _first_row(self) -> str:
+        """As it was understood, so that columns in the wrong roles show at a glance."""
+        (user,), (item,) = self.users.listed(self.user_index[:1]), self.items.listed(self.item_index[:1])
+        cells = [f"user {user!r:.60}", f"item {item!r:.60}"]
+        if self.values is not None:
+            cells.append(f"{'weight' if 'event' in self.origin.columns else 'value'} {self.values[0]:g}")
+        if self.times is not None:
+            moment = np.datetime64(int(self.seconds(slice(1))[0]), "s") if self.is_dated else self.times[0]
+            cells.append(f"time {str(moment).replace('T', ' ')}")
+        return ", ".join(cells)
 
 
 def _compacted(ids: Ids, index: Ints) -> tuple[Ids, Ints]:

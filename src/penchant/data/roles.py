@@ -1,6 +1,7 @@
 """Which column is the user, the item, the value and the time."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
@@ -41,12 +42,19 @@ _NAMES = {
     "title": (
         "(?:item|movie|product|track|song|book)?title",
         "(?:item|movie|product|track|song)?name",
-        "artistname",
+        "artistname|(?:prod|article|display|film|game|book)name",
+        "(?:item|product|prod|article)?desc(?:ription)?",
+    ),
+    "label": (
+        "labels?|target|y|feedback|relevan(?:ce|t)|preference|reward|response|outcome|vote|votedup|thumbs?(?:up)?"
+        "|(?:is|was|has|did)?(?:click|clk|like|purchase|buy|bought|convert|conversion|watch|recommend|read)(?:e?d)?",
     ),
     "id": ("id",),
     "similar": ("similar",),
 }
-_ANY_NAME = re.compile("|".join(pattern for patterns in _NAMES.values() for pattern in patterns))
+_ANY_NAME = re.compile("|".join(pattern for role in _NAMES for pattern in _NAMES[role] if role != "label"))
+_FIELD_TYPE = re.compile(r":(?:token|float)(?:_seq)?$")  # as in RecBole's user_id:token
+_REMARK = re.compile(r"\s*[(\[].*[)\]]$")
 
 
 class NoSuchColumn(DataError):
@@ -54,21 +62,26 @@ class NoSuchColumn(DataError):
 
 
 def plain_name(name: str) -> str:
-    return re.sub(r"[\W_]+", "", name.casefold())
+    return re.sub(r"[\W_]+", "", _FIELD_TYPE.sub("", unicodedata.normalize("NFC", name).casefold()))
+
+
+def _stem(name: str, role: str = "") -> str:
+    """Without a remark, as in "Rating (1-5)". "Time (min)" is a length of time, though."""
+    return plain_name(name if role in ("time", "clock") else _REMARK.sub("", name))
 
 
 def is_known_name(name: str) -> bool:
-    return _ANY_NAME.fullmatch(plain_name(name)) is not None
+    return _ANY_NAME.fullmatch(_stem(name)) is not None
 
 
 def has_role(name: str, role: str) -> bool:
-    return any(re.fullmatch(pattern, plain_name(name)) for pattern in _NAMES[role])
+    return any(re.fullmatch(pattern, _stem(name, role)) for pattern in _NAMES[role])
 
 
 def kind_named(name: str) -> Kind | None:
-    if re.fullmatch(_RATINGS, plain_name(name)):
+    if re.fullmatch(_RATINGS, _stem(name)):
         return "ratings"
-    return "counts" if re.fullmatch(_COUNTS, plain_name(name)) else None
+    return "counts" if re.fullmatch(_COUNTS, _stem(name)) else None
 
 
 def assign(names: Sequence[str], named: bool, choices: Mapping[str, Choice], source: str) -> dict[str, int]:
@@ -87,8 +100,8 @@ def assign(names: Sequence[str], named: bool, choices: Mapping[str, Choice], sou
         free = [at for at in range(len(names)) if at not in found.values()]
         candidates = _best_named(names, free, role) if named else free[:1]
         if len(candidates) > 1 and role != "title":
-            listed = " and ".join(repr(names[at]) for at in candidates)
-            raise DataError(f"Columns {listed} of {source} could each be the {role}. Choose one with {role}=.")
+            both = " and ".join(repr(names[at]) for at in candidates)
+            raise DataError(f"Columns {both} of {source} could each be the {role}. Choose one with {role}=.")
         if candidates:
             found[role] = candidates[0]
     return {role: found[role] for role in choices if role in found}
@@ -97,14 +110,12 @@ def assign(names: Sequence[str], named: bool, choices: Mapping[str, Choice], sou
 def require(found: Mapping[str, int], roles: Sequence[str], names: Sequence[str], source: str) -> None:
     for role in roles:
         if role not in found:
-            raise DataError(
-                f"No {role} column was found in {source}, which has {_listed(names)}. Name it with {role}=."
-            )
+            raise DataError(f"No {role} column was found in {source}, which has {listed(names)}. Name it with {role}=.")
 
 
 def _best_named(names: Sequence[str], free: Sequence[int], role: str) -> list[int]:
     for pattern in _NAMES[role]:
-        if matching := [at for at in free if re.fullmatch(pattern, plain_name(names[at]))]:
+        if matching := [at for at in free if re.fullmatch(pattern, _stem(names[at], role))]:
             return matching
     return []
 
@@ -117,10 +128,10 @@ def position(names: Sequence[str], choice: str | int, role: str, source: str) ->
         return alike[0]
     if str(choice).isdecimal() and int(choice) < len(names):
         return int(choice)
-    missing = NoSuchColumn(f"There is no column {choice!r} for the {role} in {source}, which has {_listed(names)}.")
+    missing = NoSuchColumn(f"There is no column {choice!r} for the {role} in {source}, which has {listed(names)}.")
     missing.role = role
     raise missing
 
 
-def _listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[str]) -> str:
     return ", ".join(repr(name[:40]) for name in names[:20]) + (" and more" if len(names) > 20 else "")

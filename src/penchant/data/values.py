@@ -19,6 +19,8 @@ Kind = Literal["ratings", "counts"]
 Strength = Literal["binary", "log", "raw"]
 
 LARGEST_VALUE = 1e12
+WORDS = dict.fromkeys(("true", "yes", "like", "liked", "positive", "up"), "1")
+WORDS |= dict.fromkeys(("false", "no", "dislike", "disliked", "negative", "down"), "0")
 _USUAL_ENDS = (1.0, 5.0, 7.0, 10.0, 20.0, 100.0)
 _TINY = float(np.finfo(np.float32).tiny)
 _NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
@@ -61,8 +63,8 @@ class Scale:
         """The ratings that can still come: up to the ends of the usual scale that those so far lie on."""
         if self.stated:
             return self.low, self.high
-        low = -_usual_end(-self.low) if self.low < 0 else 0.0 if self.low < 0.5 else 0.5
-        return low, _usual_end(self.high)
+        low = -usual_end(-self.low) if self.low < 0 else 0.0 if self.low < 0.5 else 0.5
+        return low, usual_end(self.high)
 
     def outside(self, values: Floats) -> Flags:
         """Which values are ratings on some other scale."""
@@ -120,7 +122,7 @@ class Scale:
         return likes if self.kind == "counts" and self.least_like > 0 else np.ones_like(likes)
 
 
-def _usual_end(rating: float) -> float:
+def usual_end(rating: float) -> float:
     return next((end for end in _USUAL_ENDS if rating <= end), None) or 10.0 ** np.ceil(np.log10(rating))
 
 
@@ -165,19 +167,23 @@ def _from_text(column: Column, text: Any, decimal: str | None) -> Any:
     grouped = matches(text, rf"[+-]?[1-9]\d{{0,2}}(?:[{thousands} \x{{a0}}\x{{202f}}]\d{{3}})+(?:[{decimal}]\d*)?")
     text = pc.if_else(grouped, pc.replace_substring_regex(text, rf"[^\d{decimal}+-]", ""), text)
     text = pc.replace_substring(text, decimal, ".")
-    for word, number in (("true", "1"), ("false", "0")):
-        text = pc.if_else(pc.equal(pc.utf8_lower(text), word), number, text)
+    words = pc.index_in(pc.utf8_lower(text), pa.array(list(WORDS), text.type))
+    text = pc.coalesce(pa.array(WORDS.values(), text.type).take(words), text)
     return pc.if_else(matches(text, _NUMBER), text, None)
 
 
 def _decimal_mark(column: Column, text: Any) -> str:
     """The mark that some cell proves; 1,234 alone proves nothing, nor does 1.234 among semicolons."""
     doubtful = matches(text, r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
-    if (matches(text, r"[+-]?[\d,]*\.\d+|[+-]?\d+(?:,\d{3}){2,}") & ~doubtful).any():
-        return "."
-    if (matches(text, r"[+-]?[\d.]*,\d+|[+-]?\d+(?:\.\d{3}){2,}") & ~doubtful).any():
-        return ","
+    proofs = (r"[+-]?[\d,]*\.\d+|[+-]?\d+(?:,\d{3}){2,}", r"[+-]?[\d.]*,\d+|[+-]?\d+(?:\.\d{3}){2,}")
+    points, commas = (matches(text, proof) & ~doubtful for proof in proofs)
+    if points.any() and commas.any():  # The rows that have the rarer mark are the odd ones.
+        points, commas = (column.spread(marks.view(np.uint8)) for marks in (points, commas))
+    if points.any() or commas.any():
+        return "." if np.count_nonzero(points) >= np.count_nonzero(commas) else ","
     if column.separator != ";":
         doubtful &= matches(text, ".*,.*")
-    column.refuse(doubtful, "could be thousands or a fraction; say which mark is the decimal one with decimal=")
+    column.refuse(
+        doubtful, "could be thousands or a fraction; say which is the decimal mark with decimal='.' or decimal=','"
+    )
     return "."

@@ -11,7 +11,9 @@ from penchant.data.interactions import Interactions, Reading
 from penchant.data.roles import NoSuchColumn
 from penchant.errors import DataError
 from penchant.io.files import held
-from penchant.io.read import NoRows, context_of, read_with_context, text_options
+from penchant.io.options import Options
+from penchant.io.read import NoRows, context_of, read_rows
+from penchant.io.reshaping import as_matrix_frame
 from penchant.io.sources import Source
 
 
@@ -31,12 +33,20 @@ def _read(data: Dataset, source: Any, given: dict[str, Any]) -> Interactions | N
         uncounted = names and not {"value", "event"} & set(names) and not source.scale.weighted
         return replace(source, values=None) if uncounted else source
     options: dict[Any, Any] = reading.options | ({"values": data.scale.kind} if "value" in names else {"value": False})
-    source = held(source)
-    if isinstance(source, list) and not ({"user", "item"} & set(given)):
+    options["context"] = list(data.context_columns)
+    layout = given.get("layout", options.get("layout"))
+    source = held(as_matrix_frame(source) if layout == "matrix" else source)
+    if "layout" not in given and layout in ("matrix", "lists") and _is_plain(source, layout, given):
+        options = {name: one for name, one in options.items() if name not in ("layout", "user", "item", "time")}
+        names = {}
+    elif layout in ("matrix", "lists"):
+        names = {}
+    elif isinstance(source, list) and not ({"user", "item"} & set(given)):
         names = _positions(reading, source, given) or names
     while True:
         try:
-            return read_with_context(source, data.context_columns, **options | names | given)
+            settled = Options(**options | names | given)
+            return _on_scale(data, read_rows(source, settled, if_present=True, is_settled=True), settled)
         except NoRows:
             return None
         except NoSuchColumn as missing:
@@ -44,13 +54,34 @@ def _read(data: Dataset, source: Any, given: dict[str, Any]) -> Interactions | N
                 raise
 
 
+def _is_plain(source: Any, layout: str, given: dict[str, Any]) -> bool:
+    """Whether these are rows of pairs after all, for a model that was trained on a matrix or on lists."""
+    table = Source(source, dict.fromkeys(("user", "item")), Options(**given).text)
+    if len(table.roles) < 2 or (not table.named and isinstance(source, list)):
+        return False
+    at = table.positions["item"]
+    return layout == "matrix" or not table.samples([at])[at].has_lists
+
+
+def _on_scale(data: Dataset, rows: Interactions, options: Options) -> Interactions | None:
+    """Without the ratings off the model's scale, where invalid rows are to be dropped and that leaves some."""
+    if (
+        not options.drops
+        or rows.values is None
+        or not 0 < (outside := data.scale.outside(rows.values)).sum() < len(rows)
+    ):
+        return rows
+    origin = replace(rows.origin, dropped=rows.origin.dropped + int(outside.sum()))
+    return replace(rows.take(~outside), origin=origin)
+
+
 def _positions(reading: Reading, source: Any, given: dict[str, Any]) -> dict[Any, int] | None:
     """For a file without a header, where each role's column stands if the order is that of the training data."""
     names = dict[Any, Any].fromkeys(("user", "item")) | reading.columns
     try:
-        table = Source(source, names, text_options(given))
+        table = Source(source, names, Options(**given).text)
     except NoSuchColumn:
-        table = Source(source, dict.fromkeys(("user", "item")), text_options(given))
+        table = Source(source, dict.fromkeys(("user", "item")), Options(**given).text)
     if table.named or not reading.positions:
         return None
     order, width = sorted(reading.positions, key=reading.positions.__getitem__), len(table.names)

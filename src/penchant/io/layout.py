@@ -23,6 +23,8 @@ class Layout:
     width: int
     skipped_lines: int
     evenness: float
+    lengths: int = 1
+    """How many different numbers of cells the rows have."""
 
 
 def find_layout(lines: list[str], separator: str | None, header: bool | None, chosen: Collection[str]) -> Layout:
@@ -50,10 +52,9 @@ def with_stand_in(text: str, separator: str) -> str:
 def _split(lines: list[str], separator: str) -> tuple[list[tuple[int, int, list[str]]], bool]:
     """The rows that are not blank, each with its first and its next line, and whether quotes are CSV's."""
     prepared = [with_stand_in(line, separator) + "\n" for line in lines]
-    escapes: list[Any] = (
-        [(csv.QUOTE_MINIMAL, "\\")] if any('\\"' in line for line in lines) else []
-    )  # as Spark writes quotes
-    for quoting, escape in ((csv.QUOTE_MINIMAL, None), *escapes, (csv.QUOTE_NONE, None)):
+    escapes = [(csv.QUOTE_MINIMAL, "\\")] if any('\\"' in line for line in lines) else []  # as Spark writes quotes
+    dialects: list[Any] = [(csv.QUOTE_MINIMAL, None), *escapes, (csv.QUOTE_NONE, None)]
+    for quoting, escape in dialects:
         reader = csv.reader(
             prepared, delimiter=delimiter_for(separator), quoting=quoting, escapechar=escape, strict=True
         )
@@ -83,9 +84,10 @@ def _layout(lines: list[str], separator: str, header: bool | None, chosen: Colle
     start, header = find_header([cells for *_, cells in rows], width, header, chosen)
     first, following, cells = rows[start]
     evenness = min(1.0, agreeing / (len(rows) - start))
+    lengths = len({len(cells) for *_, cells in rows[start:]})
     if header:
-        return Layout(separator, quoted, cells, max(width, len(cells)), following, evenness)
-    return Layout(separator, quoted, None, width, first, evenness)
+        return Layout(separator, quoted, cells, max(width, len(cells)), following, evenness, lengths)
+    return Layout(separator, quoted, None, width, first, evenness, lengths)
 
 
 def find_header(rows: list[list[str]], width: int, header: bool | None, chosen: Collection[str]) -> tuple[int, bool]:

@@ -4,26 +4,28 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 
 from penchant.data import roles
 from penchant.data.attributes import Attribute
 from penchant.data.column import Column
-from penchant.data.event_weights import event_options, half_life_in_ticks, read_events, times_quantity
-from penchant.data.ids import Ids
+from penchant.data.event_weights import half_life_in_ticks, read_events, times_quantity
+from penchant.data.ids import SIDES, Ids
 from penchant.data.interactions import Interactions, Origin
 from penchant.data.roles import Choice
-from penchant.data.times import Times, are_days, looks_like_times, read_times, times_of_day
-from penchant.data.values import LARGEST_VALUE, Kind, Scale, read_numbers
-from penchant.errors import DataError, SettingError, check_choice
+from penchant.data.times import Times, are_days, in_one_unit, read_times, times_of_day
+from penchant.data.values import Kind, Scale, read_numbers
+from penchant.errors import DataError, SettingError
 from penchant.io.attributes import context_names, read_context
-from penchant.io.files import held
-from penchant.io.sources import Source
-from penchant.io.text_files import TextOptions
-
-_MEND = "Mend it, or leave such rows out with invalid='drop'"
+from penchant.io.files import held, open_tables
+from penchant.io.guesses import settle_roles
+from penchant.io.meanings import RowFilter, refuse_placeholder, scale_of
+from penchant.io.options import Options, TableLayout, is_chosen
+from penchant.io.reshaping import as_matrix_frame, reshaped
+from penchant.io.sources import Opened, Source
+from penchant.io.text_files import Ragged, TextOptions
 
 
 class NoRows(DataError):
@@ -45,7 +47,11 @@ def read(
     values: Kind | None = None,
     liked: float | None = None,
     scale: tuple[float, float] | None = None,
+    unrated: float | Literal[False] | None = None,
+    missing_user: Any = None,
+    missing_item: Any = None,
     invalid: Literal["error", "drop"] = "error",
+    layout: TableLayout | None = None,
     separator: str | None = None,
     header: bool | None = None,
     encoding: str | None = None,
@@ -54,9 +60,10 @@ def read(
     sheet: str | int | None = None,
     totals: bool | None = None,
 ) -> Interactions:
-    """Read ratings or clicks from a file, a pattern of files, a frame or a sparse matrix.
+    """Read ratings or clicks from files, a frame, a sparse matrix or a database cursor.
 
     Args:
+        source: a path, a pattern, a folder, a URI or a list of those; "-" or an open file; or a table in memory.
         user, item, value, time: a column's name or position, where its name is not obvious.
             `value=False` and `time=False` leave such a column unused.
         event, weights: the column with each row's type, and what each type counts for.
@@ -66,93 +73,140 @@ def read(
         values: whether the values are "ratings" or "counts", where name and spread mislead.
         liked: the least value that ranking models and metrics take as a like.
         scale: the lowest and the highest rating, where the data does not reach both.
-        invalid: "drop" leaves out, and counts, rows with an empty id, or a value or time that is missing or unreadable.
+        unrated: the value that stands for "not rated". Rows that have it are left out and counted.
+        missing_user, missing_item: an id such as "NA", or a list of them, that stands for none. Rows that have it
+            are left out and counted. False keeps every id.
+        invalid: "drop" leaves out, and counts, rows with an empty id or type, too few or too many cells, a value or
+            time that is missing or unreadable, or a rating off the scale.
+        layout: "matrix" for a row for each user and a column for each item; "lists" for a list of items for each
+            user; "table" for a row for each pair, where that is in doubt.
         separator, header, encoding, decimal, dayfirst: how a text file is written, where that
             cannot be seen from the file.
         sheet: a workbook's sheet, by name or position, where several could be the table.
         totals: whether a last row that reads like totals is one, and so is left out.
     """
-    check_choice("way with invalid rows", invalid, ("error", "drop"))
-    check_choice("decimal mark", decimal, (None, ".", ","))
-    seen = seen if seen is None or isinstance(seen, str) or not isinstance(seen, Iterable) else list(seen)
-    choices = {"user": user, "item": item, "value": value, "time": time}
-    if weights is not None or seen is not None or (event is not None and event is not False):
-        choices["event"] = event
-    if isinstance(source, Interactions):
-        if "event" in choices or any(choice is not None for choice in choices.values()):
-            raise SettingError("These rows have been read already, so their columns cannot be chosen again.")
-        source = replace(source, context=source.context | _time_context(source, context_names(context)))
-        found = source.scale
-        meaning = replace(
-            found, kind=values or found.kind, liked=found.liked if liked is None else Scale.of(None, None, liked).liked
-        )
-        return _with_meaning(source, meaning, scale, half_life)
+    return read_rows(source, Options(**{name: option for name, option in locals().items() if name != "source"}))
 
-    table = Source(source, choices, TextOptions(separator, header, encoding, sheet))
-    table.require(
-        "user", "item", *(["event"] if "event" in choices else []), *(["value"] if values == "ratings" else [])
-    )
-    columns = table.columns(("user", "item") if invalid == "drop" else (), decimal)
-    table.settle_totals(columns, totals)
-    columns = _settled(table, columns, choices)
+
+def read_rows(source: Any, options: Options, *, if_present: bool = False, is_settled: bool = False) -> Interactions:
+    """`read`. With `if_present`, context that the source lacks is no error.
+
+    Where the meaning of the values `is_settled` by a model, their spread is not asked.
+    """
+    if isinstance(source, Interactions):
+        return _read_again(source, options)
+    ragged: dict[Any, Ragged] = {}
+    note = (lambda lines: ragged.update({lines.block: lines})) if options.drops else None
+    source = as_matrix_frame(source) if options.layout == "matrix" else source
+    tables = open_tables(source, options.choices, replace(options.text, on_ragged=note))
+    given, guessed_order = options, options.user is options.item is None and not options.is_reshaped
+    if options.is_reshaped:
+        tables, options = reshaped(tables, options)
+    table, context = Source(Opened(tables), options.choices, options.text), context_names(options.context)
+    settle_roles(table, options, context)
+    columns, absent = _columns(table, options)
+    rows = RowFilter(len(columns["user"]), options.drops)
+    parsed = _parsed(columns, options)
+    clock = None
+    if "time" in parsed:
+        parsed["time"], clock = _checked_times(table, columns["time"], parsed["time"], rows)
+    context = list(filter(table.has, context)) if if_present else context
+    circumstances = read_context(table, context, lambda: parsed["time"])
+    unused = [name for name in table.names if name not in (*table.roles.values(), *circumstances, clock)]
+    for side in SIDES:
+        refuse_placeholder(side, parsed[side], table.roles[side], unused, options)
+    numbers, barring, scale = _values(columns, parsed, options, rows, is_settled)
+
+    lines = ragged[min(ragged)].place() if ragged else ""
+    origin = Origin(
+        cast(Any, table.roles), given.repeated(), cast(Any, table.positions), len(table.names), tuple(unused),
+        table.dropped + rows.dropped + sum(one.count for one in ragged.values()), clock,
+        first_dropped=lines or table.first_dropped or rows.first_dropped,
+        absent=absent | ({"a rating": rows.unrated} if rows.unrated else {}),
+        guessed_order=guessed_order and not table.named,
+    )  # fmt: skip
+    (users, user_index), (items, item_index) = parsed["user"], parsed["item"]
+    data = Interactions(
+        users, items, user_index, item_index, numbers, parsed.get("time"), scale, origin,
+        seen=barring, context=circumstances,
+    )  # fmt: skip
+    return _with_meaning(data if rows.keep is None else data.take(rows.keep), options)
+
+
+def _columns(table: Source, options: Options) -> tuple[dict[str, Column], dict[str, int]]:
+    """Each role's cells in the rows that have ids, and how many rows had a code for none."""
+    needs_type = "event" in table.roles and not (isinstance(options.weights, Mapping) and "" in options.weights)
+    columns = table.columns((*SIDES, *["event"] * needs_type) if options.drops else (), options.decimal)
+    table.settle_totals(columns, options.totals)
+    absent = {}
+    for side, what in zip(SIDES, ("a user", "an item"), strict=True):
+        if (codes := options.missing(side)) and len(rows := np.flatnonzero(columns[side].rows_with(codes))):
+            table.leave_out(rows, columns)
+            absent[what] = len(rows)
+    if not len(columns["user"]):
+        raise NoRows(f"There are no rows in {table.label}{' that have both ids' * bool(absent or table.dropped)}.")
+    return columns, absent
+
+
+def _parsed(columns: dict[str, Column], options: Options) -> dict[str, Any]:
     parsers: dict[str, Callable[[Column], Any]] = {
         "user": Ids.encode,
         "item": Ids.encode,
-        "value": partial(read_numbers, decimal=decimal, blank=1 if "event" in columns else np.nan),
-        "time": partial(read_times, dayfirst=dayfirst),
-        "event": partial(read_events, weights=weights, seen=seen),
+        "value": partial(read_numbers, decimal=options.decimal, blank=1 if "event" in columns else np.nan),
+        "time": partial(read_times, dayfirst=options.dayfirst),
+        "event": partial(read_events, weights=options.weights, seen=options.seen),
     }
-    used: dict[Any, str] = {role: column.name for role, column in columns.items()}
     # One at a time, and the ids' cells are let go at once, so that only one column is ever held twice.
-    parsed = {role: parsers[role](columns.pop(role) if role in ("user", "item") else columns[role]) for role in used}
-    clock = None
-    if "time" in parsed:
-        parsed["time"], clock = _with_time_of_day(table, used["time"], parsed["time"], invalid == "drop")
-    circumstances = read_context(table, context_names(context), lambda: parsed["time"])
-    unused = tuple(name for name in table.names if name not in (*used.values(), *circumstances, clock))
-    options = event_options(weights, seen) | {"decimal": decimal, "dayfirst": dayfirst}
-    options |= {"invalid": invalid if invalid == "drop" else None, "time": False if time is False else None}
-    repeated: Any = {name: value for name, value in options.items() if value is not None}
-    positions = {role: table.names.index(name) for role, name in used.items()}
-    origin = Origin(used, repeated, positions, len(table.names), unused, table.dropped, clock)
-    (users, user_index), (items, item_index) = parsed["user"], parsed["item"]
-    numbers, barring = parsed.get("event", (parsed.get("value"), None))
-    if "event" in parsed and "value" in parsed:
-        numbers = times_quantity(numbers, parsed["value"])
-    provisional = Scale.of(None, None, liked)
-    data = Interactions(
-        users,
-        items,
-        user_index,
-        item_index,
-        numbers,
-        parsed.get("time"),
-        provisional,
-        origin,
-        seen=barring,
-        context=circumstances,
-    )
-    data = _without_invalid(data, columns, invalid == "drop")
-    kind = values or (
-        "ratings" if scale else "counts" if "event" in columns else roles.kind_named(used.get("value", ""))
-    )
-    return _with_meaning(
-        data, replace(Scale.of(data.values, kind, liked), weighted="event" in columns), scale, half_life
-    )
+    return {role: parsers[role](columns.pop(role) if role in SIDES else columns[role]) for role in list(columns)}
 
 
-def _with_time_of_day(table: Source, date: str, times: Times, drop: bool) -> tuple[Times, str | None]:
-    """Plain dates joined with a column of times of day, if there is one; and that column's name."""
-    beside = table.names[table.names.index(date) + 1 :][:1]
+def _checked_times(
+    table: Source, column: Column, times: Times, rows: RowFilter, needed: bool = True
+) -> tuple[Times, str | None]:
+    """In one unit, or joined with a column of times of day if there is one; and that column's name."""
+    if needed:
+        rows.reject_unread(times, column, "time")
+    times, too_large = in_one_unit(times)
+    if too_large is not None:
+        rows.reject(too_large, column, "is far beyond the other times", "Name another column with time=")
+    beside = table.names[table.positions["time"] + 1 :][:1]
     names = [name for name in table.names if roles.has_role(name, "clock")] if table.named else beside
-    names = [name for name in names if name not in table.roles.values() or (name != date and not table.named)]
+    names = [name for name in names if name not in table.roles.values()]
     for name in names if names and are_days(times) else ():
-        column = table.column(name, "time of day")
-        if (since_midnight := times_of_day(column)) is not None:
-            if not drop and (unread := np.isnat(since_midnight)).any():
-                raise column.error(int(unread.argmax()), f"is not a time of day. {_MEND}")
+        clocks = table.column(name, "time of day")
+        if (since_midnight := times_of_day(clocks)) is not None:
+            rows.reject(np.isnat(since_midnight), clocks, "is not a time of day", "Mend it")
             return np.add(times, since_midnight, out=since_midnight.view(times.dtype)), name
     return times, None
+
+
+def _values(
+    columns: dict[str, Column], parsed: dict[str, Any], options: Options, rows: RowFilter, is_settled: bool
+) -> tuple[Any, Any, Scale]:
+    """Each row's value, whether it keeps its item out of lists, and their scale."""
+    values = parsed.get("value")
+    if values is not None:
+        if is_chosen(options.unrated):
+            rows.unrated = rows.leave_out(values == np.float32(options.unrated))
+            if rows.keep is not None and not rows.keep.any():
+                raise NoRows(f"No row has a rating in column {columns['value'].name!r}. Read them with value=False.")
+        rows.reject_unread(values, columns["value"], "value")
+        if "event" not in parsed:
+            return values, None, scale_of(values, columns["value"], options, rows, is_settled)
+    weights, barring = parsed.get("event", (None, None))
+    weights = weights if values is None else times_quantity(weights, values)
+    kind = options.values or ("ratings" if options.scale else "counts")
+    scale = Scale.of(weights if weights is None else rows.kept(weights), kind, None)
+    return weights, barring, _stated(replace(scale, weighted="event" in parsed), options.scale)
+
+
+def _read_again(data: Interactions, options: Options) -> Interactions:
+    codes = options.unrated, options.missing_user, options.missing_item, options.layout
+    if "event" in options.choices or any(choice is not None for choice in (*options.choices.values(), *codes)):
+        raise SettingError("These rows have been read already, so their columns cannot be chosen again.")
+    data = replace(data, context=data.context | _time_context(data, context_names(options.context)))
+    scale = _stated(replace(data.scale, kind=options.values or data.scale.kind), options.scale)
+    return _with_meaning(replace(data, scale=scale), options)
 
 
 def _time_context(data: Interactions, names: list[str]) -> dict[str, Attribute]:
@@ -164,60 +218,26 @@ def _time_context(data: Interactions, names: list[str]) -> dict[str, Attribute]:
     return {name: Attribute.of_cells(data.required_times()) for name in missing}
 
 
-def _settled(table: Source, columns: dict[str, Column], choices: Mapping[str, Choice]) -> dict[str, Column]:
-    """Correct the roles that names and positions alone get wrong."""
-    if not len(columns["user"]):
-        raise NoRows(f"There are no rows in {table.label}.")
-    if "value" in columns and choices["value"] is None:
-        free = "time" not in columns or (not table.named and times_of_day(columns["time"].head()) is not None)
-        if not table.named and choices["time"] is None and free and looks_like_times(columns["value"]):
-            columns["time"] = columns.pop("value")
-        elif "event" in columns and roles.kind_named(columns["value"].name) != "counts":
-            del columns["value"]  # A quantity multiplies an event's weight; a price or a rating does not.
-    return columns
-
-
-def _with_meaning(
-    data: Interactions, found: Scale, stated: tuple[float, float] | None, half_life: float | str | timedelta | None
-) -> Interactions:
-    if half_life is not None:
-        data, found = (
-            replace(data, half_life=half_life_in_ticks(half_life, data.required_times())),
-            replace(found, weighted=True, faded=True),
-        )
-    if found.weighted and found.kind == "ratings":
+def _with_meaning(data: Interactions, options: Options) -> Interactions:
+    scale = data.scale
+    if options.liked is not None:
+        scale = replace(scale, liked=Scale.of(None, None, options.liked).liked)
+    if options.half_life is not None:
+        data = replace(data, half_life=half_life_in_ticks(options.half_life, data.required_times()))
+        scale = replace(scale, weighted=True, faded=True)
+    if scale.weighted and scale.kind == "ratings":
         raise DataError(
             "Ratings cannot be weighted or faded. Keep those that are likes, and read them with value=False."
         )
-    return replace(data, scale=found if stated is None else _stated(found, stated))
+    return replace(data, scale=scale)
 
 
-def _without_invalid(data: Interactions, columns: dict[str, Column], drop: bool) -> Interactions:
-    checks = (("value", data.values, f"a number within ±{LARGEST_VALUE:g}"), ("time", data.times, "a time"))
-    valid = np.ones(len(data), np.bool_)
-    for role, cells, expected in checks:
-        if role in columns and cells is not None and cells.dtype.kind in "fM":
-            valid &= np.isfinite(cells)
-            if not valid.any() or not (drop or valid.all()):
-                way_out = (
-                    _MEND
-                    if valid.any()
-                    else (f"No row has one: name another column with {role}=, or none with {role}=False")
-                )
-                raise columns[role].error(int(valid.argmin()), f"is not {expected}. {way_out}")
-    if valid.all():
-        return data
-    return replace(data.take(valid), origin=replace(data.origin, dropped=data.origin.dropped + int((~valid).sum())))
-
-
-def _stated(found: Scale, scale: tuple[float, float]) -> Scale:
-    try:
-        low, high = (float(np.float32(end)) for end in scale)
-    except TypeError, ValueError:
-        raise SettingError(f"scale must be the lowest and the highest rating, such as (1, 5), not {scale!r}.") from None
-    if not -LARGEST_VALUE <= low <= found.low <= found.high <= high <= LARGEST_VALUE:
+def _stated(found: Scale, scale: tuple[float, float] | None) -> Scale:
+    if scale is None:
+        return found
+    if not scale[0] <= found.low <= found.high <= scale[1]:
         raise DataError(f"The values run from {found.low:g} to {found.high:g}, outside the scale {scale}.")
-    return replace(found, low=low, high=high, stated=True)
+    return replace(found, low=scale[0], high=scale[1], stated=True)
 
 
 def read_pairs(source: Any) -> tuple[tuple[Ids, Any], tuple[Ids, Any]]:
@@ -243,7 +263,8 @@ def read_pairs_in_context(
     present = [name for name in context if table.has(name) and len(columns["user"])]
 
     def times() -> Times:
-        return _with_time_of_day(table, columns["time"].name, read_times(columns["time"], None), False)[0]
+        column = columns["time"]
+        return _checked_times(table, column, read_times(column, None), RowFilter(len(column), False), False)[0]
 
     found = read_context(table, present, times)
     return Ids.encode(columns["user"]), Ids.encode(columns["item"]), found
@@ -261,17 +282,5 @@ def context_of(data: Interactions, names: Collection[str]) -> dict[str, Attribut
 
 def read_with_context(source: Any, context: Collection[str], **options: Any) -> Interactions:
     """`read`, keeping those of a model's context columns that the source has."""
-    if context and not isinstance(source, Interactions):
-        source = held(source)
-        table = Source(
-            source, {role: options.get(role) for role in ("user", "item", "value", "time")}, text_options(options)
-        )
-        options["context"] = list(filter(table.has, context))
-    return read(source, **options)
-
-
-def text_options(options: Mapping[str, Any]) -> TextOptions:
-    """Those among the options of `read`."""
-    return TextOptions(
-        **{name: options[name] for name in ("separator", "header", "encoding", "sheet") if name in options}
-    )
+    wanted: dict[str, Any] = {} if isinstance(source, Interactions) or not context else {"context": list(context)}
+    return read_rows(source, Options(**options | wanted), if_present=bool(wanted))

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,27 +16,40 @@ from penchant.io.files import held, open_tables
 from penchant.io.forms import forms_for
 from penchant.io.gathering import gather
 from penchant.io.locations import reading
-from penchant.io.tables import InMemory
+from penchant.io.samples import Sample, samples_of
+from penchant.io.tables import InMemory, Table
 from penchant.io.text_files import TextOptions
 from penchant.runtime.jit import Flags, Longs
 from penchant.runtime.pool import run
 
-_is_total = re.compile(r"(?i)(?:(?:grand |sub-?)?totals?|sum|summe|gesamt|average|mean)(?: ?[:(].*)?").fullmatch
+is_total = re.compile(r"(?i)(?:(?:grand |sub-?)?totals?|sum|summe|gesamt|average|mean)(?: ?[:(].*)?").fullmatch
 _MANY_ROWS = 1 << 21
+
+
+class Opened(NamedTuple):
+    """Tables that are open already."""
+
+    tables: Sequence[Table]
 
 
 class Source:
     """One table, or several files with the same columns, with the roles of its columns settled."""
 
     def __init__(self, source: Any, choices: Mapping[str, roles.Choice], options: TextOptions) -> None:
-        self._tables = open_tables(source, choices, options)
-        self._positions = [roles.assign(table.names, table.named, choices, table.label) for table in self._tables]
-        first = self._tables[0]
-        self.label, self.names, self.named = first.label, first.names, first.named
-        self.separator, self.dropped = first.separator, 0
+        self.dropped, self.first_dropped = 0, ""
         self._ends = self._left_out = np.zeros(0, np.int64)
-        self.roles = {role: first.names[at] for role, at in self._positions[0].items()}
-        for table, positions in zip(self._tables, self._positions, strict=True):
+        self.tables = source.tables if isinstance(source, Opened) else open_tables(source, choices, options)
+        first = self.tables[0]
+        self.label, self.names, self.named, self.separator = first.label, first.names, first.named, first.separator
+        self._samples: dict[int, Sample] = {}
+        self.assign(choices)
+
+    def assign(self, choices: Mapping[str, roles.Choice]) -> None:
+        first = self.tables[0]
+        self._positions = [roles.assign(table.names, table.named, choices, table.label) for table in self.tables]
+        self.positions = self._positions[0]
+        self.roles = {role: first.names[at] for role, at in self.positions.items()}
+        for table, positions in zip(self.tables, self._positions, strict=True):
             if table.named != first.named:
                 raise DataError(f"Only one of {first.label} and {table.label} has a header. Give both one, or neither.")
             if set(positions) != set(self.roles):
@@ -47,6 +60,10 @@ class Source:
 
     def require(self, *needed: str) -> None:
         roles.require(self._positions[0], needed, self.names, self.label)
+
+    def samples(self, positions: Sequence[int]) -> dict[int, Sample]:
+        self._samples |= samples_of(self.tables[0], [at for at in positions if at not in self._samples])
+        return {at: self._samples[at] for at in positions}
 
     def has(self, name: str) -> bool:
         return roles.plain_name(name) in map(roles.plain_name, self.names) or self.is_time(name)
@@ -60,7 +77,7 @@ class Source:
 
     def column(self, name: str, purpose: str) -> Column:
         """A column without a role, in the rows that `columns` has kept."""
-        positions = [[roles.position(table.names, name, purpose, table.label)] for table in self._tables]
+        positions = [[roles.position(table.names, name, purpose, table.label)] for table in self.tables]
         (column,), lengths = self._fetch({"": name}, positions, None)
         if sum(lengths) != self._ends[-1]:
             raise DataError(f"The columns of {self.label} differ in length.")
@@ -85,37 +102,41 @@ class Source:
         void |= {"time": columns["time"].void_rows()} if "time" in columns else {}
         marks = {role: np.zeros(0, np.int64) if rows is None else np.flatnonzero(rows) for role, rows in void.items()}
         no_row = reduce(np.intersect1d, marks.values())
+        for role in ("user", "item"):
+            if role in marks and len(marks[role]) == self._ends[-1] > len(no_row):
+                raise DataError(f"Column {self.roles[role]!r} of {self.label} is empty. Name another with {role}=.")
         left_out = reduce(np.union1d, (marks[role] for role in needed), no_row)
         self.dropped = len(left_out) - len(no_row)
-        self._leave_out(left_out, columns)
+        self.first_dropped = self._place()(int(np.setdiff1d(left_out, no_row)[0])) if self.dropped else ""
+        self.leave_out(left_out, columns)
         return columns
 
     def settle_totals(self, columns: dict[str, Column], totals: bool | None) -> None:
         """Refuse, or with `totals` take out of `columns`, a text table's last row if it reads like its totals."""
         ends = self._ends - self._left_out.searchsorted(self._ends)
-        filled = (table.separator and size for table, size in zip(self._tables, np.diff(ends, prepend=0), strict=True))
+        filled = (table.separator and size for table, size in zip(self.tables, np.diff(ends, prepend=0), strict=True))
         lasts = (int(end) - 1 for end, is_text in zip(ends, filled, strict=True) if is_text and totals is not False)
         found = [row for row in lasts if _reads_like_totals(columns, row)]
         if found and totals is None:
+            keep = ", or keep it with totals=False" * all(_ids_in(columns, found[0]))
             raise DataError(
-                f"The last row, {self._place()(found[0])}, looks like totals. "
-                "Leave it out with totals=True, or keep it with totals=False."
+                f"The last row, {self._place()(found[0])}, looks like totals. Leave it out with totals=True{keep}."
             )
         self.dropped += len(found)
-        self._leave_out(np.array(found, np.int64), columns)
+        self.leave_out(np.array(found, np.int64), columns)
 
     def _fetch(
         self, names: Mapping[str, str], positions: Sequence[Sequence[int]], decimal: str | None
     ) -> tuple[list[Column], list[int]]:
-        first, separator = self._tables[0], next((table.separator for table in self._tables if table.separator), None)
-        if isinstance(first, InMemory) and len(self._tables) == 1:
+        first, separator = self.tables[0], next((table.separator for table in self.tables if table.separator), None)
+        if isinstance(first, InMemory) and len(self.tables) == 1:
             with reading(first.label):
                 cells, gathered = first.fetch(positions[0]), False
             lengths = [len(cells[0])]
         else:
             points = decimal == "." or (decimal is None and separator != ";")
             forms = [forms_for(role, name, separator is not None, points) for role, name in names.items()]
-            (cells, lengths), gathered = gather(self._tables, positions, forms), True
+            (cells, lengths), gathered = gather(self.tables, positions, forms), True
             if sum(lengths) > _MANY_ROWS:
                 pa.default_memory_pool().release_unused()
         if names is self.roles:
@@ -128,7 +149,7 @@ class Source:
         keep[self._left_out] = False
         return keep
 
-    def _leave_out(self, rows: Longs, columns: dict[str, Column]) -> None:
+    def leave_out(self, rows: Longs, columns: dict[str, Column]) -> None:
         if len(rows):
             keep = np.ones(self._ends[-1] - len(self._left_out), np.bool_)
             keep[rows] = False
@@ -137,7 +158,7 @@ class Source:
                 columns[role] = columns[role].kept(keep, self._place())
 
     def _place(self) -> Callable[[int], str]:
-        return partial(_place, [table.label for table in self._tables], self._ends, self._left_out)
+        return partial(_place, [table.label for table in self.tables], self._ends, self._left_out)
 
 
 def _original(rows: Any, left_out: Longs) -> Any:
@@ -153,9 +174,13 @@ def _place(labels: list[str], ends: Longs, left_out: Longs, row: int) -> str:
 
 def _reads_like_totals(columns: Mapping[str, Column], row: int) -> bool:
     """Whether a row has no ids, or has a word such as Total for one."""
-    cells = {role: columns[role].cells[row].as_py() for role in ("user", "item")}
-    ids = ["" if cell is None else str(cell).strip() for cell in cells.values()]
-    return not any(ids) or any(map(_is_total, ids))
+    ids = _ids_in(columns, row)
+    return not any(ids) or any(map(is_total, ids))
+
+
+def _ids_in(columns: Mapping[str, Column], row: int) -> list[str]:
+    cells = (columns[role].cells[row].as_py() for role in ("user", "item"))
+    return ["" if cell is None else str(cell).strip() for cell in cells]
 
 
 def open_keyed(source: Any, side: str, known: Ids | None, *others: str) -> tuple[Source, str]:
