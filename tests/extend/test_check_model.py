@@ -128,7 +128,7 @@ def run(model, name):
 @pytest.mark.parametrize(
     "model, name, message",
     [
-        (Unseeded(), "same_bits_at_any_thread_count", "'model/noise' with threads=2 and threads=1"),
+        (Unseeded(), "same_bits_at_any_thread_count", "'model/noise' with threads=5 and threads=1"),
         (Impersonal(), "beats_the_trivial_model", r"Its nDCG@10 is 0\.\d+, and Popular's"),
         (Nameless(), "a_loaded_or_pickled_model_is_the_same", "WriteError: .* Give its class a `name`"),
         (Hoarder(), "a_forgotten_user_leaves_the_file", "'activity'"),

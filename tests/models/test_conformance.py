@@ -26,7 +26,10 @@ def forms():
     yield pc.FM(other_users=True, epochs=60)
 
 
-@pytest.mark.parametrize("check", [check for form in forms() for check in checks_for(form)], ids=repr)
+CHECKS = {form: checks_for(form) for form in forms()}
+
+
+@pytest.mark.parametrize("check", [check for own in CHECKS.values() for check in own], ids=repr)
 def test_conforms(check):
     check()
 
@@ -34,18 +37,23 @@ def test_conforms(check):
 # The rest needs packages that the suite does not, or is more than is asked of others' models.
 
 
-@pytest.fixture(scope="module", params=list(forms()), ids=repr)
+@pytest.fixture(params=list(CHECKS), ids=repr)
 def blank(request):
     return request.param
 
 
-@pytest.fixture(scope="module")
-def model(blank, ratings):
-    return clone(blank).fit(pl.from_pandas(ratings))
+@pytest.fixture
+def subject(blank):
+    return CHECKS[blank][0]._subject
 
 
-def test_works_with_polars_and_scikit_learn(blank, model, ratings):
-    np.testing.assert_array_equal(all_scores(model), all_scores(clone(blank).fit(ratings)))
+@pytest.fixture
+def model(subject):
+    return subject.model
+
+
+def test_works_with_polars_and_scikit_learn(blank, subject, model, ratings):
+    np.testing.assert_array_equal(*(all_scores(subject.sketch(rows)) for rows in (pl.from_pandas(ratings), ratings)))
     assert_frame_equal(model.recommend(n=2, frame="polars").to_pandas(), model.recommend(n=2))
     assert clone(model).get_params() == blank.get_params()
 
@@ -62,15 +70,14 @@ def test_ranks_clicks_unless_it_is_set_to_rate(blank, ratings):
     assert blank.goal_for(pc.read(ratings[["user", "item"]]).scale) == expected
 
 
-def test_fm_reads_no_order_unless_asked(model, ratings):
-    if not isinstance(model, pc.FM):
-        pytest.skip("the suite checks it by the tags")
+@pytest.mark.parametrize("blank", [form for form in CHECKS if isinstance(form, pc.FM)], ids=repr)
+def test_order_is_not_read_unless_asked_for(subject, model, ratings):
     assert model.recommend_one(history=[1007, 1000], n=999) == model.recommend_one(history=[1000, 1007], n=999)
     timed = pd.concat([ratings.assign(time=2), ratings[:50].assign(rating=2.0, time=1)])
-    np.testing.assert_array_equal(all_scores(pc.FM(**model.resolved_params).fit(timed)), all_scores(model))
+    np.testing.assert_array_equal(all_scores(subject.sketch(timed)), all_scores(subject.sketch(ratings)))
 
 
-@pytest.mark.parametrize("form", [form for form in forms() if isinstance(form, pc.WMF)], ids=repr)
+@pytest.mark.parametrize("form", [form for form in CHECKS if isinstance(form, pc.WMF)], ids=repr)
 def test_a_fit_resumes_after_its_searches(form):
     expect_to_resume(form, shares=(0.95,))
 

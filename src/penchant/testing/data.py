@@ -33,11 +33,11 @@ def two_tastes() -> Any:
 
 @functools.cache
 def long_tailed() -> Any:
-    """About 70,000 timed ratings, enough to be split between threads, with a few very busy users and items."""
-    generator, shape = np.random.default_rng(2), (670, 1600)
+    """Over 50,000 timed ratings, enough to be split between threads, with a few very busy users and items."""
+    generator, shape = np.random.default_rng(2), (700, 1050)
     taste = generator.normal(size=(shape[0], 3)) @ generator.normal(size=(3, shape[1]))
     rates = np.outer(generator.lognormal(0, 1.1, shape[0]), generator.lognormal(0, 0.7, shape[1]))
-    user, item = np.nonzero(generator.random(shape) < 0.01 + 0.025 * rates)
+    user, item = np.nonzero(generator.random(shape) < 0.005 + 0.035 * rates)
     stars = (7 + taste[user, item] + generator.normal(size=len(user))).round().clip(1, 10) / 2
     times = 10**9 + generator.integers(10**8, size=len(user))
     return pd.DataFrame({"user": user, "item": item, "rating": stars, "time": times})

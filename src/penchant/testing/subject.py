@@ -25,9 +25,13 @@ class Subject:
     def fit(self, data: Any, **params: Any) -> Model:
         return self.blank.clone_with(**params).fit(data)
 
-    def refit(self, data: Any) -> Model:
+    def refit(self, data: Any, **params: Any) -> Model:
         """With the settings that `model` came to, which spares a search."""
-        return type(self.blank)(**self.model.resolved_params).fit(data)
+        return type(self.blank)(**self.model.resolved_params | params).fit(data)
+
+    def sketch(self, data: Any) -> Model:
+        """`refit` for two epochs, where only the way in which the data arrives is in question."""
+        return self.refit(data, **self.at_most(epochs=2))
 
     def fit_with(self, *row: float) -> Model:
         """On `ratings` and one more."""

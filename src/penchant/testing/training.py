@@ -71,11 +71,13 @@ def beats_the_trivial_model(subject: Subject) -> None:
 @promises.add
 def same_bits_at_any_thread_count(subject: Subject) -> None:
     """The same data and seed give the same arrays and lists: on any number of threads, unless a tag says not."""
-    data, counts = read(long_tailed()), (1, 2, 5) if subject.tags.thread_invariant else (2, 2)
-    first, *others = (subject.fit(data, threads=threads, **subject.at_most(epochs=2)) for threads in counts)
-    for other in others:
-        expect_same_arrays(stored(other), stored(first), f"with threads={other.threads} and threads={first.threads}")
-    expect_equal(others[-1].recommend(), first.recommend(), "The lists")
+    data, short = read(long_tailed()), subject.at_most(epochs=2)
+    few, many = (1, 5) if subject.tags.thread_invariant else (2, 2)
+    first, second = (subject.fit(data, threads=threads, **short) for threads in (few, many))
+    third = type(first)(**first.resolved_params, threads=2).fit(data)
+    for other in (second, third):
+        expect_same_arrays(stored(other), stored(first), f"with threads={other.threads} and threads={few}")
+    expect_equal(second.recommend(), first.recommend(), "The lists")
 
 
 @promises.add
@@ -90,14 +92,14 @@ def every_container_gives_the_same_scores(subject: Subject) -> None:
     ratings = subject.ratings
     matrix = sparse.coo_array((ratings.rating, (ratings.user, ratings.item)))
     narrow = ratings.astype({"user": "uint16", "item": "float64", "rating": "int8"})
-    before = narrow.copy(), matrix.data.copy()
+    before, expected = (narrow.copy(), matrix.data.copy()), all_scores(subject.sketch(ratings))
     with temporary("ratings.csv") as csv:
         ratings.to_csv(csv, index=False)
         ratings.to_parquet(parquet := csv.with_suffix(".parquet"))
         sources = {"CSV": csv, "Parquet": parquet, "Arrow": pa.table(ratings), "narrow types": narrow}
         sources |= {"COO": matrix, "CSR": matrix.tocsr(), "CSC": sparse.csc_matrix(matrix)}
         for name, source in sources.items():
-            expect_equal(all_scores(subject.refit(source)), subject.scores, f"The scores from {name}")
+            expect_equal(all_scores(subject.sketch(source)), expected, f"The scores from {name}")
     backwards = subject.fit(ratings.astype(str)[::-1])
     expect_equal(all_scores(backwards), subject.scores, "The scores from text, in reverse order")
     expect_equal(narrow, before[0], "The frame that was given")
@@ -175,12 +177,13 @@ def next_to_no_data(subject: Subject) -> None:
 @promises.add
 def clicks(subject: Subject) -> None:
     """Given rows without ratings, it ranks for every user, or refuses and names the models that do."""
-    for rows in (read(subject.ratings[["user", "item"]]), read(subject.ratings.assign(rating=1))):
+    plain, ones = read(subject.ratings[["user", "item"]]), read(subject.ratings.assign(rating=1))
+    for rows, params in ((plain, {}), (ones, subject.at_most(epochs=2))):
         if subject.blank.goal_for(rows.scale) == "rating":
             with expect_error(DataError, "ranking model.*WMF", "Training for ratings on clicks"):
                 subject.fit(rows)
         else:
-            expect(not subject.fit(rows).recommend().fallback.any(), "Some users get the popular items.")
+            expect(not subject.fit(rows, **params).recommend().fallback.any(), "Some users get the popular items.")
 
 
 @promises.add
@@ -189,10 +192,10 @@ def the_latest_rating_of_a_pair_wins(subject: Subject) -> None:
 
     def after(rating: float) -> Model:
         earlier = subject.ratings[:50].assign(rating=rating, time=1)
-        return subject.refit(pd.concat([subject.ratings.assign(time=2), earlier]))
+        return subject.sketch(pd.concat([subject.ratings.assign(time=2), earlier]))
 
-    model = after(2.0)
-    expect_equal(all_scores(model), all_scores(after(5.0)) if subject.tags.uses_order else subject.scores, "The scores")
+    model, other = after(2.0), after(5.0) if subject.tags.uses_order else subject.sketch(subject.ratings)
+    expect_equal(all_scores(model), all_scores(other), "The scores")
     expect_equal(model.info()["repeats"], 50, "The number of repeats")
 
 
