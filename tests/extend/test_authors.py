@@ -136,6 +136,12 @@ def test_an_array_of_any_name_follows_its_users(ratings, axis, monkeypatch):
     assert all_scores(model.update([(1, 1000, 5)]))[:, 0].tolist() == [1, *counts]
 
 
+def test_a_visitors_vector_may_be_of_any_type(ratings):
+    model = authored({"activity": Array(1, "user")}, activity, Activity).fit(ratings)
+    for one in (model, pc.Blend([model, pc.Popular()], [1, 0]).fit(ratings)):
+        assert one.explain(item=1014, history=[1000, 1007]).contribution.tolist() == [1, 1]
+
+
 @pytest.mark.parametrize(
     "scorer, message",
     [

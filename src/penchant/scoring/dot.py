@@ -42,10 +42,10 @@ class DotRanker(Ranker[QueryVectors]):
         return QueryVectors(queries.vectors[span], queries.offsets[span])
 
     def score_pairs(self, queries: QueryVectors, which: Ints, items: Ints) -> Floats:
-        return self._search.score_pairs(queries, which, items)
+        return self._search.score_pairs(self._checked(queries, len(queries[0])), which, items)
 
     def score_all(self, queries: QueryVectors, count: int) -> OutMatrix:
-        return self._search.score_all(queries)
+        return self._search.score_all(self._checked(queries, count))
 
     def top_k(self, queries: QueryVectors, n: int, exclude: CSR, allowed: Flags | None) -> TopK:
         return self._search.top_k(queries, n, exclude, allowed)
