@@ -40,7 +40,7 @@ COMPARISONS: dict[str, Comparison] = {
         neural.neural_peers, neural.neural_memory, defaults.rating_defaults, defaults.ranking_defaults,
         choosing.auto_minute, choosing.auto_ten_minutes, choosing.tuners,
         papers.koren, papers.pmf_curves, papers.pmf_users,
-        updates.updating, updates.folding_in,
+        updates.nightly, updates.updating, updates.folding_in,
         serving.visitors, serving.serving, serving.serving_swaps, serving.serving_memory,
         scale.netflix_size, scale.growth, scale.no_settings,
         scale.twenty_million, scale.wmf_large, scale.mf_large, scale.wide,

@@ -5,7 +5,7 @@ from copy import copy
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import make_ratings
+from conftest import ROOT, make_ratings
 
 import penchant as pc
 
@@ -149,3 +149,64 @@ def test_faded_counts_change_every_history_and_so_bring_a_refit(arrivals):
     assert (
         pc.TruncatedSVD(factors=2).fit(rows).update({"user": [10], "item": [1000], "time": [6]}).last_update["refitted"]
     )
+
+
+@pytest.fixture(scope="module")
+def films():
+    """In order of time."""
+    rows = pd.read_csv(ROOT / "examples/ratings.csv", header=0, names=["user", "item", "rating", "time"])
+    return rows.sort_values("time", kind="stable", ignore_index=True)
+
+
+@pytest.mark.parametrize(
+    "blank", [pc.WMF(epochs=7), pc.BPR(epochs=25), pc.MF(epochs=30), pc.SVDpp(epochs=30)], ids=repr
+)
+def test_a_month_of_nightly_batches_keeps_most_of_the_gain_of_a_refit(blank, films):
+    test = films.sample(frac=0.2, random_state=0)
+    train = films.drop(test.index)
+    cut, rates = int(0.85 * len(train)), "rating" in blank.tags.goals
+    updated, metric = copy(blank).fit(train[:cut]), "rmse" if rates else "ndcg@10"
+    for night in np.array_split(np.arange(cut, len(train)), 30):
+        assert not updated.update(train.iloc[night]).last_update["refitted"]
+    models = (pc.Baseline if rates else pc.Popular)().fit(train), updated, copy(blank).fit(train)
+    # The month's own rows are the harder test. Only 130 users have any, so a refit's own score moves by a tenth.
+    for rows, share in ((test, 0.9), (test[test.index > train.index[cut]], 0.75)):
+        base, kept, best = (pc.evaluate(model, rows, metric)[metric] for model in models)
+        assert (kept - base) / (best - base) > share
+
+
+def test_settings_that_were_left_out_are_chosen_again_as_the_data_grows(films):
+    tenth = len(films) // 10
+    grown, fresh = pc.WMF(factors=16).fit(films[:tenth]).update(films[tenth:]), pc.WMF(factors=16).fit(films)
+    assert grown.last_update["settings_chosen"]
+    assert grown.resolved_params == fresh.resolved_params
+    assert grown.recommend_one(8) == fresh.recommend_one(8)
+
+
+@pytest.mark.parametrize("kind", [pc.MF, pc.SVDpp, pc.WMF, pc.BPR])
+def test_a_new_twin_of_an_item_gets_its_vector(kind, films):
+    model = kind(epochs=20, factors=32).fit(films)
+    for item in films.item.value_counts().index[[0, 200]]:
+        twinned = copy(model).update(films[films.item == item].assign(item=10**6))
+        vectors, ids = twinned.snapshot.learned["item_factors"], twinned.snapshot.dataset.items
+        own, twin = (vectors[at] / np.linalg.norm(vectors[at]) for at in map(ids.find, (item, 10**6)))
+        assert not twinned.last_update["refitted"]
+        assert own @ twin > 0.9
+
+
+@pytest.mark.parametrize("blank", [pc.MF(epochs=20), pc.MF(solver="als", epochs=4), pc.SVDpp(epochs=20)], ids=repr)
+def test_predictions_move_no_further_than_the_ratings_do(blank, films):
+    model, others = copy(blank).fit(films), films.item.value_counts().index[:300]
+    for user in (1, 8, 15):
+        asked, own = pd.DataFrame({"user": user, "item": others}), films[films.user == user]
+        before, again = model.predict(asked).score, own[own.rating == 3][:1].assign(time=films.time.max())
+
+        def moved(rows, asked=asked, before=before):
+            updated = copy(model).update(rows)
+            assert updated.last_update["rows"] == 1
+            return abs(updated.predict(asked).score - before).max()
+
+        assert moved(again) == moved(again.drop(columns="time")) == 0
+        assert 0 < moved(again.assign(rating=3.01)) < 0.01
+        expected = asked.assign(rating=before)[~others.isin(own.item)][:1]
+        assert moved(expected) < (0.1 if isinstance(model, pc.SVDpp) else 0.02)  # To SVD++, any rating is news.

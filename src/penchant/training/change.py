@@ -11,12 +11,13 @@ from penchant.data.id_map import IdMap
 from penchant.data.ids import Side
 from penchant.linalg.csr import CSR
 from penchant.linalg.merging import chosen_columns
-from penchant.runtime.jit import Flags, Ints
+from penchant.runtime.jit import Flags, Floats, Ints
 from penchant.scoring.query import Query
 from penchant.store.learned import Arrays
 from penchant.store.snapshot import Snapshot
 
 _RELEARNING_GROWTH = 1.1
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
 _SLIGHT_SHARE, _LARGE = 0.05, 100_000
 
 
@@ -74,19 +75,42 @@ class Change:
         )
         return np.flatnonzero(np.not_equal(*steps)).astype(np.int32)
 
+    @cached_property
+    def is_young(self) -> Flags:
+        """Which items have more of their audience from the new rows than from the old."""
+        return self.data.item_counts < 2 * self.added.column_counts()
+
+    def due(self, side: Side, pace: float = 50) -> Ints:
+        """Those whose turn it is to be refreshed, though they may have no new rows, since others have moved.
+
+        They have about `pace` old rows for each new one. All stand evenly on a circle, and each update takes an arc.
+        """
+        start, stop = pace * np.log([self.before.dataset.n_rows, self.data.n_rows])
+        places = np.arange(len(self.data.ids(side))) * _GOLDEN_RATIO - start
+        return np.flatnonzero(places - np.floor(places) < stop - start).astype(np.int32)
+
+    @cached_property
+    def replaced(self) -> Floats:
+        """The value that each of `added` had before, or NaN."""
+        former, added = self.before.dataset.histories.whole(), self.added
+        users, items = self.maps["user"].sources[added.row_indices()], self.maps["item"].sources[added.indices]
+        places = former.find(users, items)
+        return np.where(places < 0, np.float32(np.nan), former.data[places])
+
     def audiences(self, items: Ints) -> CSR:
         return chosen_columns(self.data.histories, items, self.data.item_counts)
 
     @cached_property
     def unsettled(self) -> Ints:
         """Those of `users` who have so much that is new that they are best learned afresh."""
-        return self.users[self._is_unsettled]
+        return self.users[self.is_unsettled]
 
     @cached_property
     def settled(self) -> Ints:
         """The others, whose vectors need only a nudge."""
-        return self.users[~self._is_unsettled]
+        return self.users[~self.is_unsettled]
 
     @cached_property
-    def _is_unsettled(self) -> Flags:
+    def is_unsettled(self) -> Flags:
+        """For each of `users`."""
         return 10 * self.added.lengths()[self.users] > self.data.histories.lengths()[self.users]

@@ -1,12 +1,12 @@
 """What MF and Koren's three models share: μ + b_u + b_i + q_i·(the user's vector), and SGD on it."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
 from penchant.data.dataset import Dataset
+from penchant.data.ids import SIDES
 from penchant.linalg.csr import CSR, NO_VALUES
 from penchant.linalg.dot_search import QueryVectors
 from penchant.linalg.least_squares import LeastSquares, Terms, dots
@@ -14,7 +14,7 @@ from penchant.model.iterative import IterativeModel
 from penchant.models.factors.grid import Grid
 from penchant.models.factors.pooled import PooledHistory, kernel_arrays, user_vector
 from penchant.models.factors.tables import factor_arrays, factors_setting, random_table, shares_of
-from penchant.runtime.jit import Floats, Ints, Longs, Matrix, OutFloats, OutMatrix, Single, helper, kernel
+from penchant.runtime.jit import Flags, Floats, Ints, Longs, Matrix, OutFloats, OutMatrix, Single, helper, kernel
 from penchant.runtime.simd import LANES, LINE, fma, load, padded, padded_zeros, prefetch, splat, store, total
 from penchant.scoring.dot import DotScorer
 from penchant.scoring.query import Query
@@ -26,7 +26,7 @@ from penchant.training.settings import setting
 from penchant.training.tags import Tags
 
 _LOOKAHEAD = 4
-_NUDGE_STEPS = 1
+_USER_STEPS, _ITEM_STEPS = 2, 1  # of conjugate gradient, for those whom an update changes little
 
 
 class BiasedFactors(IterativeModel):
@@ -96,33 +96,47 @@ class BiasedFactors(IterativeModel):
         offsets = np.float32(mean) + biases
         return LeastSquares.with_constant(factors, ridge, per_rating, offsets, self._has_biases, counts)
 
-    def _caught_up(self, change: Change, pools: Callable[[Ints], Matrix] | None = None) -> Arrays:
-        """Least squares for the users and items that have changed. `pools` is the part of vectors that is given."""
-        size, histories, mean = self.factors, change.data.histories, float(change.before.learned["mean"][0])
+    @property
+    def _converged_ridge(self) -> float:
+        """The ridge that holds least squares back as far as its small start and its early stop hold SGD."""
+        return 2 * self.ridge
+
+    def _caught_up(self, change: Change, pool_moves: Matrix | None = None) -> Arrays:
+        """Least squares for what has changed. `pool_moves` is the part of `change.users`' moves that is given.
+
+        Training leaves a user near the least-squares vector and not on it. So each moves only by what is
+        unexpected in their new ratings, while their old ratings hold those predictions where they are.
+        """
+        size, data, mean = self.factors, change.data, float(change.before.learned["mean"][0])
         users, items = (
             padded(np.column_stack([change.carried(f"{side}_factors"), change.carried(f"{side}_biases")]))
-            for side in ("user", "item")
+            for side in SIDES
         )
+        ratings, added = data.histories.take(change.users), change.added.take(change.users)
+        places, replaced, start = ratings.find(added.row_indices(), added.indices), change.replaced, users[change.users]
+        given = padded_zeros(len(start), size + 1)
+        given[:, :size] = 0 if pool_moves is None else pool_moves
 
-        def improve_users(chosen: Ints, steps: int | None) -> None:
-            problem, ratings = (
-                self._against(items, items[:, size], mean, change.data.item_counts),
-                histories.take(chosen),
-            )
-            given = padded_zeros(len(chosen), size + 1)
-            if pools:
-                given[:, :size] = pools(chosen)
-                ratings = ratings.with_values(ratings.data - dots(ratings, given, problem.fixed))
-            own = users[chosen] - given
-            problem.improve_all(Terms.of(ratings), own, steps)
-            users[chosen] = own + given
+        def move_users(*groups: tuple[Flags, int | None]) -> None:
+            problem = self._against(items, np.zeros(len(items), np.float32), 0, data.item_counts)
+            predicted = mean + items[added.indices, size] + dots(added, start, problem.fixed)
+            surprises = np.zeros(ratings.size, np.float32)
+            surprises[places] = added.data - np.where(np.isnan(replaced), predicted, replaced)
+            for which, steps in groups:
+                targets, moves = ratings.with_values(surprises).take(np.flatnonzero(which)), 0 * start[which]
+                if pool_moves is not None:
+                    targets = targets.with_values(targets.data - dots(targets, given[which], problem.fixed))
+                problem.improve_all(Terms.of(targets), moves, steps)
+                users[change.users[which]] = start[which] + given[which] + moves
 
-        improve_users(change.unsettled, None)
-        relearned, problem = items[change.items], self._against(users, users[:, size], mean, histories.lengths())
-        problem.improve_all(Terms.of(change.audiences(change.items)), relearned, _NUDGE_STEPS)
-        items[change.items] = relearned
-        improve_users(change.unsettled, None)
-        improve_users(change.settled, _NUDGE_STEPS)
+        move_users((change.is_unsettled, None))
+        problem = self.clone_with(ridge=self._converged_ridge)._against(users, users[:, size], mean, data.user_counts)
+        audiences, is_young = change.audiences(change.items), change.is_young[change.items]
+        for which, steps in ((is_young, None), (~is_young, _ITEM_STEPS)):
+            vectors = items[change.items[which]]
+            problem.improve_all(Terms.of(audiences.take(np.flatnonzero(which))), vectors, steps)
+            items[change.items[which]] = vectors
+        move_users((change.is_unsettled, None), (~change.is_unsettled, _USER_STEPS))
         return named(mean, users[:, :size], items[:, :size], users[:, size], items[:, size])
 
 

@@ -34,7 +34,10 @@ from penchant.training.tags import Tags
 
 _VISITOR_EPOCHS = 30
 _HEAVIEST = 3
-_NUDGE_EPOCHS = 8
+_NUDGE_EPOCHS = 4
+_HALF_RARE = 10  # users
+_PACES = 25, 200  # old likes that an update trains on for each new one
+_CHEAP_PRODUCTS = 5e7  # So many take about as long as the rest of a small update.
 _PEERS = 64
 
 
@@ -103,25 +106,45 @@ class BPR(FromLikes, IterativeModel):
         return _Scorer(self, snapshot)
 
     def catch_up(self, change: Change) -> Arrays:
-        data, rates = change.data, self._visitor_rates
-        users, items = (change.carried(f"{side}_factors") for side in SIDES)
-        biases = change.carried("item_biases")
+        data, size = change.data, self.factors
+        users, items = (padded(change.carried(f"{side}_factors")) for side in SIDES)
+        biases, generator = change.carried("item_biases"), np.random.default_rng([self.seed, data.n_rows])
+        rates = self._visitor_rates.reshape(-1, 2).sum(axis=1)  # The training that follows smooths such long steps.
+        # The fewer users an item has, the more slowly it settles, and the less a long step shakes the lists.
+        lr, rarities = float(rates.sum()) / 300, 1 / (1 + data.item_counts / _HALF_RARE)
 
         def likes_of(rows: CSR, chosen: Ints) -> CSR:
             return like_weights(rows.take(chosen), data.scale, self.strength)
 
+        def train(chosen: Ints, rows: CSR, *epochs: tuple[float, Any]) -> None:
+            """Each epoch is the users' learning rate, and how many times that is each item's."""
+            if (likes := likes_of(rows, chosen)).size:
+                sgd = SampledSGD(likes, users[chosen], items, generator)
+                sgd.biases[:] = biases
+                for epoch, (rate, mobilities) in enumerate(epochs):
+                    sgd.mobilities[:] = mobilities
+                    sgd.sweep(epoch, self._rates(rate), pairwise=True, samples=self._draws)
+                users[chosen], biases[:] = sgd.users, sgd.biases
+
         # What is known of a new item comes from its audience, so it is no candidate until that has vectors.
-        catalogue = Catalogue(
-            padded(items), biases.reshape(-1, 1), np.flatnonzero(change.maps["item"].sources >= 0).astype(np.int32)
-        )
+        known = np.flatnonzero(change.maps["item"].sources >= 0).astype(np.int32)
+        catalogue = Catalogue(items, biases.reshape(-1, 1), known)
         fresh, start = likes_of(data.histories, change.unsettled), 0 * users[change.unsettled]
         users[change.unsettled] = catalogue.fold_in(fresh, start, self._draws, rates, self.user_reg)
         added, liked = (likes_of(rows, change.settled) for rows in (change.added, data.histories))
         users[change.settled] = catalogue.fold_in(
             added, users[change.settled], self._draws, rates[-_NUDGE_EPOCHS:], 0, liked
         )
-        _place_newcomers(change, padded(users), items, biases)
-        return {"user_factors": users, "item_factors": items, "item_biases": biases}
+        _place_newcomers(change, users, items, biases)
+        train(change.users, change.added, *[(lr, 30 * rarities)] * 2)
+        # New likes alone only ever raise their items, since what holds an item down is everyone else's draws.
+        pace = np.clip(_CHEAP_PRODUCTS / (change.added.size * self._draws * size + 1), *_PACES)
+        due = np.union1d(change.due("user", pace), change.unsettled)
+        train(due, data.histories, (3 * lr, 5 * rarities), (lr, 1))
+        return {"user_factors": users[:, :size], "item_factors": items[:, :size], "item_biases": biases}
+
+    def _rates(self, lr: float) -> Rates:
+        return Rates(lr, self.user_reg, self.positive_reg, self.negative_reg, lr * self.biases)
 
     def preference(self, user: Any, item: Any, other: Any) -> Any:
         """The probability that `user` prefers `item` to `other`: a float, or for lists of ids an array.
@@ -186,19 +209,15 @@ class Catalogue(NamedTuple):
 
 
 def _place_newcomers(change: Change, users: Matrix, items: OutMatrix, biases: OutFloats) -> None:
-    """An item that is new, or has doubled its audience, differs from others of its size as its audience does.
-
-    SGD on its likes alone would only ever raise it, since what holds an item down is everyone else's draws.
-    """
+    """An item that is new, or has doubled its audience, differs from others of its size as its audience does."""
     sizes = change.data.item_counts
-    is_young = sizes < 2 * change.added.column_counts()
-    young, old = np.flatnonzero(is_young).astype(np.int32), np.flatnonzero(~is_young).astype(np.int32)
+    young, old = (np.flatnonzero(which).astype(np.int32) for which in (change.is_young, ~change.is_young))
     classes = np.log2(sizes[young]).astype(int)
     for size_class in np.unique(classes) if len(old) else ():
         members = young[classes == size_class]
         peers = old[np.argsort(abs(np.log2(sizes[old] + 0.1) - size_class - 0.25), kind="stable")[:_PEERS]]
         likers = change.data.scale.likes(change.audiences(np.concatenate([peers, members])))
-        tastes = times_dense(by_length(likers.with_values(np.ones(likers.size)), 1), users)[:, : items.shape[1]]
+        tastes = times_dense(by_length(likers.with_values(np.ones(likers.size)), 1), users)
         theirs, own = np.split(tastes - tastes[: len(peers)].mean(axis=0), [len(peers)])
         slope = (theirs * items[peers]).sum() / max(np.square(theirs).sum(), 1e-12)
         items[members], biases[members] = items[peers].mean(axis=0) + slope * own, biases[peers].mean()
@@ -213,8 +232,8 @@ class _Trainer(Trainer):
         self._sgd = SampledSGD(likes, next(tables), next(tables), generator)
 
     def step(self, epoch: int) -> float:
-        model, lr = self._model, self._model.lr * self._model.lr_decay**epoch
-        rates = Rates(lr, model.user_reg, model.positive_reg, model.negative_reg, lr * model.biases)
+        model = self._model
+        rates = model._rates(model.lr * model.lr_decay**epoch)
         return self._sgd.sweep(epoch, rates, pairwise=True, samples=model._draws)
 
     def arrays(self) -> Arrays:

@@ -58,6 +58,10 @@ class MF(BiasedFactors):
     def _has_biases(self) -> bool:
         return self.biases
 
+    @property
+    def _converged_ridge(self) -> float:
+        return self.ridge if self.solver == "als" else super()._converged_ridge
+
     def trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
         require_room(data, self.factors)
         return BiasedSGD(self, data, generator) if self.solver == "sgd" else _ALS(self, data, generator)

@@ -22,7 +22,7 @@ from penchant.runtime.jit import (
 )
 from penchant.runtime.logistic import logistic
 from penchant.runtime.random import below, new_stream
-from penchant.runtime.simd import LANES, LINE, fma, load, padded_zeros, prefetch, splat, store, total
+from penchant.runtime.simd import LANES, LINE, fma, load, padded_zeros, prefetch, splat, store, total, totals
 from penchant.runtime.state import Stateful
 
 _BATCH = 8
@@ -46,12 +46,18 @@ class SampledSGD(Stateful):
 
     def __init__(self, likes: CSR, users: OutMatrix, items: OutMatrix, generator: np.random.Generator) -> None:
         self.users, self.items, self._likes, self._generator = users, items, likes, generator
-        self._biases = padded_zeros(likes.width, 1)  # a cache line each, so that threads never share one
+        self._biases = padded_zeros(likes.width, 2)  # a cache line each, so that threads never share one
+        self.mobilities[:] = 1
         self._grids, self._filter = SamplingGrid(likes, generator), entry_filter(likes)
 
     @property
     def biases(self) -> Floats:
         return self._biases[:, 0]
+
+    @property
+    def mobilities(self) -> OutFloats:
+        """What multiplies each item's pairwise steps. It lies beside the bias, and so costs no further read."""
+        return self._biases[:, 1]
 
     def sweep(
         self, epoch: int, rates: Rates, pairwise: bool, samples: int,
@@ -85,6 +91,11 @@ def score(vector: OutMatrix, row: int, items: Matrix, item: int) -> np.float32:
 
 
 @helper
+def _drawn(candidates: Ints, counter: int) -> np.uint32:
+    return np.uint32(candidates[np.uint64(below(len(candidates), counter))])
+
+
+@helper
 def hardest(
     vectors: OutMatrix, row: int, user: int, candidates: Ints, draws: int, counter: int,
     items: Matrix, biases: Matrix, like_indptr: Longs, liked: Ints, like_filter: Bytes,
@@ -93,18 +104,27 @@ def hardest(
     counter *= draws + _RETRIES
     chosen, highest = np.int64(-1), np.float32(-np.inf)
     for draw in range(draws if draws > 1 and items.size > _CACHED_CELLS else 0):
-        item = np.uint32(candidates[np.uint64(below(len(candidates), counter + draw))])
+        item = _drawn(candidates, counter + draw)
         prefetch(biases, item, 0)
         for f in range(0, items.shape[1], LINE):
             prefetch(items, item, f)
-    for draw in range(draws if draws > 1 else 0):
-        item = np.uint32(candidates[np.uint64(below(len(candidates), counter + draw))])
-        value = score(vectors, row, items, item) + biases[item, 0]
-        wins = (value > highest) & (not is_entry(user, item, len(items), like_indptr, liked, like_filter))
-        chosen, highest = np.int64(item) if wins else chosen, value if wins else highest
+    for draw in range(0, draws if draws > 1 else 0, 4):
+        last = counter + draws - 1  # It fills up the last four.
+        a, b = _drawn(candidates, counter + draw), _drawn(candidates, min(counter + draw + 1, last))
+        c, d = _drawn(candidates, min(counter + draw + 2, last)), _drawn(candidates, min(counter + draw + 3, last))
+        sum_a = sum_b = sum_c = sum_d = splat(0)
+        for f in range(0, items.shape[1], LANES):
+            x = load(vectors, row, f)
+            sum_a, sum_b = fma(x, load(items, a, f), sum_a), fma(x, load(items, b, f), sum_b)
+            sum_c, sum_d = fma(x, load(items, c, f), sum_c), fma(x, load(items, d, f), sum_d)
+        products = totals(sum_a, sum_b, sum_c, sum_d)
+        for item, product in ((a, products[0]), (b, products[1]), (c, products[2]), (d, products[3])):
+            value = product + biases[item, 0]
+            wins = (value > highest) & (not is_entry(user, item, len(items), like_indptr, liked, like_filter))
+            chosen, highest = np.int64(item) if wins else chosen, value if wins else highest
     draw = draws
     while chosen < 0 and draw < draws + _RETRIES:
-        item = np.uint32(candidates[np.uint64(below(len(candidates), counter + draw))])
+        item = _drawn(candidates, counter + draw)
         chosen = np.int64(-1) if is_entry(user, item, len(items), like_indptr, liked, like_filter) else np.int64(item)
         draw += 1
     return chosen
@@ -129,7 +149,7 @@ def _pairwise(
 ) -> None:  # fmt: skip
     """A few likes at a time go through each stage, since one like's stages can only wait for each other."""
     width, pools = items.shape[1], len(pooled) > 0
-    user_keep, positive_keep, negative_keep = _ONE - lr * user_reg, _ONE - lr * positive_reg, _ONE - lr * negative_reg
+    user_keep = _ONE - lr * user_reg
     for block in blocks:
         group, loss = block % (len(member_starts) - 1), 0.0
         candidates = members[member_starts[group] : member_starts[group + 1]]
@@ -167,17 +187,19 @@ def _pairwise(
                 user, positive, negative = batch_users[at], np.uint32(batch_positives[at]), np.uint32(negatives[at])
                 loss += errors[at]
                 error = errors[at] if pools else errors[at] * batch_weights[at]
-                biases[positive, 0] += bias_lr * (error - positive_reg * biases[positive, 0])
-                biases[negative, 0] -= bias_lr * (error + negative_reg * biases[negative, 0])
-                step = splat(lr * error)
+                up, down = biases[positive, 1], biases[negative, 1]
+                biases[positive, 0] += up * bias_lr * (error - positive_reg * biases[positive, 0])
+                biases[negative, 0] -= down * bias_lr * (error + negative_reg * biases[negative, 0])
+                step, rise, fall = splat(lr * error), splat(up * lr * error), splat(down * lr * error)
+                positive_keep, negative_keep = _ONE - up * lr * positive_reg, _ONE - down * lr * negative_reg
                 user_step = step * splat(gains[user]) if pools else step
                 for f in range(0, width, LANES):
                     x, q_i, q_j = load(vectors, at, f), load(items, positive, f), load(items, negative, f)
                     store(
                         user_factors, user, f, fma(user_step, q_i - q_j, splat(user_keep) * load(user_factors, user, f))
                     )
-                    store(items, positive, f, fma(step, x, splat(positive_keep) * q_i))
-                    store(items, negative, f, splat(negative_keep) * q_j - step * x)
+                    store(items, positive, f, fma(rise, x, splat(positive_keep) * q_i))
+                    store(items, negative, f, splat(negative_keep) * q_j - fall * x)
                     if pools:
                         own_step = step * splat(batch_weights[at])
                         store(own_moves, positive, f, fma(own_step, q_i - q_j, load(own_moves, positive, f)))

@@ -87,13 +87,11 @@ class SVDpp(PooledFactors):
     name = "svdpp"
 
     def catch_up(self, change: Change) -> Arrays:
-        table = change.carried("history_factors")
-        whole_lanes, evidence = padded(table), change.data.evidence
-
-        def pools(users: Ints) -> Matrix:
-            return times_dense(pool_weights(evidence.take(users)), whole_lanes)[:, : self.factors]
-
-        return self._caught_up(change, pools) | {"history_factors": table}
+        table, before = change.carried("history_factors"), change.before
+        former = before.dataset.evidence.take(change.maps["user"].sources[change.users])
+        then = times_dense(pool_weights(former), padded(before.learned["history_factors"]))
+        now = times_dense(pool_weights(change.data.evidence.take(change.users)), padded(table))
+        return self._caught_up(change, (now - then)[:, : self.factors]) | {"history_factors": table}
 
 
 class AsymmetricSVD(PooledFactors):

@@ -198,10 +198,12 @@ class WMF(IterativeModel):
         improve("user", change.unsettled, _NUDGE_STEPS)
         if len(change.items):
             diagonal = turn_to("user")
+            improve("item", np.setdiff1d(change.due("item"), change.items), self.cg_steps)
             improve("item", change.items, self.cg_steps + _NUDGE_STEPS)
             diagonal = turn_to("item")
         improve("user", change.unsettled, None)
         improve("user", change.settled, None if data.histories.size < 50_000 else self.cg_steps)
+        improve("user", np.setdiff1d(change.due("user"), change.users), self.cg_steps)
         factors = {f"{side}_factors": table[:, :size] for side, table in tables.items()}
         return factors | {"item_gram_diagonal": diagonal, "missing_weights": weights["item"]}
 
