@@ -39,7 +39,7 @@ def _whole_way(model: pc.Model, path: Path) -> Row:
     steps["Evaluate"], scores = timed(partial(pc.evaluate, model, test))
     with tempfile.TemporaryDirectory() as folder:
         steps["Save"], _ = timed(partial(model.save, Path(folder, "model")))
-        steps["Load"], model = timed(partial(pc.load, Path(folder, "model")))
+        steps["Load"], model = timed(partial(pc.load, Path(folder, "model"), mmap=True))
         steps["Top 10 for all"], _ = timed(partial(model.recommend_to, Path(folder, "lists.parquet")))
     metric = "rmse" if "rmse" in scores else "ndcg@10"
     return {name: duration(seconds) for name, seconds in steps.items()} | {"Score": f"{metric} {scores[metric]:.4f}"}
@@ -130,7 +130,7 @@ def _wide(model: pc.Model, path: Path) -> Row:
     users = rows.users.values[:: rows.n_users // 300].tolist()
     with tempfile.TemporaryDirectory() as folder:
         model.save(Path(folder, "model"))
-        loading, model = timed(partial(pc.load, Path(folder, "model")))
+        loading, model = timed(partial(pc.load, Path(folder, "model"), mmap=True))
         calls = {"ours": lambda: [model.recommend_one(user) for user in users]}
         if isinstance(model, pc.WMF):
             snapshot = model.snapshot

@@ -62,7 +62,7 @@ def test_a_search_shows_the_saved_model_with_one_score(rows, page, tmp_path, res
     model = pc.tune(base, rows, trials=4, report=page, **search)
     if resumed:
         model = pc.tune(base, rows, trials=1, report=page, **search)
-    label = part(page, "h1").removesuffix(" was chosen.")
+    label = re.search(r"MF\(.*?\)", part(page, "table"))[0]
     assert "factors=3" in label
     assert eval(label, {"MF": pc.MF}).fit(rows).resolved_params == model.resolved_params
     assert f"{model.choice.score:.4f} against" in part(page, "header")

@@ -18,7 +18,7 @@ from penchant.models.members import together
 from penchant.runtime import progress as bars
 from penchant.runtime.jit import Doubles, work_clock
 from penchant.runtime.pool import single_threaded_blas, using_threads
-from penchant.selection.final import dataset_for, params_to_type, too_small, train_in_time, with_choice
+from penchant.selection.final import as_typed, dataset_for, params_to_type, too_small, train_in_time, with_choice
 from penchant.selection.report import Report
 from penchant.selection.suitable import as_model, goal_for, suitable, trivial
 from penchant.selection.trials import Trial, TrialRunner, check_seconds, label_of, rounded, search_ranges
@@ -76,8 +76,7 @@ def auto(
         members, weights = search.blend()
         show(len(search.trials), "training on all rows")
         fitted, trained = _train_all(members, weights, dataset, search, sample is rows)
-    named = ([*search.base_of(one).changed_params(), *one.changes] for one in members)
-    params = [params_to_type(model, dataset, names) for model, names in zip(trained, named, strict=True)]
+    params = [params_to_type(model, dataset, search.named(one)) for model, one in zip(trained, members, strict=True)]
     labels = [label_of(model, own) for model, own in zip(trained, params, strict=True)]
     choice = search.choice(members, labels, {model.name: own for model, own in zip(trained, params, strict=True)})
     if sample is not rows:
@@ -119,6 +118,10 @@ class AutoSearch:
 
     def base_of(self, best: Trial) -> Model:
         return next(base for base, trial in self._best.items() if trial is best)
+
+    def named(self, best: Trial) -> list[str]:
+        """The settings that were given or searched."""
+        return [*self.base_of(best).changed_params(), *best.changes]
 
     def _ranked(self) -> list[Trial]:
         sign = 1 if self.runner.validation.goal == "rating" else -1
@@ -255,8 +258,10 @@ def _train_all(
     while waiting:
         member = waiting.pop(0)
         assert member.resolved
-        left, model = search.clock.left - search.refit_seconds(waiting), member.resolved
-        if not same_size:  # Defaults that follow from the data's size must be found again.
+        left = search.clock.left - search.refit_seconds(waiting)
+        if same_size:
+            model = as_typed(member.resolved, search.runner.training, search.named(member))
+        else:  # Defaults that follow from the data's size must be found again.
             model = _at_full_size(member, search)
         if model.tags.averages_draws and not search.overruns:
             affordable = member.resolved.get_params()["epochs"] * left / search.refit_seconds([member])

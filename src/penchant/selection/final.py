@@ -2,7 +2,6 @@
 
 import inspect
 import math
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +10,7 @@ from penchant.data.interactions import Interactions
 from penchant.errors import SettingError
 from penchant.model.base import Model
 from penchant.selection.report import Report
+from penchant.selection.trials import rounded
 from penchant.store.choice import Choice
 from penchant.training.fit import fit, working
 from penchant.training.gather import gather
@@ -38,7 +38,7 @@ def too_small(model: Model, data: Dataset, report: Report | None) -> Model:
     return with_choice(model, Choice([reason], None, None, {}, []))
 
 
-def params_to_type(resolved: Model, data: Dataset, named: Iterable[str]) -> dict[str, Any]:
+def params_to_type(resolved: Model, data: Dataset, named: list[str]) -> dict[str, Any]:
     """The `named` settings, and as few others as give this very model on `data` without a search."""
     params, search = resolved.portable_params(), resolved.search(data)
     names = dict.fromkeys([*named, *(search.names if search else ()), "epochs"])
@@ -49,6 +49,13 @@ def params_to_type(resolved: Model, data: Dataset, named: Iterable[str]) -> dict
             return typed
         name = min(moved, key=lambda name: not isinstance(params[name], str))
         typed[name] = params[name]
+
+
+def as_typed(tried: Model, training: Dataset, named: list[str]) -> Model:
+    """A model from a trial, with just what its label must say. The other settings will follow from all the data."""
+    params = params_to_type(tried, training, named)
+    typed = {name: value if name in named else rounded(value) for name, value in params.items()}
+    return type(tried)(**typed, threads=tried.threads)
 
 
 def train_in_time(model: Model, data: Dataset, deadline: float) -> Model:

@@ -13,8 +13,9 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from penchant.data.interactions import Interactions
 from penchant.errors import SettingError
 from penchant.model.base import Model
+from penchant.selection import results
 from penchant.selection.comparison import Comparison, Details
-from penchant.selection.results import FEWEST_USERS, ModelResult, activity_names
+from penchant.selection.results import FEWEST_USERS, ModelResult
 from penchant.store.metadata import Epoch
 
 _WIDTH, _SMALL = 8.5, (3.9, 2.7)
@@ -190,10 +191,9 @@ def by_activity(comparison: Comparison) -> Plot:
         comparison: the result of `compare`.
     """
     details, (figure, axes) = _details(comparison), new_plot()
-    users = details.results[0].by_activity[2]
-    shown = np.flatnonzero(users >= min(FEWEST_USERS, users.max()))
-    for result, label, own in _lines(details):
-        axes.plot(details.metric.of_sums(*result.by_activity[:2, shown]), "o-", color=own, label=label, markersize=4)
-    axes.set_xticks(range(len(shown)), np.array(activity_names())[shown], rotation=30)
+    names, sums = results.by_activity(details.results)
+    for (_, label, own), (tops, bottoms, _) in zip(_lines(details), sums, strict=True):
+        axes.plot(details.metric.of_sums(tops, bottoms), "o-", color=own, label=label, markersize=4)
+    axes.set_xticks(range(len(names)), names, rotation=30)
     axes.set(xlabel="the user's items in training", ylabel=_axis_title(details))
     return _legend(figure, axes)

@@ -1,5 +1,6 @@
 """One HTML page about a comparison, which needs nothing from outside and shows no real person's history."""
 
+import re
 import shlex
 from collections import Counter
 from dataclasses import dataclass, field
@@ -111,8 +112,9 @@ class Report:
 
     def _write(self, headline: str, answers: list[tuple[str, str]], step: tuple[str, str], sections: str) -> None:
         words, command = step
+        typed = re.sub(r"--[\w-]+", r"<u>\g<0></u>", escape(command))  # A line must not break within a flag.
         lines = "".join(f"<dt>{question}</dt><dd>{escape(answer)}</dd>" for question, answer in answers)
-        lines += f"<dt>What next?</dt><dd>{words}{command and f'<pre>{escape(command)}</pre>'}</dd>"
+        lines += f"<dt>What next?</dt><dd>{words}{typed and f'<pre>{typed}</pre>'}</dd>"
         template = Template(files("penchant.selection").joinpath("report.html").read_text("utf-8"))
         with replacing(self.path) as scratch:
             scratch.write_text(

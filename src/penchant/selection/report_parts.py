@@ -10,12 +10,12 @@ import numpy as np
 
 from penchant.metrics.meanings import meaning
 from penchant.model.base import Model
-from penchant.recommend.explain import leading_items
+from penchant.recommend.explain import because
 from penchant.recommend.requests import query_of_one
-from penchant.runtime.jit import Ints
+from penchant.runtime.jit import Doubles, Ints
 from penchant.selection import plots
 from penchant.selection.comparison import Comparison, Details
-from penchant.selection.results import FEWEST_USERS, LEVEL, ModelResult, activity_names
+from penchant.selection.results import FEWEST_USERS, LEVEL, ModelResult, by_activity
 from penchant.store.snapshot import Snapshot
 
 _VISITORS, _LIKES, _LISTED = 3, 3, 5
@@ -74,36 +74,38 @@ def leaderboard(details: Details, saved: str | None) -> str:
     return f'{table}<dl class="terms">{glossary}</dl>'
 
 
-def _by_group(details: Details, title: str, names: list[str], part: str) -> str:
-    """A row for each group that is large enough, and a column for each of the leading models."""
-    results = details.results[:_MOST_COLUMNS]
-    users = getattr(results[0], part)[2]
-    if len(shown := np.flatnonzero(users >= FEWEST_USERS)) < 2:
+def _by_group(details: Details, title: str, names: list[str], sums: Doubles) -> str:
+    """A row for each group, and a column for each of the leading models. `sums` has those of each model."""
+    users = sums[0, 2]
+    if len(names) < 2 or users.min() < FEWEST_USERS:
         return ""
-    scores = np.array([details.metric.of_sums(*getattr(result, part)[:2]) for result in results])
+    scores = details.metric.of_sums(sums[:_MOST_COLUMNS, 0], sums[:_MOST_COLUMNS, 1])
 
     def cells(group: int) -> list[str]:
         best = np.nanmin(details.metric.sign * scores[:, group])
         return [f"<b>{x:.4f}</b>" if details.metric.sign * x == best else _number(x) for x in scores[:, group]]
 
-    rows = ((f"{names[group]} <small>{users[group]:,.0f} people</small>", cells(group)) for group in shown.tolist())
-    return _table([title, *(result.label for result in results)], rows)
+    rows = ((f"{name} <small>{users[at]:,.0f} people</small>", cells(at)) for at, name in enumerate(names))
+    return _table([title, *(result.label for result in details.results[:_MOST_COLUMNS])], rows)
 
 
 def breakdowns(details: Details) -> str:
-    metric = f"{details.metric.label} for each group, with the best in bold."
-    activity = [f"{name} items" for name in activity_names()]
-    repeats = _by_group(details, "Items", ["New to the person", "Had before"], "by_repeats")
-    if not repeats and details.metric.ranks and not details.results[0].counts["overlap_rows"]:
-        repeats = "<p>Nobody in the test came back to an item, so every score on this page is for new items.</p>"
-    return section(
+    metric, (names, sums) = (
+        f"{details.metric.label} for each group, with the best in bold.",
+        by_activity(details.results),
+    )
+    activity = section(
         "For occasional and for regular users",
         f"People are grouped by how many items they had in the training data. This is {metric}",
-        _by_group(details, "Known by", activity, "by_activity"),
-    ) + section(
-        "For new items and for repeats",
+        _by_group(details, "Known by", [f"{name} items" for name in names], sums),
+    )
+    title, sums = "For new items and for repeats", np.array([result.by_repeats for result in details.results])
+    if details.metric.ranks and not details.results[0].counts["overlap_rows"]:
+        return activity + section(title, "", "<p>Nobody in the test came back to an item, so all are new ones.</p>")
+    return activity + section(
+        title,
         f"Lists of items that a person has not had are judged apart from lists of their own items. This is {metric}",
-        repeats,
+        _by_group(details, "Items", ["New to the person", "Had before"], sums),
     )
 
 
@@ -158,10 +160,8 @@ def _visitors(model: Model) -> Iterator[str]:
         remaining = [item for item in remaining if item in alike[max(len(alike) // 2, _LIKES - 1) :]]
         lines, query = [], query_of_one(snapshot.dataset, None, history)
         for item, _ in model.recommend_one(history=history, n=_LISTED, allow=allowed):
-            leading = " and ".join(_names(snapshot, leading_items(snapshot, query, item)))
-            because = f"of {leading}" if leading else "it does well with everyone"
             (name,) = _names(snapshot, find([item]))
-            lines.append(f"<li>{name}<small>because {because}</small></li>")
+            lines.append(f"<li>{name}<small>Why: {escape(because(snapshot, query, item))}</small></li>")
         likes = "".join(f"<span>{name}</span>" for name in _names(snapshot, find(history)))
         if lines:
             shown = "".join(lines)

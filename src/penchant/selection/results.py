@@ -148,6 +148,13 @@ def holm(p_values: Doubles) -> Doubles:
     return adjusted.clip(max=1)
 
 
-def activity_names() -> list[str]:
-    ranges = pairwise(ACTIVITY_EDGES)
-    return [*(str(low) if low == end - 1 else f"{low}–{end - 1}" for low, end in ranges), f"{ACTIVITY_EDGES[-1]}+"]
+def by_activity(results: list[ModelResult]) -> tuple[list[str], Doubles]:
+    """The groups' names, and each result's sums for them. A group that is too small joins its neighbour."""
+    firsts, size = [0], 0.0
+    for at, users in enumerate(results[0].by_activity[2]):
+        if size >= FEWEST_USERS and users and results[0].by_activity[2, at:].sum() >= FEWEST_USERS:
+            firsts, size = [*firsts, at], 0
+        size += users
+    edges = [ACTIVITY_EDGES[at] for at in firsts]
+    names = [str(low) if low == end - 1 else f"{low}–{end - 1}" for low, end in pairwise(edges)]
+    return [*names, f"{edges[-1]}+"], np.add.reduceat([result.by_activity for result in results], firsts, axis=2)

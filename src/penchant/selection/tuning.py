@@ -15,7 +15,7 @@ from penchant.runtime.jit import work_clock
 from penchant.runtime.progress import progress_bar
 from penchant.scoring.query import IncludeSeen
 from penchant.selection.executors import Executor, Inline, capacity, described, submit
-from penchant.selection.final import dataset_for, params_to_type, too_small, train_in_time, with_choice
+from penchant.selection.final import as_typed, dataset_for, params_to_type, too_small, train_in_time, with_choice
 from penchant.selection.grid import best_of_grid
 from penchant.selection.report import Report
 from penchant.selection.suitable import as_model
@@ -87,7 +87,9 @@ def tune(
             for done in search.run(started + budget, most_trials, executor or Inline()):
                 show(done, f"{runner.validation.metric} {search.best_score:.4f}")
     changes = search.best_changes()
-    fitted = train_in_time(runner.model_with(base, changes, ranges is not None), dataset, started + 1.05 * budget)
+    tried = runner.model_with(base, changes, ranges is not None)
+    chosen = as_typed(tried, runner.training, [*base.changed_params(), *changes])
+    fitted = train_in_time(chosen, dataset, started + 1.05 * budget)
     params = params_to_type(fitted, dataset, [*base.changed_params(), *changes])
     fitted = with_choice(fitted, search.choice(label_of(fitted, params), params, simplest))
     if page:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from penchant.selection.comparison import Details
 from penchant.selection.results import FEWEST_USERS, LEVEL, ModelResult
 
+_LONGEST_NAME = 40  # The table has the settings too.
 _SIMPLEST = {
     True: "the simplest rule, which shows everyone the most popular items",
     False: "the simplest rule, which predicts from the averages of the person and the item",
@@ -33,20 +34,21 @@ def verdict(details: Details, saved: str | None, troubles: list[str]) -> Verdict
         return Verdict("Too little data to tell which model is better.", [*answers, whom], subject)
     base = next((one for one in details.results if one.label == details.baseline), None)
     chances, favoured = details.p_values(subject), subject
-    headline = f"{subject.label} {'won' if saved is None else 'was chosen'}."
+    name = subject.label if len(subject.label) <= _LONGEST_NAME else subject.label.partition("(")[0]
+    headline = f"{name} {'won' if saved is None else 'was chosen'}."
     if base is subject:
         headline = f"No model did better than {_SIMPLEST[details.metric.ranks]}."
     elif base is not None:
         gain = details.gain(subject, base)
         if gain <= 0:
-            headline, favoured = f"{subject.label} is no better than the simplest rule.", base
+            headline, favoured = f"{name} is no better than the simplest rule.", base
         elif chances[base.label] >= LEVEL:
-            headline = f"{subject.label} is ahead of the simplest rule, but that could be chance."
+            headline = f"{name} is ahead of the simplest rule, but that could be chance."
         answers.append(("By how much?", _margin(details, subject, base, gain)))
     if chances:
         answers.append(("Could that be chance?", _doubt(chances, None if base is subject else details.baseline)))
     if base is None and max(chances.values(), default=0) >= LEVEL:
-        headline = f"{subject.label} is ahead, but that could be chance."
+        headline = f"{name} is ahead, but that could be chance."
     return Verdict(headline, [*answers, whom], favoured)
 
 
@@ -54,6 +56,8 @@ def _margin(details: Details, subject: ModelResult, base: ModelResult, gain: flo
     metric, simplest = details.metric, _SIMPLEST[details.metric.ranks]
     scores = f"{details.score(subject):.4f} against {details.score(base):.4f}, by the measure {metric.label}"
     share = f"{abs(gain):.0%}" if abs(gain) >= 0.1 else f"{abs(gain):.1%}"
+    if abs(gain) < 0.0005:
+        return f"It is level with {simplest}: {scores}."
     if not metric.ranks:
         way = "less" if gain > 0 else "more"
         return f"Its predicted ratings miss by {share} {way} than those of {simplest}: {scores}."
@@ -84,6 +88,6 @@ def _whom(details: Details, result: ModelResult, is_search: bool) -> Iterator[st
     yield f"On {people}, some of whose {what} were hidden from the models."
     if counts["new_users"]:
         first = "In the first run, of" if len(result.runs) > 1 else "Of"
-        yield f"{first} the {counts['users']:,} in the test, {counts['new_users']:,} were not in the training data."
+        yield f"{first} the {counts['users']:,} in the test, the training data had nothing of {counts['new_users']:,}."
     if is_search:
         yield "The same rows chose the model, which flatters it a little. It was then trained on all the rows."
