@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 from penchant import __version__
 from penchant.cli import flags
-from penchant.cli.flags import DEFAULT_MODEL
+from penchant.cli.flags import DEFAULT_MODEL, FACTOR_MODEL
 from penchant.cli.serving import serve_flags
 
 
@@ -58,7 +58,11 @@ def _add_settings(command: argparse.ArgumentParser, words: list[str]) -> str:
         return DEFAULT_MODEL
     from penchant.model.registry import model_named
 
-    model = model_named(chosen or DEFAULT_MODEL)
+    given = {word[2:].partition("=")[0].replace("-", "_") for word in words if word.startswith("--")}
+    of_factors = {"ray", *model_named(FACTOR_MODEL).settings} - set(model_named(DEFAULT_MODEL).settings)
+    default = FACTOR_MODEL if words[0] == "tune" or given & of_factors else DEFAULT_MODEL
+    command.set_defaults(default_model=default)
+    model = model_named(chosen or default)
     # A model's own half_life takes the place of the reading flag.
     group = command.add_argument_group(f"settings of {model.name}", conflict_handler="resolve")
     for name, declared in model.settings.items():

@@ -45,7 +45,7 @@ def train(arguments: Namespace) -> None:
         )
     started = time.perf_counter()
     fit()
-    settings = model.resolved_params.items()
+    settings = ((name, value) for name, value in model.info().items() if name in model.settings)
     resolved = ", ".join(f"{name} {_short(value)}" for name, value in settings if value is not None)
     note(f"Trained {type(model).__name__} in {time.perf_counter() - started:.1f} s: {resolved}")
     save(model, arguments.output)

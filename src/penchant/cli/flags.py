@@ -5,11 +5,12 @@ import re
 import shlex
 from functools import partial
 
-DEFAULT_MODEL = "wmf"
+DEFAULT_MODEL, FACTOR_MODEL = "hybrid", "wmf"
 PAPER_ENDINGS = (".md", ".tex")
 COLUMN_ROLES = ("user", "item", "value", "time")
 _QUOTED, _NUMBER = r"'[^']*'", r"-?\d+(?:\.\d+)?(?:e[+-]\d+)?"
 _VALUE = rf"True|False|{_QUOTED}|{_NUMBER}|\({_NUMBER}, {_NUMBER}\)|\[{_QUOTED}(?:, {_QUOTED})*\]"
+_MODEL_HELP = f"see `penchant models`; by default {DEFAULT_MODEL}, but {FACTOR_MODEL} with --ray or one of its settings"
 _SETTINGS_NOTE = "Each setting of the model is a flag too, such as --factors 64. `penchant models wmf` lists them."
 
 
@@ -99,7 +100,7 @@ def add_extras(command: argparse.ArgumentParser) -> None:
 
 def add_training(command: argparse.ArgumentParser) -> None:
     command.epilog = _SETTINGS_NOTE
-    command.add_argument("-m", "--model", help=f"which one (default: {DEFAULT_MODEL}); see `penchant models`")
+    command.add_argument("-m", "--model", help=_MODEL_HELP)
     add_extras(command)
     add_filters(command)
 

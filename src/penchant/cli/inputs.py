@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from penchant.cli.flags import DEFAULT_MODEL, PAPER_ENDINGS, with_flags
+from penchant.cli.flags import PAPER_ENDINGS, with_flags
 from penchant.cli.output import note
 from penchant.data.ids import Ids
 from penchant.data.interactions import Interactions
@@ -157,7 +157,7 @@ def settings(arguments: Namespace) -> dict[str, str]:
 
 
 def untrained_model(arguments: Namespace) -> Model:
-    model = model_named(arguments.model or DEFAULT_MODEL)
+    model = model_named(arguments.model or arguments.default_model)
     check_takes_attributes(model(), bool(arguments.context))
     return model(**{name: model.declared(name).parsed(name, text) for name, text in settings(arguments).items()})
 

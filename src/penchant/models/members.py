@@ -6,7 +6,7 @@ from typing import Any
 
 from penchant.errors import SettingError
 from penchant.model.base import Model
-from penchant.model.registry import model_named
+from penchant.model.registry import find_model, model_named
 from penchant.store.learned import nested
 from penchant.store.snapshot import Snapshot
 from penchant.training.loop import Loop
@@ -27,7 +27,7 @@ def members_of(models: Any, whole: str) -> list[Model]:
 
 def _member(one: Any) -> Any:
     if isinstance(one, dict) and set(one) == {"model", "params"}:
-        return model_named(one["model"])(**one["params"])
+        return (find_model(one["model"]) or model_named(one["model"]))(**one["params"])
     one = model_named(one) if isinstance(one, str) else one
     return one() if isinstance(one, type) and issubclass(one, Model) else one
 

@@ -54,9 +54,13 @@ class Query:
     def events(self) -> Events:
         """Each person's events, latest last. Those that came with the request happen now."""
         data = self.dataset
-        events = data.events.take(self.users)
-        if self.added is not None:
-            events = events.extended(Events.of_pairs(self.added, data.clock.now if data.clock else None), last=True)
+        added = None if self.added is None else Events.of_pairs(self.added, data.clock.now if data.clock else None)
+        if added is not None and self._is_one_stranger and not data.events.context:
+            events = added
+        else:
+            user = self.users[0] if len(self.users) == 1 else -1
+            events = data.events.take(self.users) if user < 0 else data.events.part(slice(user, user + 1))
+            events = events if added is None else events.extended(added, last=True)
         return events.where(self.histories.holds(events.users(), events.items)) if self._replaced else events
 
     @property
@@ -88,8 +92,8 @@ class Query:
 
 def _merged(row: CSR, add: bool) -> CSR:
     """Merging costs more than the rest of a visitor's list, and only repeats need it."""
-    order = row.indices.argsort()
+    order = row.indices.argsort(stable=True)
     indices = row.indices.take(order)
     if np.count_nonzero(indices[1:] == indices[:-1]):
-        return CSR.empty(1, row.width).union(row, add)
+        return CSR(row.indptr.copy(), indices, row.data.take(order), row.width).merged_in_place(add)
     return CSR(row.indptr, indices, row.data.take(order), row.width)

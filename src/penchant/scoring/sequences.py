@@ -1,6 +1,6 @@
 """People's likes in the order in which they came, for the models that read order and time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -39,6 +39,7 @@ class Sequences:
     counts: Floats | None
     """Each event's own count, unless all are 1."""
     times: Doubles | None
+    _latest: dict[float, CSR] = field(default_factory=dict)
 
     @classmethod
     def of(cls, data: Dataset, strength: Strength) -> Self:
@@ -75,11 +76,13 @@ class Sequences:
         rows = self.rows
         if self.times is None:
             return rows
+        if memory in self._latest:
+            return self._latest[memory]
         steps = int(_MEMORIES_BACK * memory) + 1
         room = min(rows.size, steps * len(rows))
         indptr, items, weights = np.empty_like(rows.indptr), np.empty(room, np.int32), np.empty(room, np.float32)
         size = _latest(rows.indptr, rows.indices, rows.data, memory, steps, indptr, items, weights)
-        return CSR(indptr, items[:size], weights[:size], rows.width)
+        return self._latest.setdefault(memory, CSR(indptr, items[:size], weights[:size], rows.width))
 
 
 @kernel

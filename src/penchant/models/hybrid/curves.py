@@ -12,7 +12,7 @@ from penchant.runtime.jit import Doubles, Flags, Floats, Longs, Matrix, OutFloat
 from penchant.runtime.pool import run
 
 KNOTS = 3
-RIDGE, BEND_RIDGE = 3.0, 10.0
+_RIDGE, _BEND_RIDGE = 3.0, 10.0
 _MOST_STEPS = 30
 _NEAR = 0.01  # nats for each target. A step that promises less is the last, and need not be checked.
 
@@ -103,7 +103,7 @@ def fitted(parts: Sequence[Choices], prior: Floats) -> Fit:
     chosen = np.hstack([part.values[:, part.wanted > 0] for part in parts])
     knots, sample = _knots(chosen), parts[:: 1 + len(parts) // 10]
     spreads = np.hstack([part.values for part in sample]).std(axis=1).clip(0.1)
-    ridge = np.outer(spreads**2, [RIDGE, *[BEND_RIDGE] * KNOTS]).ravel().astype(np.float64)
+    ridge = np.outer(spreads**2, [_RIDGE, *[_BEND_RIDGE] * KNOTS]).ravel().astype(np.float64)
     centre = Curves.straight(prior).slopes.ravel().astype(np.float64)
 
     def minimised(parts: Sequence[Choices], slopes: Doubles) -> Fit:

@@ -1,20 +1,20 @@
 """The default for ranking."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
 
 from penchant.data.clock import Clock
-from penchant.errors import SettingError
 from penchant.extend import Array, Arrays, Change, Dataset, Declared, Loop, Model, Snapshot, Tags, setting
 from penchant.models.hybrid.curves import KNOTS, Curves
 from penchant.models.hybrid.horizon import ANY, NEXT, WORDS, Rehearsal, check_horizon, rehearsal, usual_horizon
 from penchant.models.hybrid.lesson import Lesson, learned, priors
-from penchant.models.hybrid.members import usual_members
+from penchant.models.hybrid.likeness import Likeness
+from penchant.models.hybrid.members import Members, filled, usual_members
 from penchant.models.hybrid.repeats import Repeats, repeat_rates
 from penchant.models.hybrid.scorer import HybridScorer
-from penchant.models.hybrid.signals import Likeness, MemberScore, Signals
+from penchant.models.hybrid.signals import MemberScore, Signals
 from penchant.models.hybrid.trends import TREND_ROWS, USUAL, Trends, trend_table
 from penchant.models.members import members_of, own_loop, portable, snapshots_of, together
 from penchant.models.sequence.durations import duration, on_clock
@@ -24,31 +24,9 @@ from penchant.scoring.scorer import Scorer
 from penchant.scoring.sequences import Sequences, calendar
 from penchant.store.learned import Learned, optional
 from penchant.store.metadata import Metadata
-from penchant.training.search import with_defaults
-from penchant.training.settings import Setting
 
-MEMORIES = (0.5, 3, 15)
 _MEMBERS_SLOPE = 1.5
-
-
-@dataclass(frozen=True)
-class _Members(Setting):
-    @property
-    def allowed(self) -> str:
-        return "a list of ranking models"
-
-    def checked(self, name: str, value: object) -> Any:
-        try:
-            members = [] if value is None else members_of(value, "hybrid")
-        except SettingError as error:
-            raise SettingError(f"{name}: {error}") from None
-        for member in members:
-            if "ranking" not in member.tags.goals or member.get_params().get("goal") == "rating":
-                raise SettingError(f"{name} must all rank, and {member!r} predicts ratings.")
-        return value
-
-    def parsed(self, name: str, text: str) -> Any:
-        return self.checked(name, text.split(","))
+_MOST_CELLS_TO_SEARCH = 1 << 20  # of a table of items' vectors, which one request would have to read whole
 
 
 class Hybrid(Model):
@@ -69,7 +47,7 @@ class Hybrid(Model):
         "What it foresees: a length of time, the next event, the next few, or any item at all", WORDS
     )
     candidates: int = setting(int, "How many items each member proposes", default=40, least=1, most=10**5)
-    members: Any = _Members(
+    members: Any = Members(
         list, "The models whose scores are signals; the first gives the embeddings", is_completed=True
     )
 
@@ -83,8 +61,8 @@ class Hybrid(Model):
     def defaults(self, data: Dataset) -> dict[str, Any]:
         horizon = self.horizon or usual_horizon(data)
         check_horizon(data, horizon)
-        members = self._members or usual_members(data, horizon != ANY, self.seed)
-        return {"horizon": horizon, "members": portable([_filled(member, data) for member in members])}
+        members = self._members or usual_members(data, horizon, self.seed)
+        return {"horizon": horizon, "members": portable([filled(member, data) for member in members])}
 
     def arrays(self) -> Declared:
         members = self._members
@@ -111,9 +89,9 @@ class Hybrid(Model):
         arrays = self._trained(before, np.ones(count, np.bool_), loop, "fit" if before is data else "search")
         checked = Learned.checked(arrays, self.arrays(), data.n_users, data.n_items, whole=False)
         snapshot = Snapshot(before, checked, Fallback.of(before, "ranking"), Metadata("ranking"), self)
-        sources = self.signals(snapshot, self._kept(snapshot))
+        sources = self.signals(snapshot, members := self._kept(snapshot))
         # The first member stays, since similar items and embeddings are its.
-        may_go = np.array([0 < at < count for at in range(len(sources))])
+        may_go = np.array([0 < at < count and at != _guide(members) for at in range(len(sources))])
         return learned(sources, trial, may_go) if trial else priors(sources), arrays if before is data else None
 
     def _trained(self, data: Dataset, kept: Flags, loop: Loop, stage: str) -> Arrays:
@@ -151,15 +129,29 @@ class Hybrid(Model):
 
     def signals(self, snapshot: Snapshot, members: list[Snapshot]) -> list[Signals]:
         """Those of the members come first, in their order."""
-        data, learned, prior = snapshot.dataset, snapshot.learned, _MEMBERS_SLOPE / len(self.members)
-        sources: list[Signals] = [MemberScore(repr(own.model), own.scorer, self.candidates, prior) for own in members]
+        data, learned = snapshot.dataset, snapshot.learned
+        sources: list[Signals] = [*self._member_scores(members)]
         if self.horizon != ANY and (vectors := members[0].scorer.vectors("item")) is not None:
-            sources.append(Likeness(vectors, MEMORIES, data.scale.usual_strength))
+            sources.append(Likeness(vectors, data.scale.usual_strength))
         clock, horizon = (None, 1.0) if self.horizon in WORDS else self._time(data)
         return [
             *sources,
             Repeats(learned["repeat_rates"], clock, horizon, self.horizon == NEXT),
             Trends(learned["trends"], self.candidates, self.horizon != ANY),
+        ]
+
+    def _member_scores(self, members: list[Snapshot]) -> list[MemberScore]:
+        """In a large catalogue, the first sparse member proposes in the place of the factor models."""
+
+        def scores(own: Snapshot, proposed: int = self.candidates, guide: MemberScore | None = None) -> MemberScore:
+            return MemberScore(repr(own.model), own.scorer, proposed, _MEMBERS_SLOPE / len(self.members), guide)
+
+        if (first := _guide(members)) is None:
+            return list(map(scores, members))
+        guide = scores(members[first], 2 * self.candidates)
+        return [
+            guide if at == first else scores(own, guide=guide if _is_large(own) else None)
+            for at, own in enumerate(members)
         ]
 
     def scorer(self, snapshot: Snapshot) -> Scorer[Any]:
@@ -174,8 +166,11 @@ class Hybrid(Model):
         return super().info() | {"members": ", ".join(names)}
 
 
-def _filled(member: Model, data: Dataset) -> Model:
-    member = with_defaults(member.aimed_at("ranking"), data)
-    if "epochs" in member.settings and member.get_params()["epochs"] is None and (stopping := member.stopping(data)):
-        return member.clone_with(epochs=stopping.usual)
-    return member
+def _is_large(member: Snapshot) -> bool:
+    vectors = member.scorer.vectors("item")
+    return vectors is not None and vectors.size > _MOST_CELLS_TO_SEARCH
+
+
+def _guide(members: list[Snapshot]) -> int | None:
+    sparse = (at for at, own in enumerate(members) if own.scorer.is_sparse)
+    return next(sparse, None) if any(map(_is_large, members)) else None

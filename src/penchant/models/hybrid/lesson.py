@@ -14,8 +14,7 @@ from penchant.runtime.jit import Flags, Floats, Matrix
 from penchant.runtime.pool import run, spans
 
 _FEWEST_TARGETS = 50
-LEAST_GAIN = 0.002  # nats for each target
-MASS = 0.5
+_LEAST_GAIN = 0.001  # nats for each target
 
 
 class Lesson(NamedTuple):
@@ -38,7 +37,7 @@ class _Examples(NamedTuple):
     def wanted(self, among: Flags) -> Floats:
         """Someone with many targets counts for more, but not for as much as all of them would."""
         targets, which = self.is_target & among, self.pairs.which
-        return (targets * np.bincount(which, targets).clip(1)[which] ** -MASS).astype(np.float32)
+        return (targets * np.bincount(which, targets).clip(1)[which] ** -0.5).astype(np.float32)
 
     def having(self, marks: Flags) -> Flags:
         """For each candidate, whether its person has one that is marked."""
@@ -113,7 +112,7 @@ def _worth_keeping(fits: list[tuple[Fit, Flags]], source_of: np.ndarray, optiona
     gone = np.zeros_like(optional)
     while len(left := np.flatnonzero(optional & ~gone)):
         losses = [loss_without(gone | (np.arange(len(gone)) == source)) for source in left]
-        if min(losses) > LEAST_GAIN:
+        if min(losses) > _LEAST_GAIN:
             break
         gone[left[np.argmin(losses)]] = True
     return ~gone

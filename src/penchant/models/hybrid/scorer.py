@@ -23,14 +23,14 @@ _PAIRS_PER_QUERY = 256  # what a query costs before any pair is scored
 def candidates(sources: Sequence[Signals], query: Query, n: int, exclude: CSR, allowed: Flags | None) -> Pairs:
     """What the sources propose among the items that are new to each person, and those of their own that are open."""
     own = closed = query.histories
-    if exclude.size and not own.holds(exclude.row_indices(), exclude.indices).all():
+    shut = own.find(exclude.row_indices(), exclude.indices)
+    if np.count_nonzero(shut < 0):
         closed = own.union(exclude)
     found = np.hstack([one for source in sources if (one := source.proposals(query, n, closed, allowed)) is not None])
     filled = found >= 0
     items = found[filled]
     rows = CSR(indptr_of(filled.sum(axis=1)), items, np.zeros(len(items), np.float32), own.width)
     is_open = np.ones(own.size, np.bool_) if allowed is None else allowed[own.indices]
-    shut = own.find(exclude.row_indices(), exclude.indices)
     is_open[shut[shut >= 0]] = False
     return Pairs.of(query, rows.union(own.where(is_open)) if is_open.any() else rows.merged_in_place(add=False))
 

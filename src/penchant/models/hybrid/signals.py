@@ -9,17 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from penchant.linalg.csr import CSR
-from penchant.linalg.least_squares import dots
-from penchant.linalg.products import times_dense
 from penchant.linalg.topk import TopK
-from penchant.runtime.jit import Doubles, Flags, Ints, Longs, Matrix
-from penchant.runtime.simd import padded
+from penchant.runtime.jit import Doubles, Flags, Floats, Ints, Longs, Matrix, OutMatrix, kernel
 from penchant.scoring.query import Query
 from penchant.scoring.scorer import LIKE, Reasons, Scorer
-from penchant.scoring.sequences import Sequences
 
-_TINY = np.float32(1e-20)
 _FLOOR = np.float32(0.04)  # Above this share of the best score, a signal grows as its logarithm.
+_FAINT = np.float32(0.002)  # The same for a score as it is.
+_MIDDLING_LENGTH = 16
+_TINY = np.float32(1e-20)
 
 
 class Pairs(NamedTuple):
@@ -30,11 +28,15 @@ class Pairs(NamedTuple):
     """Each one's person."""
     own: Longs
     """Each one's place in the query's histories, or -1 if it is new to its person."""
+    length: Floats
+    """The log of its person's number of items, over a middling one. Times a signal, it lets that count for more or less
+    the more is known of them."""
 
     @classmethod
     def of(cls, query: Query, rows: CSR) -> Pairs:
-        which = rows.row_indices()
-        return cls(rows, which, query.histories.find(which, rows.indices))
+        which, histories = rows.row_indices(), query.histories
+        lengths = np.log((histories.lengths() + 1) / _MIDDLING_LENGTH).astype(np.float32)
+        return cls(rows, which, histories.find(which, rows.indices), lengths[which])
 
 
 class Signals(ABC):
@@ -67,28 +69,43 @@ def shared_out(source: str, words: str, term: float, shares: Doubles | None) -> 
 
 
 class MemberScore(Signals):
-    """A model's score, over its best for an item that is new to the person. No filter changes that."""
+    """A model's score: over its best for an item that is new to the person, which no filter changes; and as it is.
 
-    def __init__(self, name: str, scorer: Scorer[Any], proposed: int, prior: float) -> None:
-        self._scorer, self._proposed, self.priors = scorer, min(proposed, scorer.width), {name: prior}
+    A model with a `guide` never searches the catalogue. It proposes nothing, and its best is among the guide's.
+    """
+
+    def __init__(self, name: str, scorer: Scorer[Any], proposed: int, prior: float, guide: MemberScore | None) -> None:
+        self._scorer, self._proposed, self._guide = scorer, min(proposed, scorer.width), guide
+        self.priors = {name: prior, f"{name} by length": 0, f"{name} as it is": 0}
 
     def _found(self, query: Query) -> tuple[Any, TopK]:
+        """The encoded query, and its best new items before any filter."""
         if self not in query.memo:
             encoded = self._scorer.encode(query)
-            query.memo[self] = encoded, self._scorer.top_k(encoded, self._proposed, query.histories, None)
+            if self._guide is None:
+                top = self._scorer.top_k(encoded, self._proposed, query.histories, None)
+            else:
+                items = self._guide._found(query)[1].indices
+                which = np.arange(len(items), dtype=np.int32).repeat(items.shape[1])
+                scores = self._scorer.score_pairs(encoded, which, np.maximum(items, 0).ravel()).reshape(items.shape)
+                top = TopK(items, np.where(items < 0, np.float32(0), scores).max(axis=1, keepdims=True))
+            query.memo[self] = encoded, top
         return query.memo[self]
 
-    def proposals(self, query: Query, n: int, exclude: CSR, allowed: Flags | None) -> Ints:
+    def proposals(self, query: Query, n: int, exclude: CSR, allowed: Flags | None) -> Ints | None:
+        if self._guide:
+            return None
         encoded, top = self._found(query)
         if n > self._proposed or exclude is not query.histories or allowed is not None:
             top = self._scorer.top_k(encoded, max(n, self._proposed), exclude, allowed)
         return np.where(top.scores > 0, top.indices, np.int32(-1)) if self._scorer.is_sparse else top.indices
 
     def values(self, query: Query, pairs: Pairs) -> Any:
-        encoded, top = self._found(query)
-        best = np.where(top.scores[:, 0] > _TINY, top.scores[:, 0], np.float32(1))[pairs.which]
-        scores = self._scorer.score_pairs(encoded, pairs.which, pairs.rows.indices)
-        return np.arcsinh(scores / (_FLOOR * best))[None]
+        (encoded, top), values = self._found(query), np.empty((3, pairs.rows.size), np.float32)
+        _scale(self._scorer.score_pairs(encoded, pairs.which, pairs.rows.indices), top.scores, pairs.which, values)
+        np.arcsinh(values, out=values)
+        np.multiply(values[0], pairs.length, out=values[1])
+        return values
 
     def reasons(self, query: Query, item: int, terms: Doubles) -> list[Reasons]:
         words = self._scorer.relation
@@ -96,30 +113,9 @@ class MemberScore(Signals):
         return [shared_out("history" if words == LIKE else "order", words, terms.sum(), shares)]
 
 
-class Likeness(Signals):
-    """The cosine of an item's vector to those of the person's latest items, which are remembered for a few steps."""
-
-    def __init__(self, vectors: Matrix, memories: tuple[float, ...], strength: Any) -> None:
-        self._vectors, self._memories, self._strength = padded(vectors), memories, strength
-        self._inverse_norms = 1 / np.sqrt(np.einsum("ij,ij->i", vectors, vectors)).clip(1e-6)
-        self.priors = {f"likeness over {memory:g} steps": 0.0 for memory in memories}
-
-    def _latest(self, query: Query, memory: float) -> CSR:
-        rows = Sequences.asked(query, self._strength).latest(memory)
-        return rows.with_values(rows.data * self._inverse_norms[rows.indices])
-
-    def values(self, query: Query, pairs: Pairs) -> Any:
-        values, to_unit = [], self._inverse_norms[pairs.rows.indices]
-        for memory in self._memories:
-            sums = times_dense(self._latest(query, memory), self._vectors)
-            lengths = np.sqrt(np.square(sums).sum(axis=1)).clip(1e-6)
-            values.append(dots(pairs.rows, sums, self._vectors) * to_unit / lengths[pairs.which])
-        return values
-
-    def reasons(self, query: Query, item: int, terms: Doubles) -> list[Reasons]:
-        found = []
-        for memory, term in zip(self._memories, terms, strict=True):
-            rows = self._latest(query, memory)
-            shares = rows.data * (self._vectors[rows.indices].astype(np.float64) @ self._vectors[item])
-            found.append(shared_out("history", LIKE, term, query.histories.gathered(rows.indices, shares)))
-        return found
+@kernel
+def _scale(scores: Floats, tops: Matrix, which: Ints, values: OutMatrix) -> None:
+    for pair in range(len(scores)):
+        best = tops[which[pair], 0]
+        values[0, pair] = scores[pair] / (_FLOOR * (best if best > _TINY else np.float32(1)))
+        values[1, pair], values[2, pair] = 0, scores[pair] / _FAINT

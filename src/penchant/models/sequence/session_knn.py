@@ -11,7 +11,7 @@ from penchant.linalg.products import cells_of_product, times_sparse
 from penchant.linalg.sparse_search import SparseSearch
 from penchant.linalg.topk import TopK
 from penchant.runtime.jit import Doubles, Flags, Floats, Ints, Longs, OutMatrix
-from penchant.scoring.sequences import Sequences
+from penchant.scoring.sequences import Sequences, timeline
 
 _ITEM_EXPONENT = 0.3
 
@@ -87,10 +87,12 @@ class _Index(NamedTuple):
 class _Scorer(Scorer[CSR]):
     """A query is its neighbours, each with its vote."""
 
-    is_sparse, relation = True, "often goes with"
+    is_sparse = True
 
     def __init__(self, model: SessionKNN, data: Dataset) -> None:
         self._model, self._data, self.width = model, data, data.n_items
+        if timeline(data):
+            self.relation = "often goes with"
 
     @cached_property
     def _index(self) -> _Index:

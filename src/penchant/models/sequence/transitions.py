@@ -24,7 +24,7 @@ from penchant.linalg.csr import indptr_of
 from penchant.linalg.topk import index_of, keep_largest, key_of, score_of
 from penchant.runtime.jit import Floats, Ints, Longs, OutFloats, OutIntMatrix, OutInts, OutLongs, OutMatrix, kernel
 from penchant.runtime.pool import run, spans_by_cost
-from penchant.scoring.sequences import Sequences
+from penchant.scoring.sequences import Sequences, timeline
 
 _STEPS_PER_TASK = 1 << 16
 
@@ -74,7 +74,8 @@ class Transitions(FromLikes):
 
     def scorer(self, snapshot: Snapshot) -> WeightScorer:
         scorer = _Scorer(snapshot.dataset, snapshot.learned["weights"], self.strength, self.memory)
-        scorer.relation = "often follows" if self.direction == "forward" else "often goes with"
+        if timeline(snapshot.dataset):
+            scorer.relation = "often follows" if self.direction == "forward" else "often goes with"
         return scorer
 
 

@@ -60,24 +60,25 @@ class Trending(FromLikes):
         return scorer
 
 
-def faded_users(likes: Sequences, clock: Clock | None, half_life: float) -> Doubles:
-    """For each item, its users' strengths, each faded from their latest event of it."""
+def faded_users(likes: Sequences, clock: Clock | None, half_life: float, first: bool = False) -> Doubles:
+    """For each item, its users' strengths, each faded from their latest event of it, or their `first`."""
     rows = likes.rows
     if clock is None or likes.times is None:
         return rows.column_sums()
     sums, last_user = np.zeros(rows.width), np.full(rows.width, -1)
-    _fade(rows.indptr, rows.indices, rows.data, likes.times, clock.start, clock.now, half_life, last_user, sums)
+    _fade(rows.indptr, rows.indices, rows.data, likes.times, clock.start, clock.now, half_life, first, last_user, sums)
     return sums
 
 
 @kernel
 def _fade(
     indptr: Longs, items: Ints, strengths: Floats, times: Doubles, start: float, now: float, half_life: float,
-    last_user: OutLongs, sums: OutDoubles,
+    first: bool, last_user: OutLongs, sums: OutDoubles,
 ) -> None:  # fmt: skip
     time, weight = np.nan, 0.0
     for user in range(len(indptr) - 1):
-        for event in range(indptr[user + 1] - 1, indptr[user] - 1, -1):
+        for step in range(indptr[user + 1] - indptr[user]):
+            event = indptr[user] + step if first else indptr[user + 1] - 1 - step
             if last_user[items[event]] != user:
                 if times[event] != time:
                     time = times[event]
