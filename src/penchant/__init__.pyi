@@ -8,6 +8,8 @@ from .errors import PenchantError as PenchantError
 from .errors import SettingError as SettingError
 from .errors import TrainingError as TrainingError
 from .errors import WriteError as WriteError
+from .io.keyed import item_table as item_table
+from .io.keyed import user_table as user_table
 from .io.read import read as read
 from .model.base import Model as Model
 from .model.files import load as load

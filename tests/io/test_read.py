@@ -317,7 +317,7 @@ def test_bad_titles():
     for titles, message in (
         ({9: "x"}, "No id"),
         ([(1, "a"), (1, "b")], "another title"),
-        ({"item": [1]}, "'title'"),
+        ({"item": [1]}, "No title column"),
     ):
         with pytest.raises(pc.DataError, match=message):
             pc.Popular().fit([(1, 1)], titles=titles)

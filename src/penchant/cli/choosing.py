@@ -143,7 +143,7 @@ def tune(arguments: Namespace) -> None:
 def auto(arguments: Namespace) -> None:
     options = _lists(arguments, "models") | _options(arguments, "goal", "seconds", "metric", "seed", "threads")
     data, report = inputs.training_rows(arguments.data, arguments), _report(arguments, arguments.data, arguments.output)
-    _finish(automatic.auto(data, titles=arguments.items, report=report, **options), arguments)
+    _finish(automatic.auto(data, titles=inputs.extras(arguments).get("titles"), report=report, **options), arguments)
 
 
 def _conditions(arguments: Namespace, items: Ids, *others: str) -> dict[str, Any]:

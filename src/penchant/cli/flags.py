@@ -49,7 +49,7 @@ def with_flags(message: str) -> str:
     message = re.sub(r"read\((\w+=(?:'\w+')?)\)", r"\1", message)
     as_typed = rf"(?<=[ (]){_QUOTED}|\b[A-Z]\w*\([^()]*\)"  # a cell, or a model with its settings
     message = re.sub(rf"{as_typed}|(?<= )([a-z_]+)=({_VALUE})?(?=[ .,;\n]|$)", flag, message)
-    return re.sub(r"\b(user|item)_table\((\w+=\w*)\)", r"--\1-table \2", message)
+    return re.sub(r"\b(user|item)_table\((\w+=(?:'.')?)\)", r"--\1-table \2", message)
 
 
 def add_reading(command: argparse.ArgumentParser, values: bool = True) -> None:
@@ -84,11 +84,24 @@ def add_reading(command: argparse.ArgumentParser, values: bool = True) -> None:
 def add_data(command: argparse.ArgumentParser) -> None:
     command.add_argument("data", nargs="+", metavar="DATA", help="files, a pattern, a folder, a URI, or - for a pipe")
     command.add_argument("--items", metavar="FILE", help="a table of items' titles, which results then show")
+    _add_tables(command)
+
+
+def _add_tables(command: argparse.ArgumentParser) -> None:
+    for side, tables in (("item", "--items and --item-features: id, title"), ("user", "--user-features: id")):
+        if not command._option_string_actions.get(f"--{side}-table"):
+            add_words(
+                command,
+                f"--{side}-table",
+                "NAME=VALUE",
+                f"how to read {tables}, separator, header, encoding, sheet, decimal",
+            )
 
 
 def add_features(command: argparse.ArgumentParser) -> None:
     for side in ("user", "item"):
         command.add_argument(f"--{side}-features", metavar="FILE", help=f"for FM, a table of {side}s' attributes")
+    _add_tables(command)
 
 
 def add_extras(command: argparse.ArgumentParser) -> None:

@@ -11,8 +11,9 @@ from penchant.cli.flags import PAPER_ENDINGS, with_flags
 from penchant.cli.output import note
 from penchant.data.ids import Ids
 from penchant.data.interactions import Interactions
-from penchant.errors import DataError, SettingError, extra
+from penchant.errors import DataError, SettingError, check_choice, extra
 from penchant.io.id_lists import ids_in_file, names_a_file
+from penchant.io.keyed import item_table, user_table
 from penchant.io.locations import expand, is_pipe
 from penchant.io.read import read, read_with_context
 from penchant.io.replace import check_writable, user_path
@@ -75,7 +76,23 @@ def names_data(word: str) -> bool:
 def extras(arguments: Namespace) -> dict[str, Any]:
     """The tables that go with the rows, as `fit` takes them."""
     given = vars(arguments) | {"titles": getattr(arguments, "items", None)}
-    return {name: given[name] for name in ("implicit", "user_features", "item_features", "titles") if given.get(name)}
+    tables = {name: given[name] for name in ("implicit", "user_features", "item_features", "titles") if given.get(name)}
+    for side, make in (("user", user_table), ("item", item_table)):
+        if words := given.get(f"{side}_table"):
+            if not (names := tables.keys() & {f"{side}_features", *["titles"] * (side == "item")}):
+                raise SettingError(f"--{side}-table does nothing here: no table of {side}s is given.")
+            tables |= {name: make(tables[name], **_table_options(words, make)) for name in names}
+    return tables
+
+
+def _table_options(words: list[str], make: Any) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    for name, _, value in (word.partition("=") for word in words):
+        check_choice("option of a table", name, tuple(inspect.signature(make).parameters)[1:])
+        if name == "header":
+            check_choice("answer for header", value, ("yes", "no"))
+        options[name] = value == "yes" if name == "header" else "\t" if (name, value) == ("separator", "tab") else value
+    return options
 
 
 def refuse(arguments: Namespace, names: tuple[str, ...], why: str) -> None:

@@ -4,6 +4,7 @@
 """
 
 import re
+import unicodedata
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Collection, Iterable
@@ -30,6 +31,7 @@ Id = int | str
 Side = Literal["user", "item"]
 SIDES: tuple[Side, Side] = ("user", "item")
 
+_FORMS: tuple[Literal["NFC", "NFD"], ...] = ("NFC", "NFD")  # macOS writes é as an e and an accent.
 _FEW = 200  # ids that are found sooner one by one
 _MOST_IN_A_DICT = 50_000  # A dict is quicker than a search, but takes time to build and memory in every process.
 _PLAIN_INTEGER = r"(0|-?[1-9][0-9]{0,19})(?:\.0+)?"
@@ -97,6 +99,11 @@ class Ids:
             )
         elif column.separator and is_text(distinct):
             distinct = unescaped(distinct)
+            if ord("+") in text_buffers(distinct)[1]:
+                problem = "has lost its last digits in a spreadsheet. Export the ids again, as text"
+                column.refuse(matches(distinct, r"\d[.,]\d{1,5}E\+[1-9]\d"), problem)
+        if is_text(distinct) and _has_accents(distinct):
+            distinct = _either(distinct, pc.utf8_normalize(distinct, "NFC"))
         values, indices = _in_order(distinct, keep_text=not column.separator)
         in_place = len(values) == len(indices) and (indices[1:] > indices[:-1]).all()
         return cls(values), codes if in_place else column.spread(indices)
@@ -115,6 +122,8 @@ class Ids:
         key = canonical(name)
         if self.is_text:
             index = self._find_text(str(key))
+            if index < 0 and isinstance(key, str) and not key.isascii():
+                return max(self._find_text(unicodedata.normalize(form, key)) for form in _FORMS)
             return self._padded.get(str(key), -1) if index < 0 and not isinstance(name, str) else index
         if isinstance(key, str):
             return -1
@@ -152,6 +161,9 @@ class Ids:
         found = self._find_texts(others.text)
         if len(missing := np.flatnonzero(found < 0)) and _has_points(text := others.text.take(missing)):
             found[missing] = self._find_texts(_without_points(text))
+        for form in _FORMS if len(missing) and _has_accents(others.text) else ():
+            missing = missing[found[missing] < 0]
+            found[missing] = self._find_texts(pc.utf8_normalize(others.text.take(missing), form))
         if len(missing) and not (exact or others.is_text) and self._padded:
             found[missing] = self.find_singly(others.values[missing].tolist())
         return found
@@ -309,6 +321,10 @@ def _has_points(text: Any) -> bool:
     return ord(".") in text_buffers(text)[1] and pc.any(pc.match_substring(text, ".0")).as_py()
 
 
+def _has_accents(text: Any) -> bool:
+    return bool(text_buffers(text)[1].max(initial=0) > 127)
+
+
 def _without_points(text: Any) -> Any:
     """With "1" for "1.0"."""
     return pc.replace_substring_regex(text, f"^{_PLAIN_INTEGER}$", r"\1") if _has_points(text) else text
@@ -316,7 +332,11 @@ def _without_points(text: Any) -> Any:
 
 def _without_twins(text: Any) -> Any:
     """Among other text, "1.0" is kept as typed unless "1" is there too."""
-    plain = _without_points(text)
+    return _either(text, _without_points(text))
+
+
+def _either(text: Any, plain: Any) -> Any:
+    """Each text in its `plain` spelling where that occurs too."""
     return text if plain is text else pc.if_else(pc.is_in(plain, text), plain, text)
 
 

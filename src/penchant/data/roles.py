@@ -98,7 +98,7 @@ def assign(names: Sequence[str], named: bool, choices: Mapping[str, Choice], sou
         raise DataError(f"One column of {source} is given two roles among {', '.join(found)}. Name a column for each.")
     for role in (role for role, choice in choices.items() if choice is None):
         free = [at for at in range(len(names)) if at not in found.values()]
-        candidates = _best_named(names, free, role) if named else free[:1]
+        candidates = best_named(names, free, role) if named else free[:1]
         if len(candidates) > 1 and role != "title":
             both = " and ".join(repr(names[at]) for at in candidates)
             raise DataError(f"Columns {both} of {source} could each be the {role}. Choose one with {role}=.")
@@ -113,7 +113,7 @@ def require(found: Mapping[str, int], roles: Sequence[str], names: Sequence[str]
             raise DataError(f"No {role} column was found in {source}, which has {listed(names)}. Name it with {role}=.")
 
 
-def _best_named(names: Sequence[str], free: Sequence[int], role: str) -> list[int]:
+def best_named(names: Sequence[str], free: Sequence[int], role: str) -> list[int]:
     for pattern in _NAMES[role]:
         if matching := [at for at in free if re.fullmatch(pattern, _stem(names[at], role))]:
             return matching

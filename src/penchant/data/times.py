@@ -33,6 +33,7 @@ _RESPELLINGS = (
     (r"(:\d\d(?:[.,]\d+)?\s?[+-]\d\d:?\d\d) (?:[A-Z]{1,5}|[+-]\d+)$", r"\1"),
 )
 _SERIAL_1970, _SERIAL_2100 = 25_569, 73_051  # as spreadsheets number the days
+_SERIAL_1990_TO_2040 = 32_874, 51_136
 _UNIT_GAP = 30  # Units are a thousand times apart.
 _LEAST_EPOCH = 1e8  # 1973; a smaller number is a year, a date's digits or a position
 
@@ -40,12 +41,24 @@ _LEAST_EPOCH = 1e8  # 1973; a smaller number is a year, a date's digits or a pos
 def read_times(column: Column, dayfirst: bool | None) -> Times:
     """The column as integers, floats or datetime64, with NaN or NaT for each cell that is no time."""
     times = _read_times(column, dayfirst)
-    named_date = column.separator and times.dtype.kind != "M" and "date" in column.name.casefold()
-    if named_date and len(times) and _SERIAL_1970 <= typical(times) < _SERIAL_2100:
-        days = np.where((times >= _SERIAL_1970) & (times < _SERIAL_2100), times - float(_SERIAL_1970), np.nan)
-        if 10 * np.count_nonzero(np.isnan(days) & np.isfinite(times)) <= len(times):
-            return (days * 86400).round().astype("datetime64[s]").astype("datetime64[us]")
-    return times
+    if not column.separator or times.dtype.kind == "M":
+        return times
+    dates, name = None, column.name.casefold()
+    if "date" in name:
+        dates = from_day_numbers(times)
+    elif "stamp" in name or (times.dtype.kind == "f" and (np.modf(sampled(times))[0] > 0).any()):
+        dates = from_day_numbers(times, *_SERIAL_1990_TO_2040)  # They could be positions, so the test is narrower.
+    return times if dates is None else dates
+
+
+def from_day_numbers(numbers: Times, first: int = _SERIAL_1970, stop: int = _SERIAL_2100) -> Times | None:
+    """The dates that spreadsheets number so, if nearly all lie between these days."""
+    if not first <= typical(numbers) < stop:
+        return None
+    days = np.where((numbers >= first) & (numbers < stop), numbers - float(_SERIAL_1970), np.nan)
+    if 10 * np.count_nonzero(np.isnan(days) & np.isfinite(numbers)) > len(numbers):
+        return None
+    return (days * 86400).round().astype("datetime64[s]").astype("datetime64[us]")
 
 
 def typical(times: Times) -> float:

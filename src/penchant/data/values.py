@@ -138,7 +138,7 @@ def read_numbers(column: Column, decimal: str | None, blank: float) -> Floats:
         return _usable(cells, cells, blank)
     distinct = cells = column.encoded[0]
     if is_text(distinct):
-        distinct = _from_text(column, distinct, decimal)
+        distinct = plain_numbers(column, distinct, decimal)
     elif pa.types.is_temporal(distinct.type) or pa.types.is_binary(distinct.type):
         raise column.error(0, "is not a number")
     return column.spread(_usable(distinct.cast(pa.float64()), cells, blank))
@@ -160,11 +160,12 @@ def _usable(numbers: Any, cells: Any, blank: float) -> Floats:
     return values
 
 
-def _from_text(column: Column, text: Any, decimal: str | None) -> Any:
-    text = pc.utf8_trim_whitespace(text)
+def plain_numbers(column: Column, text: Any, decimal: str | None) -> Any:
+    """The column's distinct cells, given as `text`, without their thousands marks; null where they are no numbers."""
+    text = pc.utf8_trim_whitespace(pc.utf8_normalize(text, "NFKC"))
     decimal = decimal or _decimal_mark(column, text)
     thousands = "," if decimal == "." else "."
-    grouped = matches(text, rf"[+-]?[1-9]\d{{0,2}}(?:[{thousands} \x{{a0}}\x{{202f}}]\d{{3}})+(?:[{decimal}]\d*)?")
+    grouped = matches(text, rf"[+-]?[1-9]\d{{0,2}}(?:[{thousands} ]\d{{3}})+(?:[{decimal}]\d*)?")
     text = pc.if_else(grouped, pc.replace_substring_regex(text, rf"[^\d{decimal}+-]", ""), text)
     text = pc.replace_substring(text, decimal, ".")
     words = pc.index_in(pc.utf8_lower(text), pa.array(list(WORDS), text.type))

@@ -1,5 +1,7 @@
 """Reading attributes: from tables about users or items, from columns of context, and from a caller's dict."""
 
+import re
+import unicodedata
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -9,7 +11,11 @@ from penchant.data.attributes import JOINER, Attribute, Attributes
 from penchant.data.ids import Ids, canonical
 from penchant.data.roles import has_role, plain_name
 from penchant.errors import DataError, SettingError, unknown_choice
-from penchant.io.sources import Source, open_keyed
+from penchant.io.attribute_cells import tidied
+from penchant.io.keyed import KeyedTable, advising, open_keyed
+from penchant.io.sources import Source
+
+_NO_NAME = re.compile(r"\s*|Unnamed: \d+")
 
 
 def context_names(context: Any) -> list[str]:
@@ -28,9 +34,14 @@ def read_context(table: Source, names: Collection[str], times: Callable[[], Any]
 
 
 def read_features(source: Any, side: str, known: Ids, must_match: bool) -> tuple[Ids, dict[str, Attribute]]:
-    """The ids of a table of attributes, and its other columns in their order."""
-    table, role = open_keyed(source, side, known)
-    key = table.columns()[role]
+    """The ids of a table of attributes, and its other columns in the order of their names."""
+    with advising(side):
+        return _features(source, side, known, must_match)
+
+
+def _features(source: Any, side: str, known: Ids, must_match: bool) -> tuple[Ids, dict[str, Attribute]]:
+    table, columns = open_keyed(source, side, known)
+    key = columns["id"]
     ids, rows = Ids.encode(key)
     if len(ids) < len(rows):
         repeats = np.ones(len(rows), np.bool_)
@@ -38,13 +49,21 @@ def read_features(source: Any, side: str, known: Ids, must_match: bool) -> tuple
         raise key.error(int(repeats.argmax()), f"repeats an id. Give each {side} one row, with values such as 'a|b'")
     if must_match and (known.find_all(ids) < 0).all():
         raise DataError(
-            f"No id in column {key.name!r} of {table.label} is among the data's {side}s, such as {known.values[0]}."
+            f"No id in column {key.name!r} of {table.label} is among the data's {side}s, such as {known.values[0]}. "
+            "If another column has them, name it with id=."
         )
-    names = [name for name in table.names if name != key.name]
-    if not names:
+    # A column without a name is a frame's index, or comes of a separator at the end of each line.
+    names = [name for name in table.names if name != key.name and not _NO_NAME.fullmatch(name)]
+    names = sorted(names, key=plain_name) if table.named else names
+    order, decimal = np.argsort(rows), source.decimal if isinstance(source, KeyedTable) else None
+    found = {
+        unicodedata.normalize("NFC", name): tidied(table.column(name, "feature"), decimal).take(order) for name in names
+    }
+    while not table.named and found and (last := found[names[len(found) - 1]].distinct).null_count == len(last):
+        found.popitem()
+    if not found:
         raise DataError(f"{table.label} has no column of attributes beside its ids.")
-    order = np.argsort(rows)
-    return ids, {name: Attribute.of(table.column(name, "feature")).take(order) for name in names}
+    return ids, found
 
 
 def one_row(values: Any, what: str) -> dict[str, Attribute]:

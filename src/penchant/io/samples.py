@@ -22,7 +22,7 @@ from penchant.runtime.jit import Doubles
 BLANKS = ("", "na", "n/a", "nan", "null", "none", "?", "-", r"\n")
 _ROWS = 500
 _NUMBER = r"[+-]?(?:\d+|\d*[.,]\d+)(?:[eE][+-]?\d+)?"
-_DATE = (
+DATE = (
     r"(?i)(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]\d\d(?:\d\d)?|\d\d?\.\d\d?\.\d{4}|\d\d\.\d\d\.\d\d)"
     r"(?:[ T,].*)?"
     rf"|(?:[a-z]+,? )?(?:\d\d?[-/. ]+{MONTH}|{MONTH}[-/. ]+\d\d?)[-/., ]+\d\d.*"
@@ -46,7 +46,7 @@ class Sample:
 
     @property
     def has_dates(self) -> bool:
-        return self._mostly(_DATE)
+        return self._mostly(DATE)
 
     @property
     def has_epoch_times(self) -> bool:

@@ -10,9 +10,8 @@ import pyarrow as pa
 
 from penchant.data import roles
 from penchant.data.column import Column
-from penchant.data.ids import Ids
 from penchant.errors import DataError
-from penchant.io.files import held, open_tables
+from penchant.io.files import open_tables
 from penchant.io.forms import forms_for
 from penchant.io.gathering import gather
 from penchant.io.locations import reading
@@ -181,30 +180,3 @@ def _reads_like_totals(columns: Mapping[str, Column], row: int) -> bool:
 def _ids_in(columns: Mapping[str, Column], row: int) -> list[str]:
     cells = (columns[role].cells[row].as_py() for role in ("user", "item"))
     return ["" if cell is None else str(cell).strip() for cell in cells]
-
-
-def open_keyed(source: Any, side: str, known: Ids | None, *others: str) -> tuple[Source, str]:
-    """A table about users or items, and the role under which its ids were found.
-
-    Between a bare `id` and a column such as `sku` or `artist`, the one with more of the `known` ids wins.
-    """
-    source, options = held(source), TextOptions(of_titles="title" in others)
-    table = Source(source, dict.fromkeys(("title", side, "id")), options)
-    key = side if side in table.roles and table.named else "id"
-    if key == side and "id" in table.roles and known is not None:
-        columns = table.columns()
-        key = max((side, "id"), key=lambda role: _matches(columns[role], known))
-    table = Source(source, dict.fromkeys((*others, key) if table.named else (key, *others)), options)
-    if key not in table.roles:
-        raise DataError(
-            f"{table.label} needs a column of ids, such as '{side}' or 'id'; "
-            f"it has {', '.join(map(repr, table.names[:20]))}."
-        )
-    return table, key
-
-
-def _matches(column: Column, known: Ids) -> int:
-    try:
-        return int(np.count_nonzero(known.find_all(Ids.encode(column)[0]) >= 0))
-    except DataError:
-        return -1
