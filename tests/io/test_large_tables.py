@@ -23,6 +23,7 @@ COUNTING_POOL = pa.proxy_memory_pool(pa.default_memory_pool())  # It must outliv
 def small_blocks(monkeypatch):
     monkeypatch.setattr("penchant.io.text_stream.BLOCK_BYTES", 2000)
     monkeypatch.setattr("penchant.data.distinct._LEAST_BYTES", 0)
+    monkeypatch.setattr("penchant.data.distinct._AMPLE_BYTES", 0)
     monkeypatch.setattr("penchant.io.columnar._BLOCK_ROWS", 100)
     monkeypatch.setattr("penchant.data.interactions._SPAN", 100)
     monkeypatch.setattr("penchant.linalg.csr._SPAN", 100)
@@ -89,7 +90,6 @@ def test_a_movie_heads_its_rows_in_later_blocks(small_blocks, table, write):
 
 def test_reading_does_not_hold_the_text(write, monkeypatch):
     monkeypatch.setattr("penchant.io.text_stream.BLOCK_BYTES", 1 << 17)
-    monkeypatch.setattr("penchant.data.distinct._LEAST_BYTES", 1 << 20)
     rows = 400_000
     path = write("user,item,rating\n" + f"{'u' * 90},12345,4.5\n" * rows)
     pc.read(path)

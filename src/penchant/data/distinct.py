@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from penchant.runtime.jit import Ints
 
-_LEAST_BYTES = 1 << 23
-_NEW_TO_KNOWN = 6  # Arrow hashes the known cells again with each lot of new ones, so a lot is several times as large.
+# Arrow hashes the known cells again with each lot of new ones, so a lot is much larger than they are.
+_LEAST_BYTES, _AMPLE_BYTES = 1 << 18, 1 << 25
+_AMPLE_RATIO, _LEAST_RATIO = 200, 6
 
 
 class Growing:
@@ -39,7 +40,8 @@ class Coder:
     def add(self, cells: Any) -> None:
         self._waiting.append(cells)
         self._bytes += cells.nbytes
-        if self._bytes > max(_LEAST_BYTES, _NEW_TO_KNOWN * sum(known.nbytes for known in self._known)):
+        known = sum(part.nbytes for part in self._known)
+        if self._bytes > max(_LEAST_BYTES, _LEAST_RATIO * known, min(_AMPLE_RATIO * known, _AMPLE_BYTES)):
             self._encode()
 
     def finish(self) -> tuple[Any, Ints]:

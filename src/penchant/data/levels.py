@@ -10,7 +10,7 @@ from penchant.data.values import Kind, Scale, kind_by_spread, usual_end
 from penchant.runtime.jit import Doubles, Floats
 from penchant.runtime.pool import spans
 
-_SAMPLE = 20_000
+_SAMPLE = 10_000
 _FEWEST_ROWS = 30  # With fewer, a spread shows nothing.
 _MOST_STEPS = 25  # of a scale of stars; with more, ratings are measurements
 _MOST_STRAY_LEVELS = 200

@@ -92,12 +92,12 @@ def _parsed_integers(cells: Any) -> Any:
     """Only from text that the number spells again, so 007 is not one."""
     if not is_text(cells):
         return _narrowed(cells)
-    cells[:1].cast(pa.int32())  # A failing cast goes through every cell before it says so.
-    numbers, (starts, characters) = cells.cast(pa.int32()), text_buffers(cells)
-    if cells.null_count:
+    (starts, characters), first = text_buffers(cells), cells[0].as_py()
+    if cells.null_count or not first.isdecimal():  # A failing cast goes through every cell before it says so.
         return None
-    odd = np.flatnonzero(characters.take(starts[:-1]) <= ord("0"))  # a zero or a sign in front
-    return numbers if (starts[odd + 1] - starts[odd] == 1).all() else None
+    numbers = cells.cast(pa.uint32()).view(pa.int32())  # Without a sign it is quicker.
+    zeros = np.flatnonzero(characters.take(starts[:-1], mode="wrap") == ord("0"))
+    return numbers if (starts[zeros + 1] - starts[zeros] == 1).all() and numbers.to_numpy().min() >= 0 else None
 
 
 def _whole(cells: Any) -> Any:

@@ -1,6 +1,7 @@
 """`read`: from whatever the user has to `Interactions`."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
@@ -17,7 +18,7 @@ from penchant.data.interactions import Interactions, Origin
 from penchant.data.roles import Choice
 from penchant.data.times import Times, are_days, in_one_unit, read_times, times_of_day
 from penchant.data.values import Kind, Scale, read_numbers
-from penchant.errors import DataError, SettingError
+from penchant.errors import DataError, PenchantError, SettingError
 from penchant.io.attributes import context_names, read_context
 from penchant.io.files import held, open_tables
 from penchant.io.guesses import settle_roles
@@ -26,6 +27,9 @@ from penchant.io.options import Options, TableLayout, is_chosen
 from penchant.io.reshaping import as_matrix_frame, reshaped
 from penchant.io.sources import Opened, Source
 from penchant.io.text_files import Ragged, TextOptions
+from penchant.runtime.pool import run
+
+_FEW_ROWS, _MANY_ROWS = 1 << 16, 1 << 21
 
 
 class NoRows(DataError):
@@ -156,6 +160,9 @@ def _parsed(columns: dict[str, Column], options: Options) -> dict[str, Any]:
         "time": partial(read_times, dayfirst=options.dayfirst),
         "event": partial(read_events, weights=options.weights, seen=options.seen),
     }
+    if _FEW_ROWS < len(columns["user"]) < _MANY_ROWS:
+        with suppress(PenchantError):  # Which error is raised must not depend on the threads.
+            return dict(zip(columns, run(lambda role: parsers[role](columns[role]), list(columns)), strict=True))
     # One at a time, and the ids' cells are let go at once, so that only one column is ever held twice.
     return {role: parsers[role](columns.pop(role) if role in SIDES else columns[role]) for role in list(columns)}
 

@@ -53,14 +53,15 @@ class TextFile:
         self._quoted, self._starts_quoted = layout.quoted, any('"' in line for line in lines)
         self._delimiter, self._quotes = delimiter_for(layout.separator), Quotes(layout.separator.encode()[-1])
         self._is_prepared = self._delimiter == layout.separator != " "
-        self._tidy_end = -1
+        self._is_tidy = self._is_prepared
+        """Whether every quote so far closes at the end of its cell, on its own line. Then any line end ends a row."""
         self.separator: str | None = layout.separator
         self.named = layout.names is not None
         self.names = layout.names or [str(at) for at in range(layout.width)]
 
     def blocks(self, positions: Sequence[int]) -> Iterator[Block]:
+        is_tidy = self._is_tidy
         for number, block in enumerate(self._blocks()):
-            is_tidy, self._tidy_end = self._is_prepared and len(block) == self._tidy_end, -1
             yield partial(self._cells, number, block, positions, is_tidy)
 
     def _blocks(self) -> Iterator[bytes]:
@@ -71,10 +72,7 @@ class TextFile:
 
     def _end_of_rows(self, block: bytes) -> int:
         lines = whole_lines(block)
-        if not self._has_quotes(block):
-            return lines
-        if self._quotes.cells_end(block, multiline=False, goes_on=False) >= lines:
-            self._tidy_end = lines
+        if self._is_tidy or not self._has_quotes(block):
             return lines
         self._notice_backslashes(block)
         end = self._quotes.rows_end(block.removesuffix(b"\r"))
@@ -91,6 +89,9 @@ class TextFile:
         if not self._is_prepared:
             block = with_stand_in(block.decode(), self.layout.separator).encode()
         quoted = self._has_quotes(block)
+        if quoted and is_tidy and self._quotes.cells_end(block, multiline=False, goes_on=False) < len(block):
+            self._is_tidy = False
+            raise ReadAgain
         if quoted and not is_tidy:
             self._notice_backslashes(block)
         block = self._quotes.doubled(block) if quoted else block
