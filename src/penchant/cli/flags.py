@@ -84,24 +84,20 @@ def add_reading(command: argparse.ArgumentParser, values: bool = True) -> None:
 def add_data(command: argparse.ArgumentParser) -> None:
     command.add_argument("data", nargs="+", metavar="DATA", help="files, a pattern, a folder, a URI, or - for a pipe")
     command.add_argument("--items", metavar="FILE", help="a table of items' titles, which results then show")
-    _add_tables(command)
+    _add_table(command, "item", "--items and --item-features: id, title")
 
 
-def _add_tables(command: argparse.ArgumentParser) -> None:
-    for side, tables in (("item", "--items and --item-features: id, title"), ("user", "--user-features: id")):
-        if not command._option_string_actions.get(f"--{side}-table"):
-            add_words(
-                command,
-                f"--{side}-table",
-                "NAME=VALUE",
-                f"how to read {tables}, separator, header, encoding, sheet, decimal",
-            )
+def _add_table(command: argparse.ArgumentParser, side: str, options: str) -> None:
+    explained = f"how to read {options}, separator, header, encoding, sheet, decimal"
+    add_words(command, f"--{side}-table", "NAME=VALUE", explained)
 
 
 def add_features(command: argparse.ArgumentParser) -> None:
     for side in ("user", "item"):
         command.add_argument(f"--{side}-features", metavar="FILE", help=f"for FM, a table of {side}s' attributes")
-    _add_tables(command)
+    _add_table(command, "user", "--user-features: id")
+    if not any(action.dest == "item_table" for action in command._actions):
+        _add_table(command, "item", "--item-features: id")
 
 
 def add_extras(command: argparse.ArgumentParser) -> None:
