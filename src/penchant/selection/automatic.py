@@ -197,9 +197,10 @@ class AutoSearch:
         # A model that is clearly better is worth more than the deadline.
         self.overruns = not in_time or gain(ranked[0].score, in_time[0].score) > _WORTH_OVERRUNNING * self._least_gain
         ranked = ranked[:1] if self.overruns else in_time[: _MOST_MEMBERS + 1]
-        self._score, self._shares = ranked[0].score, np.ones(1)
-        if len(ranked) == 1:
-            return ranked, np.ones(1)
+        self._score, self._shares, leader = ranked[0].score, np.ones(1), ranked[0]
+        # A blend scores every item, which would take a model that scores only its candidates far too long.
+        if len(ranked := [one for one in ranked if not one.model.tags.reranks_candidates]) < 2:
+            return [leader], np.ones(1)
         blender = Blender(self.runner.validation, [self.runner.snapshot(trial) for trial in ranked])
         weights, score = blender.best(range(len(ranked)))
         while len(used := np.flatnonzero(weights)) > 1:
@@ -209,8 +210,8 @@ class AutoSearch:
             if not late and len(used) <= _MOST_MEMBERS and shares[weakest] > 0.04:
                 break
             weights, score = blender.best(int(at) for at in used if at != weakest)
-        if gain(score, ranked[0].score) <= self._least_gain:
-            return ranked[:1], np.ones(1)
+        if gain(score, leader.score) <= self._least_gain:
+            return [leader], np.ones(1)
         shares = blender.shares(weights)
         order = np.argsort(-shares, kind="stable")[: len(used)]
         self._score, self._shares = score, shares[order]

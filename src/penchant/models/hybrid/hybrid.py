@@ -46,7 +46,9 @@ class Hybrid(Model):
     horizon: float | str = duration(
         "What it foresees: a length of time, the next event, the next few, or any item at all", WORDS
     )
-    candidates: int = setting(int, "How many items each member proposes", default=40, least=1, most=10**5)
+    candidates: int = setting(
+        int, "How many items each member proposes", default=40, least=1, most=10**5, search=(20, 100)
+    )
     members: Any = Members(
         list, "The models whose scores are signals; the first gives the embeddings", is_completed=True
     )
