@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from penchant.data.attributes import Attributes
 from penchant.data.batches import digest
 from penchant.data.clock import Clock
+from penchant.data.dismissals import Dismissals
 from penchant.data.events import Events
 from penchant.data.id_map import IdMap
 from penchant.data.ids import Ids, Side
@@ -20,6 +21,7 @@ from penchant.data.values import Scale
 from penchant.linalg.csr import CSR
 from penchant.linalg.equations import Equations, LocalEquations, MakeTerms, part_spans
 from penchant.linalg.gram import Gram
+from penchant.linalg.merging import merged_csr, only_entries
 from penchant.runtime.jit import Doubles, Flags, Ints, Longs
 from penchant.runtime.pool import run
 
@@ -72,6 +74,7 @@ class Dataset:
     """What is kept out of each user's lists, where that is not their whole history."""
     views: CSR | None = None
     """A separate log of what each user touched."""
+    dismissals: Dismissals | None = None
     titles: Ids | None = None
     attributes: Mapping[Side, Attributes] = field(default_factory=lambda: {"user": {}, "item": {}})
     context_columns: tuple[str, ...] = ()
@@ -110,6 +113,16 @@ class Dataset:
         """What is kept out of each user's lists."""
         return self.histories if self.seen_pairs is None else self.seen_pairs
 
+    @cached_property
+    def dismissed(self) -> CSR | None:
+        """What is never listed for each user, even among the seen items."""
+        return self.dismissals.among(self.items) if self.dismissals else None
+
+    @cached_property
+    def unlisted(self) -> CSR:
+        """The seen and the dismissed items."""
+        return self.seen if self.dismissed is None else merged_csr(self.seen.whole(), self.dismissed, add=False)
+
     def item_names(self, indices: NDArray[np.integer], untitled: str = "{}") -> list[str]:
         """Their titles, or else their ids."""
         titles = [""] * len(indices) if self.titles is None else self.titles.listed(indices)
@@ -145,7 +158,7 @@ class Dataset:
 
         def moved(pairs: CSR) -> CSR:
             pairs = by_item.columns(by_user.rows(pairs.whole()))
-            return pairs if by_item.only_adds else CSR.empty(*pairs.shape).union(pairs)
+            return pairs if by_item.keeps_order else CSR.empty(*pairs.shape).union(pairs)
 
         events = by_user.rows(self.events)
         context = {name: one.compacted() for name, one in events.context.items()}
@@ -160,6 +173,7 @@ class Dataset:
             self, users=users, items=items, histories=moved(self.histories), event_source=Deferred.of(events),
             n_rows=self.n_rows - self.events.size + events.size, seen_pairs=self.seen_pairs and moved(self.seen_pairs),
             views=self.views and moved(self.views), attributes=attributes,
+            dismissals=self.dismissals and self.dismissals.with_pairs(by_user.rows(self.dismissals.pairs)),
             titles=self.titles and Ids(by_item.along(self.titles.values, new="")),
         ), maps  # fmt: skip
 
@@ -279,10 +293,7 @@ def parted(histories: CSR, places: Longs, users: Flags, likes_by: Scale | None) 
     kept = np.repeat(users, histories.lengths())
     places = places[kept[places] & (True if likes_by is None else likes_by.is_like(histories.data[places]))]
     kept[places] = False
-    held = CSR(
-        places.searchsorted(histories.indptr), histories.indices[places], histories.data[places], histories.width
-    )
-    return histories.where(kept), held
+    return histories.where(kept), only_entries(histories, places)
 
 
 def cut_events(scale: Scale, clock: Clock, events: Events, cuts: Doubles, judged: Flags) -> tuple[CSR, Events]:

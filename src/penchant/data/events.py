@@ -13,7 +13,7 @@ from penchant.data.values import Scale
 from penchant.errors import DataError
 from penchant.linalg.csr import CSR, indptr_of, ones
 from penchant.linalg.indexing import looked_up
-from penchant.linalg.segments import inserted, insertion_points, sort_segments, tails
+from penchant.linalg.segments import deleted, inserted, insertion_points, sort_segments, tails
 from penchant.runtime.jit import Doubles, Flags, Floats, Ints, Longs, OutDoubles, OutFloats, kernel
 from penchant.runtime.pool import run, spans, spans_by_cost
 
@@ -102,7 +102,7 @@ class Events:
 
     def users(self) -> Ints:
         """The user of each event."""
-        return self._pattern.row_indices()
+        return self.pattern.row_indices()
 
     def last_items(self) -> Ints:
         """Each user's, or -1."""
@@ -121,7 +121,8 @@ class Events:
         return self.filled("times") < np.repeat(cuts, self.lengths())
 
     @property
-    def _pattern(self) -> CSR:
+    def pattern(self) -> CSR:
+        """An entry for each event, in their order."""
         return CSR(self.indptr, self.items, ones(self.size), self.n_items)
 
     def part_spans(self) -> list[slice]:
@@ -137,7 +138,7 @@ class Events:
     def take(self, users: Ints) -> Self:
         """These users' events; -1 has none."""
         lengths = np.where(users < 0, 0, self.indptr[users + 1] - self.indptr[users])
-        return self._selected(indptr_of(lengths), self._pattern.entries(users[users >= 0]))
+        return self._selected(indptr_of(lengths), self.pattern.entries(users[users >= 0]))
 
     def at(self, times: Doubles) -> Self:
         """At these times instead, and in their order."""
@@ -147,6 +148,14 @@ class Events:
 
     def where(self, keep: Flags) -> Self:
         return self if keep.all() else self._selected(indptr_of(keep)[self.indptr], keep)
+
+    def without(self, places: Longs) -> Self:
+        """Less the events at these rising positions."""
+        columns = {name: deleted(cells, places) for name, cells in self.columns().items()}
+        context = {
+            name: replace(one, codes=deleted(one.codes, places)).compacted() for name, one in self.context.items()
+        }
+        return type(self)(self.indptr - places.searchsorted(self.indptr), self.n_items, **columns, context=context)
 
     def _selected(self, indptr: Longs, which: Any) -> Self:
         columns = {name: cells[which] for name, cells in self.columns().items()}

@@ -34,6 +34,11 @@ class IdMap:
         """Whether every former id is still there, in its order. That changes once a text id has joined numbers."""
         return bool((np.diff(self.places, prepend=-1) > 0).all())
 
+    @cached_property
+    def keeps_order(self) -> bool:
+        """Whether those that stay are in their former order."""
+        return bool((np.diff(self.places[self.places >= 0]) > 0).all())
+
     @property
     def is_identity(self) -> bool:
         return self.only_adds and len(self.sources) == len(self.places)
@@ -46,7 +51,8 @@ class IdMap:
 
     def rows[Rows: (CSR, Events)](self, rows: Rows) -> Rows:
         """For a matrix, or for events, with a row for each id."""
-        return replace(rows, indptr=self._indptr(rows.indptr)) if self.only_adds else rows.take(self.sources)
+        entries_stay = self.only_adds or (self.keeps_order and not rows.lengths()[self.places < 0].any())
+        return replace(rows, indptr=self._indptr(rows.indptr)) if entries_stay else rows.take(self.sources)
 
     def _indptr(self, indptr: Longs) -> Longs:
         return indptr if self.is_identity else indptr_of(self.along(np.diff(indptr)))

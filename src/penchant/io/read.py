@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
+from numbers import Real
 from typing import Any, Literal, cast
 
 import numpy as np
@@ -267,14 +268,39 @@ def read_pairs_in_context(
         table = Source(source, {"user": 0, "item": 1, "time": 3}, TextOptions())
     table.require("user", "item")
     columns = table.columns()
-    present = [name for name in context if table.has(name) and len(columns["user"])]
+    return Ids.encode(columns["user"]), Ids.encode(columns["item"]), _present_context(table, columns, context)
+
+
+def read_items_in_context(
+    source: Any, context: Collection[str]
+) -> tuple[tuple[Ids, Any] | None, tuple[Ids, Any], dict[str, Attribute]]:
+    """The same, where the users may be left out: a table of items alone, or a list of their ids."""
+    is_series = getattr(source, "ndim", None) == 1 and not getattr(source.dtype, "names", None)
+    if is_series or (isinstance(source, list | tuple | range) and all(map(_is_id, source))):
+        return None, Ids.of(source, "items"), {}
+    if isinstance(source, Interactions):
+        return read_pairs_in_context(source, context)
+    source, timed = held(source), any(roles.has_role(name, "time") for name in context)
+    table = Source(source, {"item": None, "user": None, "time": None if timed else False}, TextOptions())
+    if "user" in table.roles and len(table.names) > 1:
+        return read_pairs_in_context(source, context)
+    table.require("item")
+    columns = table.columns()
+    return None, Ids.encode(columns["item"]), _present_context(table, columns, context)
+
+
+def _is_id(name: object) -> bool:
+    return isinstance(name, str | Real)
+
+
+def _present_context(table: Source, columns: dict[str, Column], context: Collection[str]) -> dict[str, Attribute]:
+    present = [name for name in context if table.has(name) and len(columns["item"])]
 
     def times() -> Times:
         column = columns["time"]
         return _checked_times(table, column, read_times(column, None), RowFilter(len(column), False), False)[0]
 
-    found = read_context(table, present, times)
-    return Ids.encode(columns["user"]), Ids.encode(columns["item"]), found
+    return read_context(table, present, times)
 
 
 def context_of(data: Interactions, names: Collection[str]) -> dict[str, Attribute]:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from penchant.linalg.csr import CSR, indptr_of
+from penchant.linalg.segments import deleted
 from penchant.runtime.jit import Floats, Ints, Longs, OutFloats, OutInts, OutLongs, kernel
 
 
@@ -24,6 +25,17 @@ def merged_csr(many: CSR, few: CSR, add: bool) -> CSR:
     )
     _interleave(many.indptr, many.indices, values, new.indptr, new.indices, new.data, result.indices, result.data)
     return result
+
+
+def without_entries(rows: CSR, places: Longs) -> CSR:
+    """Less the entries at these rising positions."""
+    indptr = rows.indptr - places.searchsorted(rows.indptr)
+    return CSR(indptr, deleted(rows.indices, places), deleted(rows.data, places), rows.width)
+
+
+def only_entries(rows: CSR, places: Longs) -> CSR:
+    """Nothing but the entries at these rising positions."""
+    return CSR(places.searchsorted(rows.indptr), rows.indices[places], rows.data[places], rows.width)
 
 
 def chosen_columns(rows: CSR, chosen: Ints, counts: Longs) -> CSR:

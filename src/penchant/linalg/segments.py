@@ -40,6 +40,15 @@ def inserted(array: NDArray[Any], points: Longs, new: NDArray[Any]) -> NDArray[A
     return result
 
 
+def deleted(array: NDArray[Any], places: Longs) -> NDArray[Any]:
+    """`np.delete` for rising `places`, in one pass."""
+    if array.itemsize % 4:
+        return np.delete(array, places)
+    result = np.empty(len(array) - len(places), array.dtype)
+    _delete(places, array.itemsize // 4, np.ascontiguousarray(array).view(np.int32), result.view(np.int32))
+    return result
+
+
 def tails(indptr: Longs, may_start: Flags, wanted: Longs) -> Longs:
     """Where each segment's last `wanted` entries start, moved to an entry that `may_start` a tail.
 
@@ -108,6 +117,17 @@ def _insert(points: Longs, width: int, old: Ints, new: Ints, result: OutInts) ->
         for word in range(width if at < len(points) else 0):
             target[len(source) + word] = new[at * width + word]
         done = stop
+
+
+@kernel
+def _delete(places: Longs, width: int, old: Ints, result: OutInts) -> None:
+    done = 0
+    for at in range(len(places) + 1):
+        stop = places[at] * width if at < len(places) else len(old)
+        source, target = old[done:stop], result[done - at * width :]
+        for word in range(len(source)):
+            target[word] = source[word]
+        done = stop + width
 
 
 @kernel

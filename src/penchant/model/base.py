@@ -1,6 +1,6 @@
 """What every model can do. A model adds its settings, how it trains and how it scores."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self, cast
 
 import numpy as np
@@ -8,6 +8,7 @@ import pandas as pd
 
 from penchant.data.frames import FrameKind, join_frames, make_frame
 from penchant.data.ids import Ids, Side
+from penchant.data.labelled import LabelledMatrix
 from penchant.errors import NotFittedError, SettingError, check_choice, check_count
 from penchant.io.read import read
 from penchant.io.replace import StrPath
@@ -15,8 +16,9 @@ from penchant.io.write import write_table
 from penchant.model.files import save
 from penchant.model.learner import Learner
 from penchant.recommend.explain import explanation
+from penchant.recommend.exports import dismissed_pairs, item_weights, training_matrix
 from penchant.recommend.filters import NO_FILTERS, Filters
-from penchant.recommend.lists import Recommendations, recommend_one, recommendations
+from penchant.recommend.lists import Recommendations, rated_list, recommend_one, recommendations
 from penchant.recommend.predict import predictions
 from penchant.recommend.requests import RequestedIds, context_given, query_of_one
 from penchant.recommend.similar import similarities
@@ -25,6 +27,7 @@ from penchant.scoring.query import IncludeSeen
 from penchant.store.choice import Choice
 from penchant.store.metadata import Epoch, UpdateReport
 from penchant.store.snapshot import Snapshot
+from penchant.training import corrections
 from penchant.training.checkpoint import Checkpoint, fingerprint
 from penchant.training.fit import fit, working
 from penchant.training.gather import check_takes_attributes, gather
@@ -40,7 +43,7 @@ class Model(Learner):
 
     Wherever lists are made, `allow` and `deny` take ids that hold for everyone, or a dict or a
     frame of pairs with a list for each asker. Tables come back as pandas frames unless `frame` is
-    "polars" or "arrow".
+    "polars" or "arrow". With `rating=True`, a rating model or `Hybrid` adds the predicted rating, on the scale.
     """
 
     _snapshot = cast(Snapshot | None, None)
@@ -107,8 +110,34 @@ class Model(Learner):
 
         Ids that are not known are passed over.
         """
+        return self._changed(without_users, users)
+
+    def remove(self, pairs: Any) -> Self:
+        """Take back every event of these `pairs` of user and item, and any dismissal. Unknown ones are passed over.
+
+        A user or an item of which nothing is left goes too.
+        """
+        return self._changed(corrections.without_pairs, pairs)
+
+    def remove_items(self, items: Any) -> Self:
+        """Withdraw these `items` with all their events. Unknown ones are passed over."""
+        return self._changed(corrections.without_items, items)
+
+    def merge_items(self, merges: Any) -> Self:
+        """Make each old item's events those of a new one, which need not be known. `merges` is {old: new}."""
+        return self._changed(corrections.with_merges, merges)
+
+    def dismiss(self, pairs: Any) -> Self:
+        """Note that in each of these `pairs` the user is not interested in the item. It is never listed for them."""
+        return self._changed(corrections.with_dismissals, pairs)
+
+    def dismissals(self, *, frame: FrameKind = "pandas") -> Any:
+        """user and item for each pair that is dismissed. A new `fit` starts without any."""
+        return make_frame(dismissed_pairs(self.snapshot.dataset), frame)
+
+    def _changed(self, change: Callable[[Snapshot, Any, Loop], Snapshot], named: Any) -> Self:
         with _changing.held(), working(self, self.threads):
-            return self.adopt(without_users(self.snapshot, users, Loop(type(self).__name__, None)))
+            return self.adopt(change(self.snapshot, named, Loop(type(self).__name__, None)))
 
     @property
     def snapshot(self) -> Snapshot:
@@ -153,27 +182,31 @@ class Model(Learner):
         }
 
     def predict(
-        self, pairs: Any, *, clip: bool = True, interval: float | None = None, frame: FrameKind = "pandas"
-    ) -> Any:
+        self, pairs: Any, *, history: Any = None, rating: bool = False, clip: bool = True,
+        interval: float | None = None, frame: FrameKind = "pandas",
+    ) -> Any:  # fmt: skip
         """user, item, score and fallback for each row of `pairs`, in order. Ratings are clipped to the scale.
 
-        FM also takes its context columns from `pairs`. With `interval=0.9`, Bayesian models add low
+        A `history`, as in `recommend_one`, is added to each user's own; `pairs` may then be items alone, for a
+        visitor. FM also takes its context columns from `pairs`. With `interval=0.9`, Bayesian models add low
         and high, between which nine in ten ratings should fall.
         """
         with using_threads(self.threads):
-            return make_frame(predictions(self.snapshot, pairs, clip, interval), frame)
+            return make_frame(predictions(self.snapshot, pairs, clip, interval, history, rating), frame)
 
     def recommend(
         self, users: Any = None, n: int = 10, include_seen: IncludeSeen = False, allow: Any = None, deny: Any = None,
-        *, context: Any = None, frame: FrameKind = "pandas",
+        *, context: Any = None, rating: bool = False, frame: FrameKind = "pandas",
     ) -> Any:  # fmt: skip
         """user, rank, item, score and fallback: the n best items for each of `users`, by default for all."""
-        batches = self.recommend_batches(users, n, include_seen, allow, deny, context=context, frame=frame)
+        batches = self.recommend_batches(
+            users, n, include_seen, allow, deny, context=context, rating=rating, frame=frame
+        )
         return join_frames(batches, frame)
 
     def recommend_batches(
         self, users: Any = None, n: int = 10, include_seen: IncludeSeen = False, allow: Any = None, deny: Any = None,
-        *, context: Any = None, frame: FrameKind = "pandas",
+        *, context: Any = None, rating: bool = False, frame: FrameKind = "pandas",
     ) -> Iterator[Any]:  # fmt: skip
         """`recommend`, a frame of bounded size at a time."""
         snapshot = self.snapshot
@@ -181,20 +214,20 @@ class Model(Learner):
         asked = RequestedIds.of(users, data.users, "users")
         filters, context = Filters.of(allow, deny, asked.distinct, data.items), context_given(data, context)
         return self._framed(
-            recommendations(snapshot, asked, check_count("n", n), include_seen, filters, context), frame
+            recommendations(snapshot, asked, check_count("n", n), include_seen, filters, context, rating=rating), frame
         )
 
     def recommend_to(
         self, path: StrPath, users: Any = None, n: int = 10, include_seen: IncludeSeen = False,
-        allow: Any = None, deny: Any = None, *, context: Any = None,
+        allow: Any = None, deny: Any = None, *, context: Any = None, rating: bool = False,
     ) -> int:  # fmt: skip
         """`recommend`, streamed to a CSV, TSV or Parquet file. Returns the number of rows."""
-        batches = self.recommend_batches(users, n, include_seen, allow, deny, context=context, frame="arrow")
-        return write_table(batches, path)
+        options: dict[str, Any] = {"context": context, "rating": rating, "frame": "arrow"}
+        return write_table(self.recommend_batches(users, n, include_seen, allow, deny, **options), path)
 
     def recommend_one(
         self, user: object = None, n: int = 10, include_seen: IncludeSeen = False, allow: Any = None, deny: Any = None,
-        *, history: Any = None, attributes: Any = None, context: Any = None,
+        *, history: Any = None, attributes: Any = None, context: Any = None, rating: bool = False,
     ) -> Recommendations:  # fmt: skip
         """A list of (item, score) for one user, or for a visitor's `history`: items, or {item: value}.
 
@@ -204,7 +237,9 @@ class Model(Learner):
         snapshot, filters = self.snapshot, NO_FILTERS
         if allow is not None or deny is not None:
             filters = Filters.of(allow, deny, Ids(np.array([str(user)], object)), snapshot.dataset.items)
-        return recommend_one(snapshot, user, check_count("n", n), include_seen, filters, history, attributes, context)
+        person = history, attributes, context
+        found = recommend_one(snapshot, user, check_count("n", n), include_seen, filters, *person)
+        return rated_list(snapshot, query_of_one(snapshot.dataset, user, *person), found) if rating else found
 
     def similar_items(
         self,
@@ -272,6 +307,14 @@ class Model(Learner):
         columns = {f"f{at}": column for at, column in enumerate(vectors.T.copy())}
         result = make_frame({side: snapshot.dataset.ids(side).take(np.arange(len(vectors)))} | columns, frame)
         return result.set_index(side) if frame == "pandas" else result
+
+    def item_weights(self) -> LabelledMatrix:
+        """For SLIM, EASE, ItemKNN and their kin: what each item of a history (row) adds to each item (column)."""
+        return item_weights(self.snapshot)
+
+    def to_csr(self) -> LabelledMatrix:
+        """The data that the model holds now, with a row for each user and a column for each item."""
+        return training_matrix(self.snapshot.dataset)
 
     def save(self, path: StrPath) -> None:
         """Write one file that `penchant.load` opens. If that fails, an older file is left whole."""

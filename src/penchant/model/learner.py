@@ -107,6 +107,10 @@ class Learner(Configurable, ABC):
         """After `forget`, whether the arrays spell out something that only the forgotten had, so that it must refit."""
         return False
 
+    def rating_member(self, snapshot: Snapshot) -> Snapshot | None:
+        """For a ranking model that also keeps a model of ratings, that one's snapshot."""
+        return None
+
     def parts(self) -> list[Learner]:
         """Itself, and any models that it is made of."""
         return [self]

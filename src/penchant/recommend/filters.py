@@ -49,12 +49,13 @@ class Filters:
         return type(self)(self.allowed, self.allowed_each, exclude)
 
     def for_query(self, query: Query) -> Self:
-        """Without each person's seen items, or with nothing else, as the query asks."""
+        """Without each person's seen items, or with nothing else, as the query asks; and never the dismissed ones."""
+        filters = self if (dismissed := query.dismissed) is None else self.excluding(dismissed)
         if query.include_seen != "only":
-            return self if query.include_seen else self.excluding(query.seen)
+            return filters if query.include_seen else filters.excluding(query.seen)
         own, listed = query.seen, self.allowed_each
         own = own if listed is None else listed.where(own.holds(listed.row_indices(), listed.indices))
-        return type(self)(self.allowed, own, self.excluded_each)
+        return replace(filters, allowed_each=own)
 
     def admits(self, people: Ints, items: Ints) -> Flags:
         """Whether each of these items may be listed for its person."""

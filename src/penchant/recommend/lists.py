@@ -12,6 +12,7 @@ from penchant.data.ids import Id
 from penchant.linalg.csr import CSR
 from penchant.linalg.topk import TopK, blank_lists
 from penchant.recommend.filters import NO_FILTERS, Filters, check_include_seen
+from penchant.recommend.predict import listed_ratings, with_rating
 from penchant.recommend.requests import RequestedIds, query_of_one
 from penchant.runtime.jit import Flags, Ints
 from penchant.scoring.query import IncludeSeen, Query
@@ -45,6 +46,8 @@ class Recommendations(list[tuple[Id, float]]):
     filled: tuple[int, ...] = ()
     """The positions of popular items that only fill up the list, since nothing links the person to more."""
     titles: list[str] | None = None
+    ratings: list[float] | None = None
+    """The predicted ratings, if they were asked for."""
 
     @classmethod
     def of(cls, data: Dataset, lists: Lists, row: int = 0) -> Recommendations:
@@ -95,7 +98,23 @@ def _fill(top: TopK, unlinked: Flags, fallback: Ranker[Any], query: Query, filte
 
 def top_items(snapshot: Snapshot, query: Query, n: int, filters: Filters = NO_FILTERS) -> Lists:
     filters = filters.for_query(query)
-    return ranked(snapshot.scorer, snapshot.for_strangers.popular, query, snapshot.knows(query), filters, n)
+    lists = ranked(snapshot.scorer, snapshot.for_strangers.popular, query, snapshot.knows(query), filters, n)
+    return _in_one_unit(snapshot, query, lists)
+
+
+def _in_one_unit(snapshot: Snapshot, query: Query, lists: Lists) -> Lists:
+    """A rating model's scores are ratings, for the popular items that strangers get as well."""
+    if snapshot.goal == "rating" and not lists.known.all():
+        rows, places = np.nonzero((lists.indices >= 0) & ~lists.known[:, None])
+        lists.scores[rows, places] = snapshot.fallback.score_pairs(query.users[rows], lists.indices[rows, places])
+    return lists
+
+
+def rated_list(snapshot: Snapshot, query: Query, found: Recommendations) -> Recommendations:
+    """One person's list, with their predicted ratings."""
+    items = snapshot.dataset.items.find_singly([item for item, _ in found])
+    found.ratings = listed_ratings(snapshot, query, np.zeros_like(items), items).tolist()
+    return found
 
 
 def recommend_one(
@@ -108,7 +127,7 @@ def recommend_one(
     if plain and user is not None and not scorer.is_sparse and type(data.seen) is CSR:
         index = data.users.find(user)
         if snapshot.informative[index]:
-            items, scores = scorer.top_k_for(index, min(n, scorer.width), data.seen)
+            items, scores = scorer.top_k_for(index, min(n, scorer.width), data.unlisted)
             return _named(data, items[0], scores[0])
     query = query_of_one(data, user, history, attributes, context)
     query.include_seen = check_include_seen(include_seen)
@@ -122,9 +141,12 @@ def recommendations(
     include_seen: IncludeSeen,
     filters: Filters,
     context: Attributes | None = None,
+    *,
+    rating: bool = False,
 ) -> Iterator[Columns]:
     data = snapshot.dataset
     for codes in users.batches(min(n, data.n_items)):
         query = Query(data, users.indices[codes], context=context, include_seen=check_include_seen(include_seen))
         rows, ranks, items, scores = top_items(snapshot, query, n, filters.take(codes)).long_form()
+        scores = with_rating(scores, listed_ratings(snapshot, query, rows, items)) if rating else scores
         yield {"user": users.spelled.take(codes[rows]), **ranks, **data.item_columns(items), **scores}

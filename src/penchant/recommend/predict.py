@@ -1,5 +1,6 @@
 """Scores for given pairs of user and item."""
 
+from dataclasses import replace
 from numbers import Real
 from statistics import NormalDist
 from typing import Any
@@ -9,9 +10,9 @@ import numpy as np
 from penchant.data.attributes import Attributes
 from penchant.data.frames import Columns
 from penchant.errors import SettingError
-from penchant.io.read import read_pairs_in_context
+from penchant.io.read import read_items_in_context, read_pairs_in_context
 from penchant.linalg.csr import CSR
-from penchant.recommend.requests import RequestedIds
+from penchant.recommend.requests import RequestedIds, known_part
 from penchant.runtime.jit import Flags, Floats, Ints
 from penchant.runtime.pool import spans
 from penchant.scoring.query import Query
@@ -21,21 +22,72 @@ from penchant.store.snapshot import Snapshot
 _USERS_PER_BATCH = 1 << 15
 
 
-def predictions(snapshot: Snapshot, pairs: Any, clip: bool, interval: float | None) -> Columns:
-    data, scale = snapshot.dataset, snapshot.scale
-    user_column, item_column, context = read_pairs_in_context(pairs, data.context_columns)
-    users, items = RequestedIds.among(data.users, *user_column), RequestedIds.among(data.items, *item_column)
-    user_indices, item_indices = users.indices[users.codes], items.indices[items.codes]
-    scores, fallback = score_pairs(snapshot, user_indices, item_indices, clip and interval is None, context)
-    columns = {"user": users.spelled.take(users.codes), "item": items.spelled.take(items.codes)}
+def predictions(
+    snapshot: Snapshot, pairs: Any, clip: bool, interval: float | None, history: Any = None, rating: bool = False
+) -> Columns:
+    data, rater = snapshot.dataset, rater_of(snapshot) if rating else None
+    if history is not None and interval is not None:
+        raise SettingError("Intervals are for stored users. Leave out interval=, or add the history with update.")
+    read = read_pairs_in_context if history is None else read_items_in_context
+    user_column, item_column, context = read(pairs, data.context_columns)
+    users = RequestedIds.among(data.users, *user_column) if user_column else None
+    items = RequestedIds.among(data.items, *item_column)
+    item_indices = items.indices[items.codes]
+    user_indices = users.indices[users.codes] if users else np.full_like(item_indices, -1)
+    added = None if history is None else known_part(data, history)
+
+    def scored(model: Snapshot, clip: bool) -> tuple[Floats, Flags]:
+        if added is None:
+            return score_pairs(model, user_indices, item_indices, clip, context)
+        return _scores_with_history(model, user_indices, item_indices, added, clip, context)
+
+    columns = ({"user": users.spelled.take(users.codes)} if users else {}) | {"item": items.spelled.take(items.codes)}
     if data.titles is not None:
         columns["title"] = np.where(item_indices < 0, "", data.titles.values[item_indices])
-    found = {"score": scores}
+    scores, fallback = scored(snapshot, clip and interval is None)
+    found: dict[str, Any] = {"score": scores}
     if interval is not None:
         reach = _reach(snapshot, user_indices, item_indices, fallback, interval)
         found |= {"low": scores - reach, "high": scores + reach}
-        found = {name: ends.clip(scale.low, scale.high) if clip else ends for name, ends in found.items()}
-    return columns | found | {"fallback": fallback}
+        found = {name: ends.clip(data.scale.low, data.scale.high) if clip else ends for name, ends in found.items()}
+    found |= {"fallback": fallback}
+    return {**columns, **(with_rating(found, scored(rater, True)[0]) if rater else found)}
+
+
+def with_rating(scores: Columns, ratings: Floats) -> Columns:
+    """The ratings stand right after the score."""
+    return {"score": scores["score"], "rating": ratings, **scores}
+
+
+def rater_of(snapshot: Snapshot) -> Snapshot:
+    """What predicts a model's ratings: itself, or its rating member."""
+    if (rater := snapshot.rater) is None:
+        raise SettingError(
+            f"This {type(snapshot.model).__name__} ranks, and predicts no ratings. Train Hybrid on ratings for both, "
+            "or a rating model such as MF."
+        )
+    return rater
+
+
+def listed_ratings(snapshot: Snapshot, query: Query, which: Ints, items: Ints) -> Floats:
+    """The predicted rating of each listed item, for its person `which` of the query."""
+    return score_for_query(rater_of(snapshot), replace(query, memo={}), which.astype(np.int32), items, True)[0]
+
+
+def _scores_with_history(
+    snapshot: Snapshot, users: Ints, items: Ints, added: CSR, clip: bool, context: Attributes
+) -> tuple[Floats, Flags]:
+    """`added` follows each user's own history. With context, each pair is a query of its own."""
+    _, firsts, which = np.unique(np.arange(len(users)) if context else users, return_index=True, return_inverse=True)
+    by_person = CSR.group(which.astype(np.int32), None, None, (len(firsts), len(users)))
+    scores, fallback = np.empty(len(users), np.float32), np.empty(len(users), np.bool_)
+    for span in spans(len(firsts), max(1, _USERS_PER_BATCH // added.size)):
+        batch, people = by_person.part(span), firsts[span]
+        own = {name: one.take(people).compacted() for name, one in context.items()}
+        query = Query(snapshot.dataset, users[people], added.take(np.zeros_like(people)), context=own or None)
+        places = batch.indices
+        scores[places], fallback[places] = score_for_query(snapshot, query, batch.row_indices(), items[places], clip)
+    return scores, fallback
 
 
 def _reach(snapshot: Snapshot, users: Ints, items: Ints, fallback: Flags, interval: float) -> Floats:

@@ -60,7 +60,7 @@ def query_of_one(
     if user is None and history is None and attributes is None:
         raise SettingError("Give a user, a history or both.")
     users = np.array([-1 if user is None else data.users.find(user)], np.int32)
-    added = None if history is None else _known_part(data, history)
+    added = None if history is None else known_part(data, history)
     if attributes is None and context is None:
         return Query(data, users, added)
     return Query(data, users, added, attributes_given(data, attributes), context_given(data, context))
@@ -74,7 +74,8 @@ def context_given(data: Dataset, values: Any) -> Attributes | None:
     return None if values is None else matched(one_row(values, "context"), data.context_columns, "context")
 
 
-def _known_part(data: Dataset, history: Any) -> CSR | None:
+def known_part(data: Dataset, history: Any) -> CSR | None:
+    """A history's known items in order, with their values. None if there are none."""
     if type(history) is not list:
         if hasattr(history, "columns"):
             raise SettingError("A history is a list of items, or a dict from item to value, not a frame.")

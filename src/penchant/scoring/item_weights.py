@@ -60,6 +60,12 @@ class WeightScorer(Scorer[CSR]):
             return times_sparse(queries, self._weights)
         return np.ascontiguousarray(times_dense(queries, self._weights)[:, : self.width])
 
+    def item_weights(self) -> CSR | None:
+        from scipy.sparse import csr_array
+
+        weights = self._weights
+        return weights if isinstance(weights, CSR) else CSR.from_scipy(csr_array(weights[:, : self.width]))
+
     def contributions(self, query: Query, item: int) -> Doubles | None:
         history, inputs = query.histories, self.fold_in(query)
         which = np.arange(inputs.size, dtype=np.int32)

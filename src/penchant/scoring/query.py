@@ -71,6 +71,12 @@ class Query:
         return self.histories if self._is_one_stranger else self._rows_of(self.dataset.seen).union(self.added)
 
     @property
+    def dismissed(self) -> CSR | None:
+        """What is never listed for each person. None if there is nothing."""
+        rows = None if (dismissed := self.dataset.dismissed) is None else self._rows_of(dismissed)
+        return rows if rows is not None and rows.size else None
+
+    @property
     def _is_one_stranger(self) -> bool:
         return len(self.users) == 1 and self.users[0] < 0
 

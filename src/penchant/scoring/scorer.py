@@ -113,6 +113,10 @@ class Scorer[Encoded](Ranker[Encoded]):
         """A vector for each user or item, where the model has them."""
         return None
 
+    def item_weights(self) -> CSR | None:
+        """Where scores come from weights between items: a row for each item of a history, a column for each scored."""
+        return None
+
     def outcomes(self, scores: Floats, users: Ints, items: Ints) -> Floats:
         """The ratings that these pairs' scores stand for."""
         return scores

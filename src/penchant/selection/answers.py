@@ -92,8 +92,8 @@ class ModelAnswers(Answers):
         return lists
 
     def predictions(self, pairs: Longs) -> Floats:
-        targets, snapshot = self.targets, self._snapshot
-        if snapshot.goal != "rating":
+        targets, snapshot = self.targets, self._snapshot.rater
+        if snapshot is None:
             raise SettingError("A ranking model's scores are not ratings, so rmse and mae do not apply. Try 'ndcg@10'.")
         cases, items = targets.pair_cases[pairs], self.item_of[targets.pairs.indices[pairs]]
         context = context_of(targets.rows, snapshot.dataset.context_columns)

@@ -10,6 +10,7 @@ import numpy as np
 
 from penchant.data.clock import Clock
 from penchant.data.dataset import Dataset, Deferred
+from penchant.data.dismissals import Dismissals
 from penchant.data.events import COLUMNS, Events
 from penchant.data.ids import SIDES, Ids, Side
 from penchant.data.interactions import Reading
@@ -40,6 +41,7 @@ class Description:
     protocol: str | None
     attributes: dict[Side, list[str]]
     context: tuple[str, ...]
+    dismissed_items: Annotated[int, msgspec.Meta(ge=0)] = 0
 
 
 def packed(name: str, snapshot: Snapshot) -> tuple[Description, Packed]:
@@ -48,6 +50,8 @@ def packed(name: str, snapshot: Snapshot) -> tuple[Description, Packed]:
     arrays |= nested("titles", pack_text(data.titles.text)) if data.titles else {}
     for place, pairs in (("histories", data.histories), ("views", data.views), ("seen", data.seen_pairs)):
         arrays |= nested(place, pack_csr(pairs)) if pairs else {}
+    if dismissals := data.dismissals:
+        arrays |= nested("dismissed", pack_csr(dismissals.pairs) | nested("items", pack_ids(dismissals.items)))
     if not isinstance(data.histories, ShardedCSR):
         arrays |= nested("events", pack_events(data.events))
     for side in SIDES:
@@ -64,6 +68,7 @@ def packed(name: str, snapshot: Snapshot) -> tuple[Description, Packed]:
     return Description(
         name, snapshot.model.portable_params(), snapshot.metadata, data.n_users, data.n_items, data.n_rows, data.scale,
         data.clock, data.reading, data.protocol, columns, data.context_columns,
+        len(dismissals.items) if dismissals else 0,
     ), arrays  # fmt: skip
 
 
@@ -118,12 +123,15 @@ def _dataset(description: Description, arrays: FileArrays) -> Dataset:
         }
         for side, count in zip(SIDES, shape, strict=True)
     }
+    dismissals = None
+    if width := description.dismissed_items:
+        dismissals = Dismissals(arrays.ids("dismissed/items", width), arrays.csr("dismissed", shape[0], width))
     return Dataset(
         users=users, items=items, scale=description.scale, histories=histories, event_source=Deferred(make_events),
         n_rows=description.rows, clock=clock, seen_pairs=seen, views=views, attributes=attributes,
         titles=Ids(arrays.text("titles", shape[1])) if "titles/starts" in arrays else None,
         context_columns=description.context, batches=arrays.array("batches", None, dtype=np.int64),
-        reading=description.reading, protocol=description.protocol,
+        reading=description.reading, protocol=description.protocol, dismissals=dismissals,
     )  # fmt: skip
 
 

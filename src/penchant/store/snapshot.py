@@ -30,6 +30,8 @@ class Resolved(Protocol):
 
     def portable_params(self) -> dict[str, Any]: ...
 
+    def rating_member(self, snapshot: Snapshot) -> Snapshot | None: ...
+
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
@@ -90,6 +92,15 @@ class Snapshot:
     def scorer(self) -> Scorer[Any]:
         return self.model.scorer(self)
 
+    @property
+    def rater(self) -> Snapshot | None:
+        """What predicts ratings: itself, or a member that a ranking model keeps for that."""
+        return self if self.goal == "rating" else self._rating_member
+
+    @cached_property
+    def _rating_member(self) -> Snapshot | None:
+        return self.model.rating_member(self)
+
     @cached_property
     def for_strangers(self) -> Fallback:
         """What answers where the model has nothing to go on."""
@@ -98,11 +109,9 @@ class Snapshot:
     @cached_property
     def informative(self) -> Flags:
         """Whether the model has anything to go on, for each user and then for user -1."""
-        known = np.ones(self.n_users, np.bool_)
-        if links := self.fallback.links:
-            known = links["user"] > 0
-            if self.dataset.attributes["user"]:
-                known |= self.scorer.places(Query(self.dataset, np.arange(self.n_users, dtype=np.int32)))
+        known = (links["user"] if (links := self.fallback.links) else self.dataset.evidence.lengths()) > 0
+        if self.dataset.attributes["user"]:
+            known |= self.scorer.places(Query(self.dataset, np.arange(self.n_users, dtype=np.int32)))
         return np.append(known, False)
 
     def knows(self, query: Query) -> Flags:

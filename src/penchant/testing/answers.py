@@ -16,6 +16,7 @@ from penchant.testing.subject import (
     expect,
     expect_close,
     expect_equal,
+    expect_error,
     expect_finite,
     items_of,
     rates,
@@ -42,6 +43,24 @@ def ratings_are_clipped(subject: Subject) -> None:
     """Predicted ratings stay on the scale, and a ranking model's scores are left alone."""
     raw, clipped = (subject.model.predict(subject.ratings, clip=clip).score.to_numpy() for clip in (False, True))
     expect_equal(clipped, raw.clip(1, 5) if rates(subject.model) else raw, "The scores")
+
+
+@promises.add
+def predictions_take_a_history(subject: Subject) -> None:
+    """With a history, `predict` gives the scores of that person's list. Ratings beside a list are `predict`'s."""
+    model, history = subject.model, {1000: 5, 1007: 1, 1014: 4}
+    has_ratings = model.snapshot.rater is not None
+    for user in (None, 13):
+        listed = model.recommend_one(user, n=4, history=history, rating=has_ratings)
+        pairs = {"item": items_of(listed)} | ({"user": [user] * 4} if user else {})
+        found = model.predict(pairs, history=history, clip=False, rating=has_ratings)
+        expect_equal(found.score.tolist(), [score for _, score in listed], f"The scores for user {user}")
+        if has_ratings:
+            expect_equal(found.rating.tolist(), listed.ratings, f"The ratings for user {user}")
+            expect(found.rating.between(1, 5).all(), "A rating is off the scale.")
+    if not has_ratings:
+        with expect_error(SettingError, "predicts no ratings", "rating=True"):
+            model.recommend(10, rating=True)
 
 
 @promises.add

@@ -113,6 +113,24 @@ def a_forgotten_user_leaves_the_file(subject: Subject) -> None:
 
 
 @promises.add
+def corrections_reach_lists_and_the_file(subject: Subject) -> None:
+    """A removed pair can be listed again; withdrawn, merged and dismissed items cannot. Other scores stay near."""
+    model, before, rated = copy(subject.model), subject.scores, subject.seen.index[0]
+    unwanted, withdrawn, old, new = items_of(model.recommend_one(10, n=4))
+    model.remove([(10, rated)]).dismiss([(10, unwanted), (1, new)]).remove_items([withdrawn]).merge_items({old: new})
+    with temporary("model.penchant") as path:
+        model.save(path)
+        again = load(path)
+    listed = set(items_of(again.recommend_one(10, n=999)))
+    expected = set(items_of(subject.model.recommend_one(10, n=999))) - {unwanted, withdrawn, old} | {rated}
+    expect_equal(listed, expected, "The user's unseen items")
+    newcomer = again.recommend_one(1, n=999)
+    expect(newcomer.fallback and new not in items_of(newcomer), "A user with only a dismissal gets another list.")
+    stay = ~subject.model.to_csr().columns.isin([withdrawn, old])
+    expect_correlated(all_scores(again)[1:], before[:, stay], 0.85, "The scores before and after")
+
+
+@promises.add
 def a_fit_that_is_cut_off_resumes(subject: Subject) -> None:
     """Cut off early or late, a fit with a checkpoint goes on to the same bits. A trainer's `state` must be whole."""
     expect_to_resume(subject.blank.clone_with(**subject.at_most(epochs=6)))

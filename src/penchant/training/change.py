@@ -1,4 +1,4 @@
-"""What an update brings, for a model that can learn from it without starting again."""
+"""What an update or a correction changes, for a model that can learn from it without starting again."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +11,7 @@ from penchant.data.id_map import IdMap
 from penchant.data.ids import Side
 from penchant.linalg.csr import CSR
 from penchant.linalg.merging import chosen_columns
-from penchant.runtime.jit import Flags, Floats, Ints
+from penchant.runtime.jit import Flags, Floats, Ints, Longs
 from penchant.scoring.query import Query
 from penchant.store.learned import Arrays
 from penchant.store.snapshot import Snapshot
@@ -30,6 +30,8 @@ class Change:
     maps: dict[Side, IdMap]
     share: float
     """The rows that have come since the model last learned from all, over the pairs that it had before these."""
+    removed: CSR | None = None
+    """For a correction, the pairs that have gone, with their values, numbered as `before` is."""
 
     def carried(self, name: str) -> Any:
         """A learned array for the ids of `data`, with zeros for the new ones. A dense one is a copy."""
@@ -39,40 +41,54 @@ class Change:
 
     @property
     def is_slight(self) -> bool:
-        """Whether it is small beside a large model, and leaves the items and the scale of ratings as they were."""
+        """Whether it is small beside a large model, brings no item, and leaves the scale of ratings as it was."""
         before, data = self.before, self.data
-        same_frame = self.maps["item"].is_identity and (before.goal == "ranking" or data.scale == before.scale)
+        same_frame = -1 not in self.maps["item"].sources and (before.goal == "ranking" or data.scale == before.scale)
         return same_frame and self.share <= _SLIGHT_SHARE and data.size > _LARGE
 
     def followed(self) -> Arrays | None:
         """The learned arrays, with each user's rows moved as far as the new entries would move a visitor's."""
-        before, former = self.before, self.maps["user"].sources[self.users]
+        before, by_item, former = self.before, self.maps["item"], self.maps["user"].sources[self.users]
+        learned = dict(before.learned) if by_item.is_identity else before.learned.moved(self.maps)
         if not (per_user := before.learned.along("user")):
-            return dict(before.learned)
+            return learned
         if self.data.scale.faded:  # Then everyone's history has changed.
             return None
-        query = Query(before.dataset, former)
-        now = before.scorer.user_rows(query.with_histories(self.data.evidence.take(self.users)))
+        query, histories = Query(before.dataset, former), self.data.evidence.take(self.users)
+        if not by_item.is_identity:
+            histories = IdMap(by_item.places, by_item.sources).columns(histories)
+            histories = CSR.empty(*histories.shape).union(histories)
+        now = before.scorer.user_rows(query.with_histories(histories))
         if now is None or (then := before.scorer.user_rows(query)) is None:
             return None
-        learned = dict(before.learned) | {name: self.carried(name) for name in per_user}
+        learned |= {name: self.carried(name) for name in per_user}
+        is_new = query.histories.lengths() == 0
         for name in now:
-            then[name][former < 0] = 0
+            then[name][is_new] = learned[name][self.users[is_new]]
             learned[name][self.users] += now[name] - then[name]
         return learned
 
     @cached_property
     def users(self) -> Ints:
-        """Those with new rows."""
-        return np.flatnonzero(self.added.lengths()).astype(np.int32)
+        """Those with new rows, or who have lost some."""
+        return np.flatnonzero(self._changes).astype(np.int32)
+
+    @cached_property
+    def _changes(self) -> Longs:
+        return self.added.lengths() + (self.maps["user"].along(self.removed.lengths()) if self.removed else 0)
+
+    def lost(self, users: Ints) -> CSR:
+        """These users' rows of `removed`."""
+        assert self.removed
+        return self.removed.take(self.maps["user"].sources[users])
 
     @cached_property
     def items(self) -> Ints:
-        """Those worth learning afresh: new ones, and each other one whenever its audience has grown by a tenth."""
+        """Those worth learning afresh: new ones, and each other one whenever its audience has moved by a tenth."""
         now = self.data.item_counts
-        steps = (
-            np.log(counts + 0.5) // np.log(_RELEARNING_GROWTH) for counts in (now - self.added.column_counts(), now)
-        )
+        then = now - self.added.column_counts()
+        then += self.maps["item"].along(self.removed.column_counts()) if self.removed else 0
+        steps = (np.log(counts + 0.5) // np.log(_RELEARNING_GROWTH) for counts in (then, now))
         return np.flatnonzero(np.not_equal(*steps)).astype(np.int32)
 
     @cached_property
@@ -113,4 +129,4 @@ class Change:
     @cached_property
     def is_unsettled(self) -> Flags:
         """For each of `users`."""
-        return 10 * self.added.lengths()[self.users] > self.data.histories.lengths()[self.users]
+        return 10 * self._changes[self.users] > self.data.histories.lengths()[self.users]

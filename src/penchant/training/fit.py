@@ -28,8 +28,8 @@ def fit(model: Trainable, data: Dataset, loop: Loop, validation: Validation | No
             resolved = model.resolve(data, loop, validation, lr_divisor)
             arrays = loop.check_finite(resolved.train(data, replace(loop, validation=validation)))
             break
-        except Diverged:  # A learning rate that was left to us is ours to lower.
-            if not rates or any(rates) or lr_divisor >= _MOST_LR_DIVISOR:
+        except Diverged:  # A learning rate that was left to us, a member's too, is ours to lower.
+            if any(rates) or lr_divisor >= _MOST_LR_DIVISOR:
                 raise
             lr_divisor *= _LR_STEP
             loop.curve.clear()

@@ -45,7 +45,7 @@ def updated(before: Snapshot, source: Any, features: dict[Side, Any], titles: An
     reads_events = any(part.tags.uses_order or part.tags.uses_attributes for part in model.parts())
     if tables or added.size or (len(rows) and reads_events):
         share = (before.metadata.unlearned_rows + len(rows)) / before.dataset.histories.size
-        after, refitted = _learned(Change(before, data, added, maps, share), loop)
+        after, refitted = learned_from(Change(before, data, added, maps, share), loop)
     else:
         after, refitted = replace(before, dataset=data), False
     report = UpdateReport(
@@ -57,7 +57,7 @@ def updated(before: Snapshot, source: Any, features: dict[Side, Any], titles: An
     return replace(after, metadata=replace(after.metadata, unlearned_rows=unlearned, last_update=report))
 
 
-def _learned(change: Change, loop: Loop) -> tuple[Snapshot, bool]:
+def learned_from(change: Change, loop: Loop) -> tuple[Snapshot, bool]:
     """And whether that took a refit."""
     before, data = change.before, change.data
     model, metadata = cast(Trainable, before.model), before.metadata
@@ -70,7 +70,8 @@ def _learned(change: Change, loop: Loop) -> tuple[Snapshot, bool]:
     biases = None
     if change.is_slight and before.goal == "rating" and before.learned.along("user"):
         # Users' vectors that were only followed stand on the items' biases as they were.
-        biases = before.biases._replace(users=data.per_user(before.biases.centres.offsets))
+        biases = _moved(before.biases, change.maps)
+        biases = biases._replace(users=data.per_user(biases.centres.offsets))
     return Snapshot.of(model, data, loop.check_finite(arrays), metadata, Fallback.of(data, before.goal, biases)), False
 
 
@@ -80,7 +81,7 @@ def _refitted(before: Snapshot, data: Dataset, loop: Loop) -> Snapshot:
 
 def without_users(before: Snapshot, names: Any, loop: Loop) -> Snapshot:
     """As if these users were unknown, but for what they have taught it. Items that only they had go too."""
-    model, data = cast(Trainable, before.model), before.dataset
+    data = before.dataset
     leaves = flagged(names, data.users, "user")
     if not leaves.any():
         return before
@@ -92,7 +93,15 @@ def without_users(before: Snapshot, names: Any, loop: Loop) -> Snapshot:
     data, maps = data.reindexed(
         data.users.subset(~leaves), data.items.subset(~orphaned) if orphaned.any() else data.items
     )
-    data = model.prepare(data.with_events(data.events))
+    return renumbered(before, data.with_events(data.events), maps, loop)
+
+
+def renumbered(before: Snapshot, data: Dataset, maps: dict[Side, IdMap], loop: Loop) -> Snapshot:
+    """For other ids, with nothing new to learn."""
+    model = cast(Trainable, before.model)
+    if data.histories is before.dataset.histories:
+        return replace(before, dataset=data)
+    data = model.prepare(data)
     fallback = Fallback.of(data, before.goal, before.fallback.biases and _moved(before.biases, maps))
     after = Snapshot.of(model, data, before.learned.moved(maps), before.metadata, fallback)
     relearns = before.learned.may_hide(before.n_users, before.n_items) or model.remembers(after)

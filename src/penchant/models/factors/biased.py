@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from penchant.data.dataset import Dataset
+from penchant.data.dataset import Dataset, rated
 from penchant.data.ids import SIDES
 from penchant.linalg.csr import CSR, NO_VALUES
 from penchant.linalg.dot_search import QueryVectors
@@ -114,6 +114,7 @@ class BiasedFactors(IterativeModel):
         )
         ratings, added = data.histories.take(change.users), change.added.take(change.users)
         places, replaced, start = ratings.find(added.row_indices(), added.indices), change.replaced, users[change.users]
+        start += self._unlearned(change) if change.removed else 0
         given = padded_zeros(len(start), size + 1)
         given[:, :size] = 0 if pool_moves is None else pool_moves
 
@@ -138,6 +139,23 @@ class BiasedFactors(IterativeModel):
             items[change.items[which]] = vectors
         move_users((change.is_unsettled, None), (~change.is_unsettled, _USER_STEPS))
         return named(mean, users[:, :size], items[:, :size], users[:, size], items[:, size])
+
+    def _unlearned(self, change: Change) -> Matrix:
+        """How far each of `change.users` moves once the errors of their removed ratings no longer pull on them."""
+        before, former = change.before, change.maps["user"].sources[change.users]
+        scorer, lost, ratings = before.scorer, rated(change.lost(change.users)), before.dataset.histories.take(former)
+        weights, pulls = np.ones(ratings.size, np.float32), np.zeros(ratings.size, np.float32)
+        places = ratings.find(lost.row_indices(), lost.indices)
+        pulls[places] = scorer.score_pairs(scorer.stored(former), lost.row_indices(), lost.indices) - lost.data
+        weights[places] = 0
+        factors, moves = before.learned["item_factors"], padded_zeros(len(former), self.factors + 1)
+        problem = self._against(factors, NO_VALUES, 0, before.dataset.item_counts)
+        for which, steps in ((change.is_unsettled, None), (~change.is_unsettled, _USER_STEPS)):
+            rows = np.flatnonzero(which)
+            own, own_pulls = moves[rows], ratings.with_values(pulls).take(rows).data
+            problem.improve_all(Terms.of(ratings.with_values(weights).take(rows), pulls=own_pulls), own, steps)
+            moves[rows] = own
+        return moves
 
 
 def named(mean: float, user_factors: Matrix, item_factors: Matrix, user_biases: Floats, item_biases: Floats) -> Arrays:

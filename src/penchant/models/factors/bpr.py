@@ -1,7 +1,7 @@
 """Bayesian personalized ranking."""
 
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 
@@ -131,6 +131,8 @@ class BPR(FromLikes, IterativeModel):
         catalogue = Catalogue(items, biases.reshape(-1, 1), known)
         fresh, start = likes_of(data.histories, change.unsettled), 0 * users[change.unsettled]
         users[change.unsettled] = catalogue.fold_in(fresh, start, self._draws, rates, self.user_reg)
+        if change.removed:
+            users[change.settled] = self._unlearned(change, users[change.settled], rates[-_NUDGE_EPOCHS:])
         added, liked = (likes_of(rows, change.settled) for rows in (change.added, data.histories))
         users[change.settled] = catalogue.fold_in(
             added, users[change.settled], self._draws, rates[-_NUDGE_EPOCHS:], 0, liked
@@ -142,6 +144,14 @@ class BPR(FromLikes, IterativeModel):
         due = np.union1d(change.due("user", pace), change.unsettled)
         train(due, data.histories, (3 * lr, 5 * rarities), (lr, 1))
         return {"user_factors": users[:, :size], "item_factors": items[:, :size], "item_biases": biases}
+
+    def _unlearned(self, change: Change, vectors: Matrix, rates: Floats) -> Matrix:
+        """Those of the settled users, less the nudge that their removed likes would give them."""
+        before, users = change.before, change.settled
+        former = before.dataset.histories.take(change.maps["user"].sources[users])
+        lost, liked = (like_weights(rows, before.scale, self.strength) for rows in (change.lost(users), former))
+        catalogue = Catalogue.of(cast(DotScorer, before.scorer))
+        return 2 * vectors - catalogue.fold_in(lost, vectors, self._draws, rates, 0, liked)
 
     def _rates(self, lr: float) -> Rates:
         return Rates(lr, self.user_reg, self.positive_reg, self.negative_reg, lr * self.biases)

@@ -15,6 +15,7 @@ from penchant.models.hybrid.members import Members, filled, usual_members
 from penchant.models.hybrid.repeats import Repeats, repeat_rates
 from penchant.models.hybrid.scorer import HybridScorer
 from penchant.models.hybrid.signals import MemberScore, Signals
+from penchant.models.hybrid.stars import WithRater
 from penchant.models.hybrid.trends import TREND_ROWS, USUAL, Trends, trend_table
 from penchant.models.members import members_of, own_loop, portable, snapshots_of, together
 from penchant.models.sequence.durations import duration, on_clock
@@ -29,7 +30,7 @@ _MEMBERS_SLOPE = 1.5
 _MOST_CELLS_TO_SEARCH = 1 << 20  # of a table of items' vectors, which one request would have to read whole
 
 
-class Hybrid(Model):
+class Hybrid(WithRater):
     """Foresees what people do next: a few cheap models propose candidates, and a learned sum of signals orders them.
 
         score_ui = Σ_k f_k(signal_k(u, i))
@@ -74,6 +75,7 @@ class Hybrid(Model):
             "repeat_rates": Array("item"),
             "knots": Array(2, "signal", KNOTS),
             "slopes": Array(2, "signal", KNOTS + 1),
+            **self._rater_arrays(),
         }
 
     def train(self, data: Dataset, loop: Loop) -> Arrays:
@@ -81,6 +83,7 @@ class Hybrid(Model):
         kept, curves = lesson.kept[: len(self.members)], (lesson.new, lesson.own)
         if arrays is None or not kept.all():
             arrays = self._trained(data, kept, loop, "fit")
+        arrays |= self._rater_trained(data, loop)
         return arrays | {"knots": [one.knots for one in curves], "slopes": [one.slopes for one in curves]}
 
     def _rehearsed(self, data: Dataset, loop: Loop) -> tuple[Lesson, Arrays | None]:
@@ -107,7 +110,7 @@ class Hybrid(Model):
         for member, own, kept in zip(self._members, self._snapshots(change.before), before["kept"], strict=True):
             arrays = member.catch_up(replace(change, before=own)) if kept else {}
             parts.append(member.train(change.data, Loop(type(member).__name__, False)) if arrays is None else arrays)
-        return dict(before) | together(parts) | self._counted(change.data)
+        return dict(before) | together(parts) | self._counted(change.data) | self._rater_caught_up(change)
 
     def _counted(self, data: Dataset) -> Arrays:
         likes = Sequences.of(data, data.scale.usual_strength)

@@ -66,6 +66,9 @@ class ItemAverages(_Averages):
         centres = queries.offsets[which] + self._centres.items[items]
         return centres + self._averages(self._links, items, queries.rows, which)
 
+    def item_weights(self) -> CSR:
+        return self._links.transposed()
+
     def score_all(self, queries: _Queries, count: int) -> OutMatrix:
         if count < _FEWEST_SIDE_BY_SIDE:
             return super().score_all(queries, count)

@@ -229,5 +229,8 @@ class _NeighborsLikes(WeightScorer):
     def fold_in(self, query: Query) -> CSR:
         return self._find(super().fold_in(query), query.users)
 
+    def item_weights(self) -> None:
+        return None
+
     def contributions(self, query: Query, item: int) -> None:
         return None
