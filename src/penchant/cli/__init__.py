@@ -28,7 +28,7 @@ def main(words: Sequence[str] | None = None) -> int:
         from penchant.cli import commands, inputs  # Only now, so that --help and typing slips are answered at once.
 
         inputs.check_output(arguments)
-        status = getattr(commands, arguments.command)(arguments)
+        status = getattr(commands, arguments.command.replace("-", "_"))(arguments)
         sys.stdout.flush()
     except PenchantError as error:
         print(f"penchant: {with_flags(' '.join(str(error).splitlines()))}", file=sys.stderr)

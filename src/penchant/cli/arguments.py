@@ -25,7 +25,7 @@ def parse(words: list[str]) -> argparse.Namespace:
     subparsers = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
     commands = {}
     for define in _COMMANDS:
-        name = define.__name__.lstrip("_")
+        name = define.__name__.lstrip("_").replace("_", "-")
         commands[name] = subparsers.add_parser(name, help=define.__doc__, description=define.__doc__)
         define(commands[name])
     if not words:
@@ -92,12 +92,17 @@ def _recommend(command: argparse.ArgumentParser) -> None:
     flags.add_ray(command)
     flags.add_include_seen(command)
     command.add_argument("--reasons", action="store_true", help="name the items that lead to each one")
+    flags.add_rating(command)
 
 
 def _predict(command: argparse.ArgumentParser) -> None:
     """score given pairs of user and item"""
     flags.add_model_file(command)
-    command.add_argument("pairs", nargs="+", metavar="PAIRS", help="a file with a user and an item column")
+    command.add_argument(
+        "pairs", nargs="+", metavar="PAIRS", help="a file with a user and an item column; with --history, also items"
+    )
+    flags.add_history(command)
+    flags.add_rating(command)
     command.add_argument("--interval", type=float, metavar="P", help="for Bayesian models, add a range such as 0.9")
     flags.add_reading(command, values=False)
 
@@ -187,6 +192,33 @@ def _forget(command: argparse.ArgumentParser) -> None:
     flags.add_words(command, "--user", "USER", "the same, as a flag")
 
 
+def _remove(command: argparse.ArgumentParser) -> None:
+    """take pairs of user and item out of a saved model, such as deleted ratings"""
+    flags.add_pairs(command)
+
+
+def _dismiss(command: argparse.ArgumentParser) -> None:
+    """never list these items for these users, who are not interested"""
+    flags.add_pairs(command)
+
+
+def _dismissals(command: argparse.ArgumentParser) -> None:
+    """list a saved model's dismissed pairs"""
+    flags.add_model_file(command)
+
+
+def _remove_items(command: argparse.ArgumentParser) -> None:
+    """withdraw items from a saved model"""
+    flags.add_model_file(command, changed=True)
+    command.add_argument("ids", nargs="+", metavar="ITEM", help="their ids, or a file of them")
+
+
+def _merge_items(command: argparse.ArgumentParser) -> None:
+    """make duplicate items one in a saved model"""
+    flags.add_model_file(command, changed=True)
+    command.add_argument("pairs", nargs="+", metavar="OLD=NEW", help="or a file with the columns old and new")
+
+
 def _fm(command: argparse.ArgumentParser) -> None:
     """train a factorization machine on a libFM or SVMlight file, and predict another"""
     command.add_argument("files", nargs=2, metavar="FILE", help="the rows to train on, and the rows to predict")
@@ -219,6 +251,6 @@ def _models(command: argparse.ArgumentParser) -> None:
 
 
 _COMMANDS = (
-    _train, _recommend, _predict, _similar, _explain, _evaluate, _compare, _tune, _auto, _update, _forget, _fm,
-    _serve, _info, _models,
+    _train, _recommend, _predict, _similar, _explain, _evaluate, _compare, _tune, _auto, _update, _forget,
+    _remove, _dismiss, _dismissals, _remove_items, _merge_items, _fm, _serve, _info, _models,
 )  # fmt: skip

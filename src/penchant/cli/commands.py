@@ -17,6 +17,11 @@ from penchant.cli.choosing import auto as auto
 from penchant.cli.choosing import compare as compare
 from penchant.cli.choosing import evaluate as evaluate
 from penchant.cli.choosing import tune as tune
+from penchant.cli.correcting import dismiss as dismiss
+from penchant.cli.correcting import dismissals as dismissals
+from penchant.cli.correcting import merge_items as merge_items
+from penchant.cli.correcting import remove as remove
+from penchant.cli.correcting import remove_items as remove_items
 from penchant.cli.libfm import fm as fm
 from penchant.cli.output import note, save, show
 from penchant.cli.serving import serve as serve
@@ -92,7 +97,7 @@ def recommend(arguments: Namespace) -> None:
         inputs.history(arguments.history, items),
     )
     lists = {name: inputs.id_list(getattr(arguments, name), items) for name in ("allow", "deny")}
-    options = {"n": arguments.n, "include_seen": arguments.include_seen, **lists}
+    options = {"n": arguments.n, "include_seen": arguments.include_seen, "rating": arguments.rating, **lists}
     person = {"history": history, **inputs.situation(arguments)}
     is_visitor = history is not None or person["attributes"] is not None
     if arguments.reasons and users is None and not is_visitor:
@@ -122,6 +127,7 @@ def _visitor_table(model: Model, user: str | None, options: dict[str, Any]) -> A
         "rank": np.arange(len(found)) + 1,
         **snapshot.dataset.item_columns(snapshot.dataset.items.find_each([item for item, _ in found], "items")),
         "score": np.array([score for _, score in found], np.float32),
+        **({} if found.ratings is None else {"rating": np.array(found.ratings, np.float32)}),
         "fallback": np.isin(np.arange(len(found)), found.filled) | found.fallback,
     }
     return make_frame(columns, "arrow")
@@ -137,9 +143,15 @@ def _reasons(snapshot: Snapshot, batch: Any, asked: dict[str, Any]) -> Any:
 
 def predict(arguments: Namespace) -> None:
     model = load(arguments.model_file)
-    untimed = {} if model.snapshot.dataset.context_columns else {"time": False}
-    pairs = inputs.rows_for(model, arguments.pairs, arguments, value=False, **untimed)
-    show([model.predict(pairs, interval=arguments.interval, frame="arrow")], arguments.output)
+    data = model.snapshot.dataset
+    history = inputs.history(arguments.history, data.items)
+    if history is None or inputs.reading_options(arguments):
+        untimed = {} if data.context_columns else {"time": False}
+        pairs: Any = inputs.rows_for(model, arguments.pairs, arguments, value=False, **untimed)
+    else:
+        pairs = inputs.id_list(arguments.pairs, data.items)
+    options = {"history": history, "rating": arguments.rating, "interval": arguments.interval}
+    show([model.predict(pairs, **options, frame="arrow")], arguments.output)
 
 
 def similar(arguments: Namespace) -> None:

@@ -171,6 +171,18 @@ add_history = partial(
 )
 
 
+def add_rating(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--rating", action="store_true", help="add the predicted rating, for a model that has one")
+
+
+def add_pairs(command: argparse.ArgumentParser) -> None:
+    """For the commands that correct a model's pairs."""
+    add_model_file(command, changed=True)
+    command.add_argument("pairs", nargs="*", metavar="PAIRS", help="a file with a user and an item column")
+    add_words(command, "--user", "USER", "instead of a file: each of these users")
+    add_words(command, "--item", "ITEM", "with each of these items")
+
+
 def add_situation(command: argparse.ArgumentParser) -> None:
     add_words(command, "--attributes", "NAME=VALUE", "for FM, what is known of the person, such as city=Oslo")
     add_words(command, "--context", "NAME=VALUE", "for FM, the circumstances, such as device=phone")

@@ -27,7 +27,7 @@ _INPUTS = (
     "data", "files", "pairs", "model_file", "items", "validation", "implicit", "test", "allow", "deny",
     "user_features", "item_features", "checkpoint", "study", "lists", "train",
 )  # fmt: skip
-_WRITE_MODELS = ("train", "tune", "auto", "update", "forget")
+_WRITE_MODELS = ("train", "tune", "auto", "update", "forget", "remove", "dismiss", "remove-items", "merge-items")
 _LIBFM_ENDINGS = (".libfm", ".libsvm", ".svm", ".svmlight")
 
 

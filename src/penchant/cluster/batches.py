@@ -24,7 +24,7 @@ _MOST_USERS = 1_000_000  # in one file
 
 def recommend(
     model: Model, folder: StrPath, n: int = 10, include_seen: IncludeSeen = False, allow: Any = None, deny: Any = None,
-    *, workers: int | None = None,
+    *, rating: bool = False, workers: int | None = None,
 ) -> int:  # fmt: skip
     """Write `model.recommend()` as part-00000.parquet and so on, and return the number of rows.
 
@@ -38,9 +38,8 @@ def recommend(
 
     def write(span: slice, path: Path) -> int:
         everyone = np.arange(len(users), dtype=np.int32)
-        batches = recommendations(
-            snapshot, RequestedIds(users, everyone[span], everyone, users), n, include_seen, filters
-        )
+        asked = RequestedIds(users, everyone[span], everyone, users)
+        batches = recommendations(snapshot, asked, n, include_seen, filters, rating=rating)
         return write_table((make_frame(columns, "arrow") for columns in batches), path)
 
     pool, scratch = Workers(workers), target.with_name(f".{target.name}.{secrets.token_hex(4)}.part")
