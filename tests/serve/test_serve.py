@@ -71,8 +71,8 @@ def test_every_model_is_warm_and_answers_as_the_library_does(name, ratings, tmp_
     assert [part["contribution"] for part in parts] == model.explain(10, 1007).contribution.tolist()
 
     def ask():
-        answers.similar(deployment, "1000", None, 10, None)
-        answers.similar(deployment, None, "10", 10, None)
+        answers.similar(deployment, "1000", None, schemas.ByAttributes(), None)
+        answers.similar(deployment, None, "10", schemas.ByAttributes(), None)
         for asked in (
             {"user": 10, "reasons": 1},
             {"users": [10, 13, 0]},

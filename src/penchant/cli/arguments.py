@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 from penchant import __version__
 from penchant.cli import flags
 from penchant.cli.flags import DEFAULT_MODEL, FACTOR_MODEL
+from penchant.cli.rules import add_rules
 from penchant.cli.serving import serve_flags
 
 
@@ -93,6 +94,23 @@ def _recommend(command: argparse.ArgumentParser) -> None:
     flags.add_include_seen(command)
     command.add_argument("--reasons", action="store_true", help="name the items that lead to each one")
     flags.add_rating(command)
+    add_rules(command)
+
+
+def _audience(command: argparse.ArgumentParser) -> None:
+    """list the users who are most likely to want an item"""
+    flags.add_model_file(command)
+    command.add_argument("ids", nargs="*", metavar="ITEM", help="the items, or a file of them")
+    flags.add_words(command, "--item", "ITEM", "the same, as a flag")
+    flags.add_lists(command)
+    command.add_argument("--include-seen", action="store_true", help="also list users who have the item already")
+
+
+def _embeddings(command: argparse.ArgumentParser) -> None:
+    """write the items' or the users' vectors"""
+    flags.add_model_file(command)
+    command.add_argument("side", nargs="?", choices=("item", "user"), default="item")
+    command.add_argument("--biases", action="store_true", help="so that dot products give the model's ranking")
 
 
 def _predict(command: argparse.ArgumentParser) -> None:
@@ -117,6 +135,7 @@ def _similar(command: argparse.ArgumentParser) -> None:
     side.add_argument("--item", nargs="+", action="extend", help="the same, as a flag")
     side.add_argument("--user", nargs="*", action="extend", help="compare users instead")
     flags.add_lists(command)
+    add_rules(command, reranks=False)
 
 
 def _explain(command: argparse.ArgumentParser) -> None:
@@ -137,6 +156,7 @@ def _evaluate(command: argparse.ArgumentParser) -> None:
     command.add_argument("--train", metavar="FILE", help="the rows that those lists were made from")
     command.add_argument("files", nargs="+", metavar="FILE", help="a saved model and test rows, or data to split")
     flags.add_split(command)
+    add_rules(command, shows=False)
     flags.add_output(command)
     flags.add_training(command)
 
@@ -151,6 +171,7 @@ def _compare(command: argparse.ArgumentParser) -> None:
     flags.add_data(command)
     flags.add_goal(command)
     flags.add_split(command)
+    add_rules(command, shows=False)
     flags.add_grid(command)
     command.add_argument("--seeds", type=int, metavar="N", help="repeat with this many seeds, and show the spread")
     for add in (flags.add_output, flags.add_report, flags.add_ray, flags.add_extras, flags.add_filters):
@@ -165,6 +186,7 @@ def _tune(command: argparse.ArgumentParser) -> None:
     flags.add_grid(command)
     command.add_argument("--by", choices=("random", "time", "last"), help="with --grid, how to split")
     flags.add_candidates(command)
+    add_rules(command, shows=False)
     flags.add_ray(command)
     flags.add_training(command)
 
@@ -178,9 +200,9 @@ def _auto(command: argparse.ArgumentParser) -> None:
 
 
 def _update(command: argparse.ArgumentParser) -> None:
-    """add new rows to a saved model"""
+    """add new rows or attributes to a saved model"""
     flags.add_model_file(command, changed=True)
-    flags.add_data(command)
+    flags.add_data(command, "*")
     flags.add_features(command)
     flags.add_reading(command)
 
@@ -240,6 +262,7 @@ def _info(command: argparse.ArgumentParser) -> None:
     """describe a saved model, or show how a data file is understood"""
     command.add_argument("model_file", metavar="FILE", help="a model, or data as `penchant train` takes it")
     command.add_argument("--curve", action="store_true", default=None, help="show the learning curve instead")
+    command.add_argument("--columns", action="store_true", default=None, help="show the items' attributes instead")
     flags.add_output(command)
     flags.add_reading(command)
 
@@ -251,6 +274,6 @@ def _models(command: argparse.ArgumentParser) -> None:
 
 
 _COMMANDS = (
-    _train, _recommend, _predict, _similar, _explain, _evaluate, _compare, _tune, _auto, _update, _forget,
-    _remove, _dismiss, _dismissals, _remove_items, _merge_items, _fm, _serve, _info, _models,
+    _train, _recommend, _predict, _similar, _audience, _embeddings, _explain, _evaluate, _compare, _tune, _auto,
+    _update, _forget, _remove, _dismiss, _dismissals, _remove_items, _merge_items, _fm, _serve, _info, _models,
 )  # fmt: skip

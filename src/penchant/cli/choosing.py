@@ -10,6 +10,7 @@ import pandas as pd
 from penchant.cli import flags, inputs
 from penchant.cli.flags import PAPER_ENDINGS
 from penchant.cli.output import note, save, show
+from penchant.cli.rules import rules
 from penchant.data.frames import make_frame
 from penchant.data.ids import Ids
 from penchant.data.interactions import Interactions
@@ -25,7 +26,7 @@ from penchant.selection.splits import split
 from penchant.selection.suitable import as_model, trivial
 from penchant.store.file import is_model_file
 
-_FOR_TRAINING = ("implicit", "user_features", "item_features")
+_FOR_TRAINING = ("implicit", "user_features", "item_features", "kinds")
 WORSE = 3
 """The exit status of `compare --fail-if-worse`."""
 
@@ -40,7 +41,8 @@ def evaluate(arguments: Namespace) -> None:
     options: dict[str, Any]
     training: Interactions | None
     if arguments.lists:
-        inputs.refuse(arguments, ("model", "test", "by", *_FOR_TRAINING), "the lists are measured on all of TEST")
+        unused = (name for name in _FOR_TRAINING if name != "item_features" or not arguments.where)
+        inputs.refuse(arguments, ("model", "test", "by", *unused), "the lists are measured on all of TEST")
         label, measured, test = "lists", Path(arguments.lists), inputs.training_rows(arguments.files, arguments)
         training = arguments.train and inputs.rows(arguments.train, arguments)
         options = {"train": training}
@@ -51,6 +53,8 @@ def evaluate(arguments: Namespace) -> None:
         )
         label, options = measured.name, {}
     conditions = _conditions(arguments, test.items if training is None else training.items, "protocol")
+    attributes = inputs.extras(arguments).get("item_features") if arguments.lists else measured.snapshot.catalogue
+    conditions["item_features"] = attributes  # The baseline is held to the rules too.
     results = {label: evaluation.evaluate(measured, test, metrics, **conditions, **options)}
     rates = not all(metric.ranks for metric in parse_metrics(list(results[label])))
     if training and type(simplest := trivial("rating" if rates else "ranking")) is not type(measured):
@@ -148,7 +152,7 @@ def auto(arguments: Namespace) -> None:
 
 def _conditions(arguments: Namespace, items: Ids, *others: str) -> dict[str, Any]:
     filters = {name: inputs.id_list(words, items) for name, words in _options(arguments, "allow", "deny").items()}
-    return filters | _options(arguments, "include_seen", *others)
+    return filters | _options(arguments, "include_seen", *others) | rules(arguments)
 
 
 def _grid(arguments: Namespace, models: list[Model]) -> dict[str, Any]:

@@ -24,9 +24,10 @@ from penchant.cli.correcting import remove as remove
 from penchant.cli.correcting import remove_items as remove_items
 from penchant.cli.libfm import fm as fm
 from penchant.cli.output import note, save, show
+from penchant.cli.rules import rules, shown
 from penchant.cli.serving import serve as serve
 from penchant.data.frames import make_frame
-from penchant.data.ids import Side
+from penchant.data.ids import SIDES, Side
 from penchant.errors import SettingError, check_count
 from penchant.io.later_rows import read_like
 from penchant.io.replace import changing
@@ -35,6 +36,7 @@ from penchant.model.files import load
 from penchant.model.registry import all_models, model_named
 from penchant.recommend.explain import because
 from penchant.recommend.requests import query_of_one
+from penchant.recommend.shown import Shown
 from penchant.store.snapshot import Snapshot
 
 
@@ -53,14 +55,24 @@ def train(arguments: Namespace) -> None:
     settings = ((name, value) for name, value in model.info().items() if name in model.settings)
     resolved = ", ".join(f"{name} {_short(value)}" for name, value in settings if value is not None)
     note(f"Trained {type(model).__name__} in {time.perf_counter() - started:.1f} s: {resolved}")
+    _note_kinds(model)
     save(model, arguments.output)
+
+
+def _note_kinds(model: Model) -> None:
+    for side in SIDES:
+        if len(found := model.describe_columns(side)):
+            kinds = ", ".join(f"{row.column} ({row.kind}{', ignored' * row.ignored})" for row in found.itertuples())
+            note(f"Attributes of {side}s: {kinds}. --kinds changes these.")
 
 
 def update(arguments: Namespace) -> None:
     inputs.refuse(arguments, ("half_life", "liked", "scale", "values"), "the model keeps what it was trained with")
+    if not arguments.data and not inputs.extras(arguments):
+        raise SettingError("Give new rows, or a table such as --item-features FILE.")
     with changing(arguments.output or arguments.model_file):
         model = load(arguments.model_file)
-        rows = read_like(model.snapshot.dataset, arguments.data, **inputs.reading_options(arguments))
+        rows = read_like(model.snapshot.dataset, arguments.data or None, **inputs.reading_options(arguments))
         report = model.update(rows, **inputs.extras(arguments)).last_update
         assert report
         how = ", by a refit" * report["refitted"] + " with settings chosen again" * report["settings_chosen"]
@@ -69,6 +81,7 @@ def update(arguments: Namespace) -> None:
             f"items{how}. Skipped {report['skipped']:,} that it had already."
         )
         done += f" Dropped {report['dropped']:,} invalid rows." if report["dropped"] else ""
+        done = done if arguments.data else "Took in the tables, without new rows."
         save(model, arguments.output or arguments.model_file, done)
 
 
@@ -98,6 +111,7 @@ def recommend(arguments: Namespace) -> None:
     )
     lists = {name: inputs.id_list(getattr(arguments, name), items) for name in ("allow", "deny")}
     options = {"n": arguments.n, "include_seen": arguments.include_seen, "rating": arguments.rating, **lists}
+    options |= rules(arguments) | shown(arguments)
     person = {"history": history, **inputs.situation(arguments)}
     is_visitor = history is not None or person["attributes"] is not None
     if arguments.reasons and users is None and not is_visitor:
@@ -122,15 +136,18 @@ def recommend(arguments: Namespace) -> None:
 
 def _visitor_table(model: Model, user: str | None, options: dict[str, Any]) -> Any:
     found, snapshot = model.recommend_one(user, **options), model.snapshot
-    columns = {
+    items = snapshot.dataset.items.find_each([item for item, _ in found], "items")
+    columns: Any = {
         "user": pd.array([user] * len(found), "string"),
         "rank": np.arange(len(found)) + 1,
-        **snapshot.dataset.item_columns(snapshot.dataset.items.find_each([item for item, _ in found], "items")),
+        **snapshot.dataset.item_columns(items),
         "score": np.array([score for _, score in found], np.float32),
         **({} if found.ratings is None else {"rating": np.array(found.ratings, np.float32)}),
         "fallback": np.isin(np.arange(len(found)), found.filled) | found.fallback,
     }
-    return make_frame(columns, "arrow")
+    columns |= {"explored": np.isin(np.arange(len(found)), found.explored)} if options.get("explore") else {}
+    asked = Shown.of(snapshot.catalogue, options.get("columns"))
+    return make_frame(asked.beside(columns, items) if asked else columns, "arrow")
 
 
 def _reasons(snapshot: Snapshot, batch: Any, asked: dict[str, Any]) -> Any:
@@ -161,7 +178,27 @@ def similar(arguments: Namespace) -> None:
     names = inputs.askers([*arguments.ids, *(arguments.user or arguments.item or ())] or None, known, side)
     allow, deny = (inputs.id_list(words, known) for words in (arguments.allow, arguments.deny))
     find = model.similar_users if side == "user" else model.similar_items
-    show([find(names, arguments.n, allow, deny, frame="arrow")], arguments.output)
+    if side == "user":
+        inputs.refuse(arguments, ("where", "max_per", "columns"), "rules are about items")
+    show(
+        [find(names, arguments.n, allow, deny, frame="arrow", **rules(arguments), **shown(arguments))], arguments.output
+    )
+
+
+def audience(arguments: Namespace) -> None:
+    if not (words := [*arguments.ids, *(arguments.item or ())]):
+        raise SettingError("Name the items: their ids, or a file of them.")
+    model = load(arguments.model_file)
+    data = model.snapshot.dataset
+    allow, deny = (inputs.id_list(listed, data.users) for listed in (arguments.allow, arguments.deny))
+    items = inputs.askers(words, data.items, "item")
+    found = model.audience(items, arguments.n, arguments.include_seen, allow, deny, frame="arrow")
+    show([found], arguments.output, arguments.model_file)
+
+
+def embeddings(arguments: Namespace) -> None:
+    vectors = load(arguments.model_file).embeddings(arguments.side, biases=arguments.biases, frame="arrow")
+    show([vectors], arguments.output, arguments.model_file if arguments.side == "user" else None)
 
 
 def explain(arguments: Namespace) -> None:
@@ -174,11 +211,13 @@ def explain(arguments: Namespace) -> None:
 
 def info(arguments: Namespace) -> None:
     if inputs.names_data(arguments.model_file):
-        inputs.refuse(arguments, ("output", "curve"), "this is a data file, whose summary is printed")
+        inputs.refuse(arguments, ("output", "curve", "columns"), "this is a data file, whose summary is printed")
         return print(inputs.summary(inputs.rows(arguments.model_file, arguments)))
     inputs.refuse(arguments, tuple(inputs.reading_options(arguments)), "this is a model, not a data file")
     model = load(arguments.model_file)
     model.snapshot.check_all()
+    if arguments.columns:
+        return show([model.describe_columns(frame="arrow")], arguments.output)
     facts = model.info() | ({"choice": " ".join(model.choice.reasons)} if model.choice else {})
     table = {"property": list(facts), "value": [_short(value) for value in facts.values()]}
     return show(

@@ -81,8 +81,8 @@ def add_reading(command: argparse.ArgumentParser, values: bool = True) -> None:
     group.add_argument("--dayfirst", type=_yes_or_no, metavar="yes|no")
 
 
-def add_data(command: argparse.ArgumentParser) -> None:
-    command.add_argument("data", nargs="+", metavar="DATA", help="files, a pattern, a folder, a URI, or - for a pipe")
+def add_data(command: argparse.ArgumentParser, count: str = "+") -> None:
+    command.add_argument("data", nargs=count, metavar="DATA", help="files, a pattern, a folder, a URI, or - for a pipe")
     command.add_argument("--items", metavar="FILE", help="a table of items' titles, which results then show")
     _add_table(command, "item", "--items and --item-features: id, title")
 
@@ -93,8 +93,9 @@ def _add_table(command: argparse.ArgumentParser, side: str, options: str) -> Non
 
 
 def add_features(command: argparse.ArgumentParser) -> None:
-    for side in ("user", "item"):
-        command.add_argument(f"--{side}-features", metavar="FILE", help=f"for FM, a table of {side}s' attributes")
+    command.add_argument("--item-features", metavar="FILE", help="a table of items' attributes, such as brand and text")
+    command.add_argument("--user-features", metavar="FILE", help="for FM, a table of users' attributes")
+    add_words(command, "--kinds", "COLUMN=KIND", "what their columns hold: category, text, number, date; or ignore")
     _add_table(command, "user", "--user-features: id")
     if not any(action.dest == "item_table" for action in command._actions):
         _add_table(command, "item", "--item-features: id")

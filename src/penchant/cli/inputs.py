@@ -9,6 +9,7 @@ from typing import Any
 
 from penchant.cli.flags import PAPER_ENDINGS, with_flags
 from penchant.cli.output import note
+from penchant.cli.rules import kinds
 from penchant.data.ids import Ids
 from penchant.data.interactions import Interactions
 from penchant.errors import DataError, SettingError, check_choice, extra
@@ -82,7 +83,7 @@ def extras(arguments: Namespace) -> dict[str, Any]:
             if not (names := tables.keys() & {f"{side}_features", *["titles"] * (side == "item")}):
                 raise SettingError(f"--{side}-table does nothing here: no table of {side}s is given.")
             tables |= {name: make(tables[name], **_table_options(words, make)) for name in names}
-    return tables
+    return tables | ({"kinds": kinds(words)} if (words := given.get("kinds")) else {})
 
 
 def _table_options(words: list[str], make: Any) -> dict[str, Any]:

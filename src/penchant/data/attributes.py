@@ -22,6 +22,8 @@ class Attribute:
     codes: Ints
     """Each row's index in `distinct`, or -1 where no cell was given."""
     separator: str | None = None
+    kind: str | None = None
+    """What the user has said that the column holds."""
 
     @classmethod
     def of(cls, column: Column) -> Self:
@@ -73,7 +75,7 @@ class Attribute:
         both = pc.dictionary_encode(pa.concat_arrays(parts), null_encoding="encode")
         tables = np.split(both.indices.to_numpy(), [len(self.distinct)])
         codes = [np.append(table, np.int32(-1))[one.codes] for table, one in zip(tables, (self, other), strict=True)]
-        return type(self)(both.dictionary, np.concatenate(codes), self.separator or other.separator)
+        return type(self)(both.dictionary, np.concatenate(codes), self.separator or other.separator, self.kind)
 
     def column(self, name: str) -> Column:
         """The distinct cells, for the readers of numbers and times."""

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from penchant.data.attributes import Attributes
 from penchant.data.batches import digest
+from penchant.data.catalogue import Catalogue, Described
 from penchant.data.clock import Clock
 from penchant.data.dismissals import Dismissals
 from penchant.data.events import Events
@@ -77,6 +78,8 @@ class Dataset:
     dismissals: Dismissals | None = None
     titles: Ids | None = None
     attributes: Mapping[Side, Attributes] = field(default_factory=lambda: {"user": {}, "item": {}})
+    waiting: Described | None = None
+    """The items that have attributes and no rows, where the model cannot score such items."""
     context_columns: tuple[str, ...] = ()
     batches: Longs = field(default_factory=lambda: np.empty(0, np.int64))
     """The digest of each batch of rows that it was given."""
@@ -122,6 +125,10 @@ class Dataset:
     def unlisted(self) -> CSR:
         """The seen and the dismissed items."""
         return self.seen if self.dismissed is None else merged_csr(self.seen.whole(), self.dismissed, add=False)
+
+    @cached_property
+    def catalogue(self) -> Catalogue:
+        return Catalogue(self.items, self.attributes["item"], self.waiting)
 
     def item_names(self, indices: NDArray[np.integer], untitled: str = "{}") -> list[str]:
         """Their titles, or else their ids."""

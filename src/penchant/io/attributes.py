@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from penchant.data.attributes import JOINER, Attribute, Attributes
+from penchant.data.attributes import JOINER, Attribute
 from penchant.data.ids import Ids, canonical
 from penchant.data.roles import has_role, plain_name
 from penchant.errors import DataError, SettingError, unknown_choice
@@ -78,7 +78,7 @@ def as_cell(value: Any) -> Any:
     return JOINER.join(str(canonical(one)) for one in value) if several else value
 
 
-def matched(attributes: Attributes, columns: Collection[str], what: str) -> dict[str, Attribute]:
+def matched[Value](attributes: Mapping[str, Value], columns: Collection[str], what: str) -> dict[str, Value]:
     """Under the names of a model's own `columns`, which match in any letter case."""
     ours = {plain_name(name): name for name in columns}
     if times := [name for name in columns if has_role(name, "time")]:

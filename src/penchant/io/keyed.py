@@ -98,6 +98,8 @@ def _key(table: Source, side: str, known: Ids, titled: bool) -> str | None:
     """Of the columns whose names suit, the one with the most of the `known` ids."""
     names = [name for name in table.names if roles.has_role(name, side) or roles.has_role(name, "id")]
     names = [name for name in names if not roles.has_role(name, "title")] or names * (not titled)
+    # In a table of new items, the numbers in stock could match more known ids than the ids do.
+    names = [name for name in names if roles.plain_name(name) not in ("stock", "content")] or names
     if len(names) < 2:
         return next(iter(names), None)
     matches = {name: _matches(table, name, known) for name in names}

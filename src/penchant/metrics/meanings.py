@@ -17,6 +17,7 @@ _MEANINGS = {
     "auc": "The chance that something a person chose is ranked above something they did not. Guessing scores 0.5.",
     "coverage": "The share of all items that are in somebody's list of {n}.",
     "novelty": "How little known the items in lists of {n} are.",
+    "diversity": "How far the items within a list of {n} appeal to different people, from 0 to 1.",
     "": "A metric that was given as a function, on lists of {n}.",
 }
 

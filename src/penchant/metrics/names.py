@@ -58,9 +58,9 @@ def parse_metrics(given: Any) -> list[Metric]:
 def _named(label: Any) -> Metric:
     name, at, _ = str(label).strip().lower().partition("@")
     name = _OTHER_NAMES.get(name, name)
-    has_length = name in HIT_METRICS or name in CATALOGUE_METRICS
+    has_length = name in HIT_METRICS or name in CATALOGUE_METRICS or name == "diversity"
     if not has_length and name not in RATING_METRICS and name != "auc":
-        raise unknown_choice("metric", name, [*RATING_METRICS, *HIT_METRICS, "auc", *CATALOGUE_METRICS])
+        raise unknown_choice("metric", name, [*RATING_METRICS, *HIT_METRICS, "auc", *CATALOGUE_METRICS, "diversity"])
     if at and not has_length:
         raise SettingError(f"{label!r} is not a metric. Write it like {name!r}.")
     return Metric(label, name, _length(str(label), name) if has_length else 1)

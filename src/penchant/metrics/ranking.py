@@ -10,7 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from penchant.linalg.csr import CSR
+from penchant.linalg.products import cells_of_product
 from penchant.runtime.jit import Doubles, Flags, Floats, Longs, Matrix, OutDoubles, kernel
+from penchant.runtime.pool import spans
+
+_PAIRS_AT_ONCE = 1 << 22
 
 
 def find_hits(lists: NDArray[np.int32], relevant: CSR) -> Flags:
@@ -76,6 +80,23 @@ CATALOGUE_METRICS: dict[str, Callable[[NDArray[np.int32], Doubles], float]] = {
     "coverage": coverage,
     "novelty": novelty,
 }
+
+
+def diversity(lists: NDArray[np.int32], owned: CSR) -> Doubles:
+    """For each list, 1 − the mean cosine between the sets of users of two of its items. NaN for fewer than two.
+
+    `owned` has each user's items.
+    """
+    sets = owned.with_values(np.ones(owned.size)).scaled(columns=owned.column_counts().clip(1) ** -0.5)
+    holders, (firsts, seconds), result = sets.transposed(), np.triu_indices(lists.shape[1], 1), np.empty(len(lists))
+    for span in spans(len(lists), max(1, _PAIRS_AT_ONCE // max(len(firsts), 1))):
+        left, right = lists[span][:, firsts], lists[span][:, seconds]
+        whole, cosines = (left >= 0) & (right >= 0), np.zeros(left.shape)
+        pairs, places = np.unique(left[whole].astype(np.int64) * owned.width + right[whole], return_inverse=True)
+        which, wanted = (part.astype(np.int32) for part in np.divmod(pairs, owned.width))
+        cosines[whole] = cells_of_product(holders, sets, which, wanted)[places]
+        result[span] = 1 - cosines.sum(axis=1) / np.where(whole.any(axis=1), whole.sum(axis=1), np.nan)
+    return result.clip(0, 1)
 
 
 def auc(scores: Matrix, relevant: CSR) -> Doubles:

@@ -1,7 +1,7 @@
 """What every model can do. A model adds its settings, how it trains and how it scores."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, Self, cast
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Self, Unpack, cast
 
 import numpy as np
 import pandas as pd
@@ -9,19 +9,23 @@ import pandas as pd
 from penchant.data.frames import FrameKind, join_frames, make_frame
 from penchant.data.ids import Ids, Side
 from penchant.data.labelled import LabelledMatrix
-from penchant.errors import NotFittedError, SettingError, check_choice, check_count
+from penchant.errors import NotFittedError, SettingError, check_count
 from penchant.io.read import read
 from penchant.io.replace import StrPath
 from penchant.io.write import write_table
 from penchant.model.files import save
 from penchant.model.learner import Learner
+from penchant.recommend.audience import audiences
 from penchant.recommend.explain import explanation
 from penchant.recommend.exports import dismissed_pairs, item_weights, training_matrix
 from penchant.recommend.filters import NO_FILTERS, Filters
 from penchant.recommend.lists import Recommendations, rated_list, recommend_one, recommendations
 from penchant.recommend.predict import predictions
 from penchant.recommend.requests import RequestedIds, context_given, query_of_one
+from penchant.recommend.rules import Rules, with_rules
+from penchant.recommend.shown import Shown, described_columns
 from penchant.recommend.similar import similarities
+from penchant.recommend.vectors import embeddings
 from penchant.runtime.pool import ForkSafeLock, using_threads
 from penchant.scoring.query import IncludeSeen
 from penchant.store.choice import Choice
@@ -51,13 +55,17 @@ class Model(Learner):
     def fit(
         self, data: Any, *, implicit: Any = None, user_features: Any = None, item_features: Any = None,
         context: Any = (), validation: Any = None, titles: Any = None, checkpoint: StrPath | None = None,
-        progress: bool | None = None,
+        kinds: Mapping[str, str] | None = None, progress: bool | None = None,
     ) -> Self:  # fmt: skip
         """Train on whatever `penchant.read` takes. After an error or Ctrl-C the model is as it was.
 
         Args:
             implicit: for SVDpp, AsymmetricSVD and Integrated, a log of what else each user touched.
-            user_features, item_features: for FM, tables of attributes with a column of ids.
+            item_features: a table of attributes with a column of ids. Every model keeps it for its rules, and
+                Hybrid and FM also learn from it.
+            user_features: for FM, the same about users.
+            kinds: what columns of those tables hold, where `describe_columns` shows a wrong guess: "category", "text",
+                "number" or "date". With "ignore" a column is for rules only.
             context: for FM, the columns of `data`, such as "time" or "device", that describe each row.
             validation: rows to choose what is left out by, instead of a part of `data`.
             titles: a table or a dict of items' titles, which results then show.
@@ -65,7 +73,7 @@ class Model(Learner):
             progress: whether to show a bar; by default, on a terminal.
         """
         with working(self, self.threads):
-            features = {"user_features": user_features, "item_features": item_features}
+            features = {"user_features": user_features, "item_features": item_features, "kinds": kinds}
             dataset = gather(self, data, implicit=implicit, context=context, titles=titles, **features)
             given = (
                 None
@@ -88,17 +96,18 @@ class Model(Learner):
 
     def update(
         self, rows: Any = None, *, user_features: Any = None, item_features: Any = None, titles: Any = None,
-        progress: bool | None = None,
+        kinds: Mapping[str, str] | None = None, progress: bool | None = None,
     ) -> Self:  # fmt: skip
         """Learn from new rows, which may have new users and items. After an error the model is as it was.
 
         Rows that the model has had already are skipped; `last_update` counts them. Without rows, only the
-        attributes or titles are added.
+        attributes, kinds or titles change. A table of attributes may have only some of the ids and columns.
         """
-        check_takes_attributes(self, user_features is not None or item_features is not None)
+        check_takes_attributes(self, user_features is not None)
         with _changing.held(), working(self, self.threads):
             features: dict[Side, Any] = {"user": user_features, "item": item_features}
-            return self.adopt(updated(self.snapshot, rows, features, titles, Loop(type(self).__name__, progress)))
+            loop = Loop(type(self).__name__, progress)
+            return self.adopt(updated(self.snapshot, rows, features, titles, loop, kinds))
 
     @property
     def last_update(self) -> UpdateReport | None:
@@ -181,6 +190,10 @@ class Model(Learner):
             **{name: value for name, value in snapshot.model.portable_params().items() if value is not None},
         }
 
+    def describe_columns(self, side: Side = "item", *, frame: FrameKind = "pandas") -> Any:
+        """column, kind, ignored, filled and values: how each attribute of a `side`, "item" or "user", is understood."""
+        return make_frame(described_columns(self.snapshot.dataset, side), frame)
+
     def predict(
         self, pairs: Any, *, history: Any = None, rating: bool = False, clip: bool = True,
         interval: float | None = None, frame: FrameKind = "pandas",
@@ -196,62 +209,94 @@ class Model(Learner):
 
     def recommend(
         self, users: Any = None, n: int = 10, include_seen: IncludeSeen = False, allow: Any = None, deny: Any = None,
-        *, context: Any = None, rating: bool = False, frame: FrameKind = "pandas",
+        *, context: Any = None, columns: Any = None, rating: bool = False, frame: FrameKind = "pandas",
+        **rules: Unpack[Rules],
     ) -> Any:  # fmt: skip
-        """user, rank, item, score and fallback: the n best items for each of `users`, by default for all."""
+        """user, rank, item, score and fallback: the n best items for each of `users`, by default for all.
+
+        `columns` names the items' attributes to add, or is True for all. The `rules` apply in this order:
+
+        Args:
+            where: conditions on attributes, such as {"brand": ["acme", "zen"], "price": {"max": 50}}.
+            max_per: the most items with one value of a column, such as {"brand": 2}.
+            boost: what to divide places by, for items or for values: {"sku-1": 2, "brand": {"acme": 0.5}}.
+            diversity: from 0 to 1, how much it counts that an item differs from those above it.
+            explore: the share of places that go to items drawn by lot, which the column `explored` marks.
+            seed: another one draws other items.
+        """
         batches = self.recommend_batches(
-            users, n, include_seen, allow, deny, context=context, rating=rating, frame=frame
+            users, n, include_seen, allow, deny, context=context, columns=columns, rating=rating, frame=frame, **rules
         )
         return join_frames(batches, frame)
 
     def recommend_batches(
         self, users: Any = None, n: int = 10, include_seen: IncludeSeen = False, allow: Any = None, deny: Any = None,
-        *, context: Any = None, rating: bool = False, frame: FrameKind = "pandas",
+        *, context: Any = None, columns: Any = None, rating: bool = False, frame: FrameKind = "pandas",
+        **rules: Unpack[Rules],
     ) -> Iterator[Any]:  # fmt: skip
         """`recommend`, a frame of bounded size at a time."""
         snapshot = self.snapshot
         data = snapshot.dataset
         asked = RequestedIds.of(users, data.users, "users")
-        filters, context = Filters.of(allow, deny, asked.distinct, data.items), context_given(data, context)
+        filters = with_rules(Filters.of(allow, deny, asked.distinct, data.items), data.catalogue, rules)
+        context, shown = context_given(data, context), Shown.of(data.catalogue, columns)
         return self._framed(
-            recommendations(snapshot, asked, check_count("n", n), include_seen, filters, context, rating=rating), frame
+            recommendations(snapshot, asked, check_count("n", n), include_seen, filters, context, shown, rating), frame
         )
 
     def recommend_to(
         self, path: StrPath, users: Any = None, n: int = 10, include_seen: IncludeSeen = False,
-        allow: Any = None, deny: Any = None, *, context: Any = None, rating: bool = False,
+        allow: Any = None, deny: Any = None, **options: Any,
     ) -> int:  # fmt: skip
-        """`recommend`, streamed to a CSV, TSV or Parquet file. Returns the number of rows."""
-        options: dict[str, Any] = {"context": context, "rating": rating, "frame": "arrow"}
-        return write_table(self.recommend_batches(users, n, include_seen, allow, deny, **options), path)
+        """`recommend` with its further `options`, streamed to a CSV, TSV or Parquet file. Returns the rows' number."""
+        batches = self.recommend_batches(users, n, include_seen, allow, deny, frame="arrow", **options)
+        return write_table(batches, path)
 
     def recommend_one(
         self, user: object = None, n: int = 10, include_seen: IncludeSeen = False, allow: Any = None, deny: Any = None,
-        *, history: Any = None, attributes: Any = None, context: Any = None, rating: bool = False,
+        *, history: Any = None, attributes: Any = None, context: Any = None, columns: Any = None, rating: bool = False,
+        **rules: Unpack[Rules],
     ) -> Recommendations:  # fmt: skip
         """A list of (item, score) for one user, or for a visitor's `history`: items, or {item: value}.
 
         With both, the history is added to the user's own for this call. For FM, `attributes` and
-        `context` are dicts such as {"city": "Oslo"} and {"device": "phone"}.
+        `context` are dicts such as {"city": "Oslo"} and {"device": "phone"}. `columns` and the `rules` are those of
+        `recommend`.
         """
         snapshot, filters = self.snapshot, NO_FILTERS
         if allow is not None or deny is not None:
             filters = Filters.of(allow, deny, Ids(np.array([str(user)], object)), snapshot.dataset.items)
+        if rules:
+            filters = with_rules(filters, snapshot.catalogue, rules)
+        n, shown = check_count("n", n), None if columns is None else Shown.of(snapshot.catalogue, columns)
         person = history, attributes, context
-        found = recommend_one(snapshot, user, check_count("n", n), include_seen, filters, *person)
+        found = recommend_one(snapshot, user, n, include_seen, filters, *person, shown)
         return rated_list(snapshot, query_of_one(snapshot.dataset, user, *person), found) if rating else found
 
+    def audience(
+        self, items: Any, n: int = 10, include_seen: bool = False, allow: Any = None, deny: Any = None,
+        *, frame: FrameKind = "pandas",
+    ) -> Any:  # fmt: skip
+        """item, rank, user, score and fallback: the n users who are most likely to want each of `items`.
+
+        Those who have the item are left out, unless `include_seen` is true. `allow` and `deny` name users.
+        """
+        snapshot = self.snapshot
+        asked = RequestedIds.of(items, snapshot.dataset.items, "items")
+        filters = Filters.of(allow, deny, asked.distinct, snapshot.dataset.users, ("item", "user"))
+        traits = self.tags.personal, self.tags.reranks_candidates
+        batches = audiences(snapshot, asked, check_count("n", n), include_seen, filters, *traits)
+        return join_frames(self._framed(batches, frame), frame)
+
     def similar_items(
-        self,
-        items: Any = None,
-        n: int = 10,
-        allow: Any = None,
-        deny: Any = None,
-        *,
-        frame: FrameKind = "pandas",
-    ) -> Any:
-        """item, rank, similar, score (a cosine) and fallback, for each of `items`, by default for all."""
-        return self._similar("item", items, n, allow, deny, frame)
+        self, items: Any = None, n: int = 10, allow: Any = None, deny: Any = None,
+        *, where: Any = None, max_per: Any = None, columns: Any = None, frame: FrameKind = "pandas",
+    ) -> Any:  # fmt: skip
+        """item, rank, similar, score (a cosine) and fallback, for each of `items`, by default for all.
+
+        An item without rows is compared by its attributes. `where`, `max_per` and `columns` are as in `recommend`.
+        """
+        return self._similar("item", items, n, allow, deny, frame, columns, where=where, max_per=max_per)
 
     def similar_users(
         self,
@@ -265,11 +310,14 @@ class Model(Learner):
         """user, rank, similar, score (a cosine) and fallback, for each of `users`, by default for all."""
         return self._similar("user", users, n, allow, deny, frame)
 
-    def _similar(self, side: Side, names: Any, n: int, allow: Any, deny: Any, frame: FrameKind) -> Any:
+    def _similar(
+        self, side: Side, names: Any, n: int, allow: Any, deny: Any, frame: FrameKind, columns: Any = None, **rules: Any
+    ) -> Any:
         snapshot = self.snapshot
         asked = RequestedIds.of(names, snapshot.dataset.ids(side), f"{side}s")
         filters = Filters.of(allow, deny, asked.distinct, snapshot.dataset.ids(side), (side, "similar"))
-        batches = similarities(snapshot, side, asked, check_count("n", n), filters)
+        filters, shown = with_rules(filters, snapshot.catalogue, rules), Shown.of(snapshot.catalogue, columns)
+        batches = similarities(snapshot, side, asked, check_count("n", n), filters, shown)
         return join_frames(self._framed(batches, frame), frame)
 
     def _framed(self, batches: Iterator[Any], frame: FrameKind) -> Iterator[Any]:
@@ -297,15 +345,12 @@ class Model(Learner):
             query = query_of_one(snapshot.dataset, user, history, attributes, context)
             return make_frame(explanation(snapshot, query, item), frame)
 
-    def embeddings(self, side: Side = "item", *, frame: FrameKind = "pandas") -> Any:
-        """Each item's or user's vector, as columns f0, f1, ... In pandas the ids are the index."""
-        check_choice("side", side, ("item", "user"))
-        snapshot = self.snapshot
-        vectors = snapshot.scorer.vectors(side)
-        if vectors is None:
-            raise SettingError(f"{self!r} has no {side} vectors. Use a model with factors, such as WMF or MF.")
-        columns = {f"f{at}": column for at, column in enumerate(vectors.T.copy())}
-        result = make_frame({side: snapshot.dataset.ids(side).take(np.arange(len(vectors)))} | columns, frame)
+    def embeddings(self, side: Side = "item", *, biases: bool = False, frame: FrameKind = "pandas") -> Any:
+        """Each item's or user's vector, as columns f0, f1, ... In pandas the ids are the index.
+
+        With `biases`, the dot product of a user's vector and an item's ranks items as the model does.
+        """
+        result = make_frame(embeddings(self.snapshot, side, biases, repr(self)), frame)
         return result.set_index(side) if frame == "pandas" else result
 
     def item_weights(self) -> LabelledMatrix:

@@ -1,7 +1,7 @@
 """What may be listed for whom."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -10,9 +10,29 @@ from penchant.errors import SettingError
 from penchant.io.id_lists import read_id_list
 from penchant.linalg.csr import CSR
 from penchant.linalg.topk import TopK, top_k_of_rows
-from penchant.runtime.jit import Flags, Ints, OutMatrix
+from penchant.runtime.jit import Flags, Floats, Ints, OutMatrix
 from penchant.scoring.query import IncludeSeen, Query
 from penchant.scoring.scorer import Ranker, masked
+
+
+class Caps(NamedTuple):
+    """How many items with one value, such as a brand, a list may hold."""
+
+    values: CSR
+    """Each item's."""
+    holders: CSR
+    """Each value's items."""
+    limits: Ints
+
+
+class Reranking(NamedTuple):
+    """The rules that do more than keep items out."""
+
+    caps: Caps | None
+    boosts: Floats | None
+    diversity: float
+    explore: float
+    seed: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +42,7 @@ class Filters:
     allowed: Flags | None = None
     allowed_each: CSR | None = None
     excluded_each: CSR | None = None
+    reranking: Reranking | None = None
 
     @classmethod
     def of(
@@ -38,15 +59,24 @@ class Filters:
         for_all = allowed if isinstance(allowed, np.ndarray) else None
         if isinstance(denied, np.ndarray):
             for_all = ~denied if for_all is None else for_all & ~denied
-        return cls(for_all, *(rows if isinstance(rows, CSR) else None for rows in (allowed, denied)))
+        return cls(for_all, allowed if isinstance(allowed, CSR) else None, denied if isinstance(denied, CSR) else None)
+
+    @property
+    def is_for_all(self) -> bool:
+        """Whether `allowed` is all that there is to it."""
+        return self.allowed_each is None and self.excluded_each is None and self.reranking is None
 
     def take(self, people: np.ndarray) -> Self:
         each = (None if rows is None else rows.take(people) for rows in (self.allowed_each, self.excluded_each))
-        return type(self)(self.allowed, *each)
+        return type(self)(self.allowed, next(each), next(each), self.reranking)
+
+    def only(self, flags: Flags) -> Self:
+        allowed = flags if self.allowed is None else self.allowed & flags
+        return type(self)(allowed, self.allowed_each, self.excluded_each, self.reranking)
 
     def excluding(self, rows: CSR) -> Self:
         exclude = rows if self.excluded_each is None else self.excluded_each.union(rows)
-        return type(self)(self.allowed, self.allowed_each, exclude)
+        return type(self)(self.allowed, self.allowed_each, exclude, self.reranking)
 
     def for_query(self, query: Query) -> Self:
         """Without each person's seen items, or with nothing else, as the query asks; and never the dismissed ones."""

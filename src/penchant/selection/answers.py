@@ -48,7 +48,7 @@ class Answers(ABC):
     def _filters(self, must_match: bool) -> Filters:
         """With a row for each test user. What the other training data has seen is left out, as it is not asked for."""
         targets, conditions = self.targets, self.targets.conditions
-        filters = Filters.of(conditions.allow, conditions.deny, targets.rows.users, self.items, must_match=must_match)
+        filters = conditions.filters(targets.rows.users, self.items, must_match)
         for data in targets.trained if not conditions.include_seen else ():
             if data is not self.data or not must_match:
                 seen = data.seen.take(data.users.find_all(targets.rows.users))
@@ -87,8 +87,9 @@ class ModelAnswers(Answers):
         filters, n = self._filters(must_match=True), min(n, len(self.items))
         lists = np.empty((len(cases), n), np.int32)
         for batch in self._batches(cases, n):
-            own = filters.take(self.targets.owners[cases[batch]])
-            lists[batch] = top_items(self._snapshot, self._query(cases[batch]), n, own).indices
+            owners = self.targets.owners[cases[batch]]
+            names = self.targets.rows.users.listed(owners) if filters.reranking else None
+            lists[batch] = top_items(self._snapshot, self._query(cases[batch]), n, filters.take(owners), names).indices
         return lists
 
     def predictions(self, pairs: Longs) -> Floats:
@@ -113,6 +114,8 @@ class ModelAnswers(Answers):
 
     def auc(self, cases: Ints, relevant: CSR) -> Doubles:
         snapshot, filters, result = self._snapshot, self._filters(must_match=True), np.empty(len(cases))
+        if filters.reranking:
+            raise SettingError("auc goes by scores, which of all the rules only where= bears on. Try 'ndcg@10'.")
 
         def work(batch: Longs) -> None:
             query = self._query(cases[batch])
@@ -160,6 +163,8 @@ class ListAnswers(Answers):
     def __init__(self, targets: Targets, lists: GivenLists) -> None:
         if targets.conditions.protocol == "next":
             raise SettingError("There is one list for each user, and protocol='next' needs one for each row.")
+        if others := sorted(set(targets.conditions.rules) - {"where"}):
+            raise SettingError(f"{others[0]}= needs a model, which has more items to offer than finished lists do.")
         data = targets.trained[-1] if targets.trained else None
         items = lists.items if data is None else data.items.union(lists.items)[0]
         super().__init__(targets, items, data)

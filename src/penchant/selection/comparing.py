@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from penchant.data.catalogue import Catalogue
 from penchant.data.dataset import Dataset
 from penchant.data.ids import Ids
 from penchant.data.interactions import Interactions
@@ -16,6 +17,7 @@ from penchant.io.read import read, read_with_context
 from penchant.io.replace import StrPath
 from penchant.metrics.names import Metric, parse_metrics
 from penchant.model.base import Model
+from penchant.recommend.rules import popped_rules
 from penchant.runtime.jit import work_clock
 from penchant.runtime.progress import progress_bar
 from penchant.scoring.query import IncludeSeen
@@ -27,9 +29,10 @@ from penchant.selection.report import Report
 from penchant.selection.results import ModelResult
 from penchant.selection.splits import USUALLY_GIVEN, split, with_histories
 from penchant.selection.targets import Conditions, Protocol, Targets
+from penchant.training.gather import read_catalogue
 
 USUAL_METRICS = {"rating": ("rmse", "mae"), "ranking": ("ndcg@10", "recall@10")}
-_EXTRAS = ("titles", "implicit", "user_features", "item_features", "validation")
+_EXTRAS = ("titles", "implicit", "user_features", "item_features", "kinds", "validation")
 _MOST_SEEDS = 100
 
 type Outcome = tuple[ModelResult, Model | None]
@@ -64,12 +67,14 @@ def compare(
         report: an HTML file to write.
         executor: where to run several fits at once, such as `penchant.cluster.executor()`.
         progress: whether to show a bar; by default, on a terminal.
-        **extras: what else `fit` takes, such as `titles`. Each model gets those that it has a use for.
+        **extras: what else `fit` takes, such as `titles`; each model gets those that it has a use for. And the rules
+            `where`, `max_per`, `boost`, `diversity` and `explore`, as for `evaluate`.
     """
     if data is None and not is_field(models):
         models, data = None, models
     page = None if report is None else Report.of(report)
-    conditions, entrants = Conditions(protocol, liked, include_seen, allow, deny), entrants_of(models, grid)
+    conditions = Conditions(protocol, liked, include_seen, allow, deny, popped_rules(extras))
+    entrants = entrants_of(models, grid)
     _check(entrants, data, test, extras | {"by": by, "folds": folds})
     context = extras.pop("context", None) or ()
     fitted = [one.snapshot.dataset for _, one in entrants if isinstance(one, Model) and is_fitted(one)]
@@ -78,9 +83,11 @@ def compare(
         rows = replace(rows, scale=replace(rows.scale, liked=liked))
     columns = [*(rows.context if rows else ()), *(name for one in fitted for name in one.context_columns)]
     test = test if test is None or isinstance(test, Real) else read_with_context(test, columns)
+    if conditions.rules:
+        conditions = replace(conditions, catalogue=_catalogue(entrants, rows, extras))
 
     wanted = None if metrics is None else parse_metrics(metrics)
-    if goal is None and (wanted or protocol == "next" or include_seen or conditions.is_filtered):
+    if goal is None and (wanted or protocol == "next" or include_seen or conditions.is_filtered or conditions.rules):
         goal = "ranking" if all(metric.ranks for metric in wanted or ()) else "rating"
     field = Field.of(entrants, rows or test, goal, trains=rows is not None)
     conditions = replace(conditions, liked=field.liked if liked is None else liked)
@@ -99,6 +106,16 @@ def compare(
     if page:
         page.on_comparison(comparison)
     return comparison
+
+
+def _catalogue(
+    entrants: list[tuple[str, Entrant]], rows: Interactions | None, extras: dict[str, Any]
+) -> Catalogue | None:
+    """The table that is given, or else that of the last fitted model that has one."""
+    if rows is not None and extras.get("item_features") is not None:
+        return read_catalogue(extras["item_features"], rows.items, extras.get("kinds"))
+    own = (one.snapshot.catalogue for _, one in entrants[::-1] if isinstance(one, Model) and is_fitted(one))
+    return next((catalogue for catalogue in own if catalogue.attributes), None)
 
 
 def _check(entrants: list[tuple[str, Entrant]], data: Any, test: Any, options: dict[str, Any]) -> None:

@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ from penchant.errors import DataError, SettingError
 from penchant.io.read import read, read_with_context
 from penchant.metrics.names import parse_metrics
 from penchant.model.base import Model
+from penchant.recommend.rules import Rules
 from penchant.runtime.jit import Doubles
 from penchant.runtime.pool import single_threaded_blas, using_threads
 from penchant.scoring.query import IncludeSeen
@@ -22,6 +23,7 @@ from penchant.selection.answers import GivenLists
 from penchant.selection.evaluator import Evaluator
 from penchant.selection.targets import Conditions, Protocol, Targets
 from penchant.store.file import is_model_file
+from penchant.training.gather import read_catalogue
 
 DEFAULT_METRICS = {
     "rating": ("rmse", "mae"),
@@ -101,6 +103,7 @@ def is_table(source: Any) -> bool:
 def evaluate(
     model: Any, test: Any, metrics: Any = None, *, protocol: Protocol = "future", liked: float | None = None,
     include_seen: IncludeSeen = False, allow: Any = None, deny: Any = None, history: Any = None, train: Any = None,
+    item_features: Any = None, **rules: Unpack[Rules],
 ) -> Evaluation:  # fmt: skip
     """Measure a fitted model, or lists from anywhere, on held-out rows.
 
@@ -108,8 +111,9 @@ def evaluate(
         model: a fitted model; or lists, as a frame or a file with the columns user, item and rank.
         test: the held-out rows, as anything that `penchant.read` takes.
         metrics: rmse, mae, auc, and with a list length such as "@10": precision, recall, capped_recall, ndcg, map,
-            mrr, hit_rate, coverage and novelty. A metric of your own is a function of a list of ids and the set of
-            relevant ids, alone or as {"name@20": function}. By default, the usual ones for the model's goal.
+            mrr, hit_rate, coverage, novelty and diversity. A metric of your own is a function of a list of ids and the
+            set of relevant ids, alone or as {"name@20": function}. By default, the usual ones for the model's goal,
+            and with rules those that show their cost and their gain.
         protocol: "future" asks for one list for each user, against all their test rows. "next" asks for each test
             row from all that came before it, the user's earlier test rows included.
         liked: the least test value that is relevant; by default, as in the model's training data.
@@ -118,14 +122,19 @@ def evaluate(
         deny: items not to rank, as in `recommend`. They leave the targets.
         history: rows of the test users that the model is given when it is asked, without being trained on them.
         train: for lists, the rows that they were made from. Their pairs then count as seen.
+        item_features: the attributes for the rules to go by, instead of the model's own.
+        **rules: `where`, `max_per`, `boost`, `diversity`, `explore` and `seed`, as in `recommend`. What `where` keeps
+            out leaves the targets.
     """
-    conditions = Conditions(protocol, liked, include_seen, allow, deny)
+    conditions = Conditions(protocol, liked, include_seen, allow, deny, rules)
     source: Any
     if isinstance(model, Model):
         if train is not None:
             raise SettingError("A model knows its own training rows. train= is for lists from elsewhere.")
         source, trained, threads = model.snapshot, [model.snapshot.dataset], model.threads
         usual, context = DEFAULT_METRICS[source.goal], source.dataset.context_columns
+        usual = (*DEFAULT_METRICS["ranking"], "novelty@10", "diversity@10") if conditions.rules else usual
+        conditions = replace(conditions, catalogue=source.catalogue)
     elif is_table(model):
         source, trained, threads = GivenLists.of(model), [] if train is None else [Dataset.of(read(train))], None
         usual, context = DEFAULT_METRICS["ranking"][: None if trained else -1], ()
@@ -134,15 +143,23 @@ def evaluate(
             f"evaluate takes a fitted model, such as penchant.load(path), or a table of lists, not {model!r:.60}."
         )
     wanted = parse_metrics(usual if metrics is None else metrics)
+    if conditions.rules and not any(metric.ranks for metric in wanted):
+        raise SettingError("Rules shape lists, and have no bearing on rmse and mae. Try 'ndcg@10'.")
     with using_threads(threads), single_threaded_blas():
-        given = None if history is None else read(history)
-        targets = Targets(read_with_context(test, context), conditions, trained, given)
+        rows, given = read_with_context(test, context), None if history is None else read(history)
+        if item_features is not None:
+            conditions = replace(conditions, catalogue=read_catalogue(item_features, rows.items))
+        targets = Targets(rows, conditions, trained, given)
         evaluator = Evaluator(source, targets, max(metric.n for metric in wanted))
         results = {metric.label: evaluator.measure(metric) for metric in wanted}
     groups = ({label: found[at] for label, found in results.items() if not np.isnan(found[at])} for at in range(3))
     overall, known, new = groups
     if missing := set(results) - set(overall):
-        raise DataError(f"{missing.pop()} needs a user with both a relevant and an irrelevant candidate, and none has.")
+        label = missing.pop()
+        needs = (
+            "a list of two items" if label.startswith("diversity") else "both a relevant and an irrelevant candidate"
+        )
+        raise DataError(f"{label} needs a user with {needs}, and none has.")
     ranks = any(metric.ranks for metric in wanted)
     each = evaluator.per_user(wanted)
     return Evaluation(overall, known, new, evaluator.counts(ranks), targets.described(ranks), targets.rows.users, each)

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from penchant.data.dataset import Dataset
 from penchant.data.ids import Ids
 from penchant.errors import DataError, SettingError
 from penchant.linalg.csr import CSR
 from penchant.metrics.names import Metric
-from penchant.metrics.ranking import CATALOGUE_METRICS, HIT_METRICS, find_hits
+from penchant.metrics.ranking import CATALOGUE_METRICS, HIT_METRICS, diversity, find_hits
 from penchant.metrics.rating import RATING_METRICS
 from penchant.runtime.jit import Doubles, Flags, Ints, Longs
 from penchant.selection.answers import Answers, GivenLists, ListAnswers, ModelAnswers, translated
@@ -61,12 +62,16 @@ class Evaluator:
         if metric.name not in CATALOGUE_METRICS:
             tops, bottoms = self.sums(metric)
             return [float(metric.of_sums(tops[group].sum(), bottoms[group].sum())) for group in groups]
-        if (data := self.answers.data) is None:
-            raise SettingError(f"{metric.label} needs the rows that the lists were made from. Give them as train=.")
+        data = self._training(metric)
         fans = np.append(data.histories.column_counts(), 0)[data.items.find_all(self.answers.items)]
         owners, audience = self.targets.owners[self.targets.ranked], np.maximum(fans, 1) / data.n_users
         parts = (self._lists[group[owners], : metric.n] for group in groups)
         return [CATALOGUE_METRICS[metric.name](lists, audience) if len(lists) else np.nan for lists in parts]
+
+    def _training(self, metric: Metric) -> Dataset:
+        if self.answers.data is None:
+            raise SettingError(f"{metric.label} needs the rows that the lists were made from. Give them as train=.")
+        return self.answers.data
 
     def sums(self, metric: Metric) -> Sums:
         if metric not in self._sums:
@@ -88,6 +93,10 @@ class Evaluator:
             return self._own_values(metric)
         if metric.name == "auc":
             return self.answers.auc(self.targets.ranked, self._relevant)
+        if metric.name == "diversity":
+            data, items = self._training(metric), self.answers.items
+            owned = translated(data.histories.whole(), items.find_all(data.items), len(items), in_order=True)
+            return diversity(self._lists[:, : metric.n], owned)
         counts = self.targets.relevant.lengths()[self.targets.ranked]
         return HIT_METRICS[metric.name](self._hits[:, : metric.n], counts, metric.n)
 

@@ -32,7 +32,8 @@ def needs_training(entrant: Entrant) -> bool:
 
 def usable(model: Model, extras: dict[str, Any]) -> dict[str, Any]:
     """Those of `fit`'s further arguments that this model has a use for."""
-    used = dict.fromkeys(("user_features", "item_features", "context"), model.tags.uses_attributes)
+    used = dict.fromkeys(("user_features", "context"), model.tags.uses_attributes)
+    used["kinds"] = model.tags.uses_attributes or "item_features" in extras
     return {
         name: one for name, one in extras.items() if (used | {"implicit": model.tags.uses_implicit}).get(name, True)
     }

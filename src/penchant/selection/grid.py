@@ -19,6 +19,7 @@ def best_of_grid(
     options: dict[str, Any], extras: dict[str, Any],
 ) -> Model:  # fmt: skip
     lists: dict[str, Any] = {name: getattr(conditions, name) for name in ("include_seen", "allow", "deny")}
+    lists |= conditions.rules
     goal = None if metric else base.goal_for(rows.scale)
     table = compare(base, rows, grid=grid, metrics=metric, goal=goal, seed=base.seed, **lists, **options, **extras)
     details = table.details

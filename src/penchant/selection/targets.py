@@ -1,19 +1,22 @@
 """What models are asked, and what counts as a right answer. It is the same for every model that is compared."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
 
+from penchant.data.catalogue import Catalogue
 from penchant.data.dataset import Dataset
+from penchant.data.ids import Ids
 from penchant.data.interactions import Interactions
 from penchant.data.values import Scale
 from penchant.errors import DataError, SettingError, check_choice
 from penchant.linalg.csr import CSR, indptr_of, ones
 from penchant.recommend.filters import Filters, check_include_seen
+from penchant.recommend.rules import given_rules, with_rules
 from penchant.runtime.jit import Flags, Floats, Ints, Longs
 from penchant.scoring.query import IncludeSeen
 
@@ -31,14 +34,23 @@ class Conditions:
     include_seen: IncludeSeen = False
     allow: Any = None
     deny: Any = None
+    rules: Mapping[str, Any] = field(default_factory=dict)
+    catalogue: Catalogue | None = None
+    """The attributes that the rules go by, which are the same for every model."""
 
     def __post_init__(self) -> None:
         check_choice("protocol", self.protocol, ("future", "next"))
         object.__setattr__(self, "include_seen", check_include_seen(self.include_seen))
+        object.__setattr__(self, "rules", given_rules(self.rules))
 
     @property
     def is_filtered(self) -> bool:
-        return self.allow is not None or self.deny is not None
+        return self.allow is not None or self.deny is not None or "where" in self.rules
+
+    def filters(self, users: Ids, items: Ids, must_match: bool = True) -> Filters:
+        filters = Filters.of(self.allow, self.deny, users, items, must_match=must_match)
+        catalogue = Catalogue(items, {}) if self.catalogue is None else self.catalogue.over(items)
+        return with_rules(filters, catalogue, self.rules, must_match)
 
 
 class Targets:
@@ -157,13 +169,12 @@ class Targets:
 
     @cached_property
     def _is_kept_out(self) -> Flags:
-        rows, conditions = self.rows, self.conditions
-        filters = Filters.of(conditions.allow, conditions.deny, rows.users, rows.items, must_match=False)
+        filters = self.conditions.filters(self.rows.users, self.rows.items, must_match=False)
         return ~filters.admits(self.pair_users, self.pairs.indices)
 
     @property
     def is_filtered(self) -> Flags:
-        """Which likes `allow` and `deny` keep out of every list."""
+        """Which likes `allow`, `deny` and `where` keep out of every list."""
         return self._is_wanted & self._is_kept_out
 
     @cached_property
@@ -208,6 +219,8 @@ class Targets:
         if ranks:
             seen = {"only": "seen ", True: "", False: "unseen "}[conditions.include_seen]
             parts.append(f"ranking {'the allowed' if conditions.is_filtered else 'all'} {seen}items")
+            if conditions.rules:
+                parts.append(", ".join(f"{name}={rule!r:.80}" for name, rule in conditions.rules.items()))
             if self.rows.values is not None and (self.scale.kind == "ratings" or self.scale.liked is not None):
                 parts.append(f"a target has a value of {self.scale.least_like:g} or more")
         return "; ".join(parts)

@@ -16,7 +16,6 @@ from penchant.metrics.names import parse_metrics
 from penchant.metrics.ranking import HIT_METRICS
 from penchant.metrics.rating import RATING_METRICS
 from penchant.model.base import Model
-from penchant.recommend.filters import Filters
 from penchant.runtime.jit import work_clock
 from penchant.runtime.pool import using_threads
 from penchant.selection.results import ModelResult
@@ -80,14 +79,15 @@ class TrialRunner:
         """None where the data is too small to hold out enough. `given` are rows to validate on instead."""
         goal, seen = model.goal_for(data.scale), conditions.include_seen
         measure = None if metric is None else _measure(metric, goal)
-        if goal == "rating" and (seen or conditions.is_filtered):
+        if goal == "rating" and (seen or conditions.is_filtered or conditions.rules):
             raise SettingError(f"{model!r} is chosen by its ratings, on which the options of lists have no bearing.")
         found = (
             hold_out(data, goal, model.seed, seen) if given is None else Validation.given(data, read(given), goal, seen)
         )
         if found is None:
             return None
-        validation = found.asking(seen, Filters.of(conditions.allow, conditions.deny, data.users, data.items))
+        conditions = replace(conditions, catalogue=data.catalogue)
+        validation = found.asking(seen, conditions.filters(data.users, data.items))
         if not validation.held_out.size:
             raise DataError("The filters leave none of the held-out likes, so there is nothing to choose by.")
         return cls(replace(validation, measure=measure), conditions, model.threads)

@@ -11,6 +11,7 @@ from penchant.errors import SettingError, TrainingError, check_count, extra
 from penchant.io.read import read
 from penchant.io.replace import StrPath
 from penchant.model.base import Model
+from penchant.recommend.rules import popped_rules
 from penchant.runtime.jit import work_clock
 from penchant.runtime.progress import progress_bar
 from penchant.scoring.query import IncludeSeen
@@ -60,10 +61,11 @@ def tune(
         executor: where to run several trials at once, such as `penchant.cluster.executor()`.
         progress: whether to show a bar; by default, on a terminal.
         **extras: `validation` rows to choose by; and `titles`, `implicit`, attributes and context, as `fit` takes them.
+            Also the rules of `recommend`, under which lists are then judged.
     """
     started, base, page = work_clock(), as_model(model), None if report is None else Report.of(report)
     base = base if liked is None else base.clone_with(liked=liked)
-    conditions = Conditions(include_seen=include_seen, allow=allow, deny=deny)
+    conditions = Conditions(include_seen=include_seen, allow=allow, deny=deny, rules=popped_rules(extras))
     rows, validation = read(data, context=extras.pop("context", None) or ()), extras.pop("validation", None)
     unused = {"seconds": seconds, "trials": trials, "ranges": ranges, "study": study}
     for name, value in ({"folds": folds, "by": by} if grid is None else unused).items():
@@ -137,6 +139,7 @@ class _Search:
         )
         name = f"{identity} {runner.validation.metric} {self._ranges}"
         name += " with seen items" * bool(runner.conditions.include_seen) + " filtered" * runner.conditions.is_filtered
+        name += f" {rules}" if (rules := runner.conditions.rules) else ""
         if path is not None:
             from penchant.selection.study_file import study_storage
 

@@ -1,8 +1,7 @@
 """Each route's answer, and what is withheld for privacy, with no word of HTTP."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -10,38 +9,34 @@ import numpy as np
 
 from penchant.data.frames import make_frame
 from penchant.data.ids import Ids
-from penchant.errors import DataError, SettingError
 from penchant.io.attributes import as_cell
 from penchant.io.id_lists import flags_at, require_known
 from penchant.linalg.csr import CSR
 from penchant.recommend.filters import NO_FILTERS, Filters
 from penchant.recommend.lists import Recommendations, recommend_one, top_items
-from penchant.recommend.requests import RequestedIds, context_given, query_of_one
+from penchant.recommend.requests import context_given, query_of_one
+from penchant.recommend.shown import Shown
 from penchant.recommend.similar import similarities
 from penchant.scoring.cosine import overlap_cosine
 from penchant.scoring.query import Query
 from penchant.serve import schemas
+from penchant.serve.catalogue import one_id, ruled
 from penchant.serve.deployment import Deployment
-from penchant.serve.schemas import ExplainRequest, ListRequest, Pair, PredictRequest, Refusal, Who
+from penchant.serve.schemas import (
+    ByAttributes,
+    ExplainRequest,
+    ListRequest,
+    Pair,
+    PredictRequest,
+    Refusal,
+    Who,
+    blaming,
+)
 from penchant.store.snapshot import Snapshot
 
 Answer = dict[str, Any]
 
 _QUICK_SECONDS = 1e-3
-
-
-@contextmanager
-def _blaming(field: str) -> Iterator[None]:
-    try:
-        yield
-    except (DataError, SettingError) as error:
-        raise Refusal(field, str(error)) from None
-
-
-def _guard(deployment: Deployment, field: str, what: str) -> None:
-    """The refusal is the same whether or not the user exists."""
-    if not deployment.options.reveals:
-        raise Refusal(field, f"{what} would reveal a user's history. The server needs --reveal-histories.", 403)
 
 
 def _given(request: ListRequest, *fields: str) -> list[str]:
@@ -53,7 +48,7 @@ def _check_circumstances(deployment: Deployment, attributes: Any, context: Any) 
     for field, values in (("attributes", attributes), ("context", context)):
         if values:
             snapshot = deployment.model.snapshot
-            with _blaming(field):
+            with blaming(field):
                 query = query_of_one(snapshot.dataset, None, [], **{field: values})
                 snapshot.scorer.encode(replace(query, users=np.zeros(1, np.int32)))
 
@@ -85,6 +80,7 @@ def _spelled(known: Ids, name: Any) -> Any:
 
 
 def _listing(found: Recommendations) -> Answer:
+    items: list[Answer]
     if found.titles is None:
         items = [{"item": item, "score": score} for item, score in found]
     else:
@@ -92,6 +88,10 @@ def _listing(found: Recommendations) -> Answer:
         items = [{"item": item, "score": score, "title": title} for (item, score), title in titled]
     for place in found.filled:
         items[place]["fallback"] = True
+    for place in found.explored:
+        items[place]["explored"] = True
+    for place, columns in enumerate(found.columns or ()):
+        items[place]["columns"] = columns
     return {"items": items, "fallback": found.fallback}
 
 
@@ -108,22 +108,23 @@ def recommend(deployment: Deployment, request: ListRequest) -> Answer:
     if request.user is not None or request.users is not None:
         # The first two show at once which items are left out as seen.
         for field in _given(request, "include_seen", "allow", "reasons"):
-            _guard(deployment, field, "for a stored user, this")
+            deployment.guard(field, "for a stored user, this")
     if request.reasons and request.n > schemas.MOST_WITH_REASONS:
         raise Refusal("n", f"at most {schemas.MOST_WITH_REASONS} with reasons.")
     _check_circumstances(deployment, request.attributes, request.context)
     history, aside = (None, []) if request.users is not None else _history(deployment, request)
     items, denied = snapshot.dataset.items, (request.deny or []) + ([] if request.include_seen else aside)
-    with _blaming("deny"):
+    with blaming("deny"):
         require_known(items.find_singly(request.deny or []), "deny")
     filters = deployment.filters(
         None if request.allow is None else flags_at(items.find_singly(request.allow), items),
         ~flags_at(items.find_singly(denied), items) if denied else None,
     )
+    filters, shown = ruled(deployment, request, filters, len(request.users or [None]))
     if request.users is not None:
-        return _batch(deployment, request, request.users, filters)
-    person = history, request.attributes or None, request.context or None
-    with _blaming("history"):
+        return _batch(deployment, request, request.users, filters, shown)
+    person = history, request.attributes or None, request.context or None, shown
+    with blaming("history"):
         answer = _listing(recommend_one(snapshot, request.user, request.n, request.include_seen, filters, *person))
     if request.reasons:
         deadline = time.thread_time() + schemas.REASONS_SECONDS
@@ -134,7 +135,9 @@ def recommend(deployment: Deployment, request: ListRequest) -> Answer:
     return answer
 
 
-def _batch(deployment: Deployment, request: ListRequest, users: list[Any], filters: Filters) -> Answer:
+def _batch(
+    deployment: Deployment, request: ListRequest, users: list[Any], filters: Filters, shown: Shown | None
+) -> Answer:
     if clashes := _given(request, "user", "history", "attributes", "reasons"):
         raise Refusal(clashes[0], "is for one person, and does not go with a batch of users.")
     if len(users) * request.n > schemas.MOST_PLACES:
@@ -147,8 +150,8 @@ def _batch(deployment: Deployment, request: ListRequest, users: list[Any], filte
         context=context_given(data, request.context or None),
         include_seen=request.include_seen,
     )
-    lists = top_items(snapshot, query, request.n, filters)
-    found = (Recommendations.of(data, lists, row) for row in range(len(users)))
+    lists = top_items(snapshot, query, request.n, filters, users)
+    found = (Recommendations.of(data, lists, row, shown) for row in range(len(users)))
     names = (_spelled(snapshot.dataset.users, user) for user in users)
     return {"lists": [{"user": user} | _listing(one) for user, one in zip(names, found, strict=True)]}
 
@@ -168,16 +171,16 @@ def _helpful(parts: Any) -> list[Answer]:
 
 def explain(deployment: Deployment, request: ExplainRequest) -> Answer:
     if request.user is not None:
-        _guard(deployment, "user", "an explanation")
+        deployment.guard("user", "an explanation")
     history = _history(deployment, request)[0]
     _check_circumstances(deployment, request.attributes, request.context)  # This names the field of any mistake.
-    with _blaming("history"):
+    with blaming("history"):
         parts = _parts(deployment, request, history, "" if _is_withheld(deployment, request.item) else request.item)
     return {name: parts[name][0].as_py() for name in ("score", "method", "fallback")} | {"parts": _shown(parts)}
 
 
 def predict(deployment: Deployment, request: PredictRequest) -> Answer:
-    _guard(deployment, "user", "a prediction")
+    deployment.guard("user", "a prediction")
     _check_circumstances(
         deployment, None, request.context
     )  # A table's unknown columns would be passed over in silence.
@@ -185,7 +188,7 @@ def predict(deployment: Deployment, request: PredictRequest) -> Answer:
         return {"predictions": []}
     columns = {name: [as_cell(cell)] * len(pairs) for name, cell in (request.context or {}).items()}
     columns |= {"user": [str(pair.user) for pair in pairs], "item": [str(pair.item) for pair in pairs]}
-    with _blaming("pairs" if request.interval is None else "interval"):
+    with blaming("pairs" if request.interval is None else "interval"):
         found = deployment.model.predict(columns, interval=request.interval)
     snapshot, rows = deployment.model.snapshot, found.to_dict("records")
     names = (
@@ -195,27 +198,32 @@ def predict(deployment: Deployment, request: PredictRequest) -> Answer:
     return {"predictions": [row | pair for row, pair in zip(rows, names, strict=True)]}
 
 
-def similar(deployment: Deployment, item: str | None, user: str | None, n: int, min_users: int | None) -> Answer:
+def similar(
+    deployment: Deployment, item: Any, user: str | None, request: ByAttributes, min_users: int | None
+) -> Answer:
     snapshot, options = deployment.model.snapshot, deployment.options
     if (item is None) == (user is None):
         raise Refusal("item", "give an item or a user.")
     if user is not None:
-        _guard(deployment, "user", "a list of similar users")
+        deployment.guard("user", "a list of similar users")
         index, filters = snapshot.dataset.users.find(user), NO_FILTERS
     else:
         least = options.min_users if min_users is None else min_users
         if least < options.min_users:
-            _guard(deployment, "min_users", f"less than {options.min_users}")
+            deployment.guard("min_users", f"less than {options.min_users}")
         index, common = snapshot.dataset.items.find(item), deployment.people >= least
         if index >= 0 and not common[index]:  # Its neighbours would be its few people's other items.
             index = -1
         filters = deployment.filters(common)
-    name, only = Ids(np.array([item or user], object)), np.zeros(1, np.int32)
     side: Any = "item" if user is None else "user"
-    found = next(similarities(snapshot, side, RequestedIds(name, only, only + index, name), n, filters))
+    (filters, shown), asked = ruled(deployment, request, filters), one_id(user or item, index)
+    found = next(similarities(snapshot, side, asked, request.n, filters))
     columns = {side: found["similar"]} | {name: found[name] for name in ("score", "title", "fallback") if name in found}
-    fallback = index < 0 or bool(len(found["fallback"]) and found["fallback"].all())
-    return {f"{side}s": make_frame(columns, "arrow").to_pylist(), "fallback": fallback}
+    rows = make_frame(columns, "arrow").to_pylist()
+    if shown is not None:
+        records = shown.records(snapshot.dataset.items.find_singly([row["item"] for row in rows]))
+        rows = [row | {"columns": own} for row, own in zip(rows, records, strict=True)]
+    return {f"{side}s": rows, "fallback": all(row["fallback"] for row in rows) if rows else index < 0}
 
 
 def items(deployment: Deployment, query: str, n: int) -> Answer:
@@ -223,7 +231,7 @@ def items(deployment: Deployment, query: str, n: int) -> Answer:
 
 
 def history(deployment: Deployment, user: str, n: int) -> Answer:
-    _guard(deployment, "user", "this")
+    deployment.guard("user", "this")
     snapshot = deployment.model.snapshot
     if (index := snapshot.dataset.users.find(user)) < 0:
         return {"items": [], "total": 0, "known": False}
@@ -261,13 +269,16 @@ def warmed(deployment: Deployment) -> Deployment:
         recommend(trial, asked)
     recommend(trial, ListRequest(users=[user, user]))
     recommend(trial, ListRequest(user=user, include_seen=True))
+    names = [column["column"] for column in deployment.columns]
+    where, max_per = {name: {"not": None} for name in names[:1]}, dict.fromkeys(names[:1], 1)
+    recommend(trial, ListRequest.model_validate({"user": user, "where": where, "max_per": max_per, "explore": 0.5}))
     pairs = [Pair(user=user, item=liked[0])]
     predict(trial, PredictRequest(pairs=pairs, context=context))
     with suppress(Refusal):  # Few models have intervals.
         predict(trial, PredictRequest(pairs=pairs, interval=0.5))
     health(trial, {})
     if snapshot.scorer.vectors("item") is not None:
-        similar(trial, liked[0], None, 1, 0)
+        similar(trial, liked[0], None, ByAttributes(n=1), 0)
     # Without vectors, similarity takes a copy of all likes. That waits until it is needed, but its kernels do not.
     two = CSR.single(np.arange(2, dtype=np.int32), np.ones(2, np.float32), 2)
     overlap_cosine(two.where(two.indices > 0).transposed())[0].top_k_for(0, 1, CSR.empty(1, 2))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from penchant.model.files import load
 from penchant.recommend.filters import NO_FILTERS, Filters
 from penchant.runtime.jit import Flags, Longs
 from penchant.serve.options import Options
+from penchant.serve.schemas import Refusal
 from penchant.serve.search import TitleSearch
 
 
@@ -60,6 +61,15 @@ class Deployment:
         if given and self.standing.allowed is not None:
             given.append(self.standing.allowed)
         return Filters(np.logical_and.reduce(given)) if given else self.standing
+
+    def guard(self, field: str, what: str) -> None:
+        """The refusal is the same whether or not the user exists."""
+        if not self.options.reveals:
+            raise Refusal(field, f"{what} would reveal a user's history. The server needs --reveal-histories.", 403)
+
+    @cached_property
+    def columns(self) -> list[dict[str, Any]]:
+        return list(self.model.snapshot.catalogue.summaries())
 
     @cached_property
     def denied(self) -> int:

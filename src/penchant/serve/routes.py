@@ -9,7 +9,7 @@ from anyio import to_thread
 from fastapi import FastAPI, Query, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from penchant.serve import answers, schemas
+from penchant.serve import answers, catalogue, schemas
 from penchant.serve.metrics import Metrics
 from penchant.serve.reloading import Reloader, polling
 from penchant.serve.schemas import DEFAULT_N, ExplainRequest, Length, ListRequest, Pair, PredictRequest, Share, Text
@@ -89,7 +89,27 @@ def make_routes(reloader: Reloader, metrics: Metrics) -> FastAPI:
         min_users: Annotated[int | None, Query(ge=0, le=1 << 31)] = None,
     ) -> Response:
         """The items most like `item`, of those that at least `min_users` touched; or the users most like `user`."""
-        return Json(answers.similar(reloader.deployment, item, user, n, min_users))
+        return Json(answers.similar(reloader.deployment, item, user, schemas.ByAttributes(n=n), min_users))
+
+    @app.post("/similar", response_model=schemas.Listing)
+    def similar_under_rules(request: schemas.SimilarRequest) -> Response:
+        """The items most like `item`, under rules about their attributes."""
+        return Json(answers.similar(reloader.deployment, request.item, None, request, request.min_users))
+
+    @app.get("/audience", response_model=schemas.Neighbors)
+    def audience(item: Text, n: Length = DEFAULT_N, include_seen: bool = False) -> Response:
+        """The users who are most likely to want `item`, without those who have it."""
+        return Json(catalogue.audience(reloader.deployment, item, n, include_seen))
+
+    @app.get("/columns", response_model=schemas.Columns)
+    def columns() -> Response:
+        """The items' attributes: each column's kind, and its commonest values or its range."""
+        return Json({"columns": reloader.deployment.columns})
+
+    @app.get("/embedding", response_model=schemas.Embedding)
+    def embedding(item: Text | None = None, user: Text | None = None, biases: bool = False) -> Response:
+        """An item's or a user's vector. With `biases`, their dot product gives the model's ranking."""
+        return Json(catalogue.embedding(reloader.deployment, item, user, biases))
 
     @app.get("/explain", response_model=schemas.Explanation)
     def explain_to_user(user: schemas.QueryId, item: schemas.QueryId) -> Response:

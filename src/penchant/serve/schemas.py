@@ -1,10 +1,13 @@
 """What requests may hold, their limits, and what answers look like. The OpenAPI description comes from here."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any, Literal, TypedDict
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, StringConstraints
 
 from penchant.data.values import LARGEST_VALUE
+from penchant.errors import DataError, SettingError
 
 MOST_BODY_BYTES = 1 << 20
 MOST_N = 1000
@@ -16,6 +19,10 @@ MOST_FILTER = 50_000
 MOST_WITH_REASONS = 50
 REASONS_SECONDS = 1.0  # of the processor's time, after which the rest of a list goes without
 MOST_CHARACTERS = 1000
+MOST_RERANKED = 100  # both n and users
+MOST_WITH_COLUMNS = 10_000  # users × n
+MOST_RULES = 20  # columns in one rule, and values that each cost a pass over the catalogue
+MOST_VALUES = 1000
 DEFAULT_N = 10
 
 
@@ -24,6 +31,14 @@ class Refusal(Exception):
 
     def __init__(self, field: str | None, message: str, status: int = 422) -> None:
         self.status, self.body = status, {"field": field, "error": f"{field}: {message}" if field else message}
+
+
+@contextmanager
+def blaming(field: str) -> Iterator[None]:
+    try:
+        yield
+    except (DataError, SettingError) as error:
+        raise Refusal(field, str(error)) from None
 
 
 Text = Annotated[str, StringConstraints(min_length=1, max_length=MOST_CHARACTERS)]
@@ -65,12 +80,56 @@ class Who(_Body):
     context: Cells | None = Field(default=None, description="For FM: the circumstances")
 
 
-class ListRequest(Who):
-    users: Annotated[list[Id], Field(max_length=MOST_USERS)] | None = Field(default=None, description="A batch")
+_Values = _Cell | Annotated[list[_Cell | None], Field(max_length=MOST_VALUES)] | None
+_Bound = Annotated[str, StringConstraints(max_length=MOST_CHARACTERS)] | int | float
+_Boost = Annotated[float, Field(gt=0)]
+_Portion = Annotated[float, Field(ge=0, le=1)]
+_Condition = TypedDict(
+    "_Condition",
+    {
+        "min": _Bound, "max": _Bound, "above": _Bound, "below": _Bound, "in": _Values, "not": _Values,
+        "all": Annotated[list[_Cell], Field(max_length=MOST_RULES)],
+    },
+    total=False,
+)  # fmt: skip
+
+
+def _few_by_value(boost: dict[str, Any]) -> dict[str, Any]:
+    if sum(len(one) for one in boost.values() if isinstance(one, dict)) > 5 * MOST_RULES:
+        raise ValueError(f"at most {5 * MOST_RULES} values of attributes")
+    return boost
+
+
+class ByAttributes(_Body):
     n: Length = DEFAULT_N
+    where: Annotated[dict[Text, _Condition | _Values], Field(max_length=MOST_RULES)] | None = Field(
+        default=None, description="Conditions on the items' attributes, whose names and values /columns gives"
+    )
+    max_per: Annotated[dict[Text, Length], Field(max_length=MOST_RULES)] | None = Field(
+        default=None, description="The most items with one value of a column"
+    )
+    columns: Annotated[list[Text], Field(max_length=MOST_VALUES)] | bool | None = Field(
+        default=None, description="The attributes to give with each item; true for all"
+    )
+
+
+class SimilarRequest(ByAttributes):
+    item: Id
+    min_users: Annotated[int, Field(ge=0, le=1 << 31)] | None = None
+
+
+class ListRequest(ByAttributes, Who):
+    users: Annotated[list[Id], Field(max_length=MOST_USERS)] | None = Field(default=None, description="A batch")
     include_seen: bool | Literal["only"] = False
     allow: _Filter | None = None
     deny: _Filter | None = None
+    boost: (
+        Annotated[dict[Text, _Boost | dict[Text, _Boost]], Field(max_length=MOST_VALUES), AfterValidator(_few_by_value)]
+        | None
+    ) = Field(default=None, description="What to divide places by: {item: factor} or {column: {value: factor}}")
+    diversity: _Portion | None = None
+    explore: _Portion | None = Field(default=None, description="The share of places that go to items drawn by lot")
+    seed: Annotated[int, Field(ge=0)] | None = Field(default=None, description="Another one draws other items")
     reasons: int = Field(
         default=0, ge=0, le=10, description="How many items of the history to name for each one listed"
     )
@@ -110,6 +169,8 @@ class Part(BaseModel):
 class Listed(Item):
     score: float
     fallback: bool = Field(default=False, description="Whether it is a popular item that only fills up the list")
+    explored: bool = Field(default=False, description="Whether `explore` has put it in")
+    columns: dict[str, Any] | None = Field(default=None, description="The attributes that were asked for")
     reasons: list[Part] | None = Field(
         default=None, description="Where asked for; null once the limit on work is reached"
     )
@@ -170,6 +231,30 @@ class History(BaseModel):
     items: list[Touched]
     total: int
     known: bool
+
+
+class Value(BaseModel):
+    value: str
+    count: int
+
+
+class Column(BaseModel):
+    column: str
+    kind: Literal["category", "text", "number", "flag", "date"]
+    ignored: bool = Field(description="Whether it is only for rules")
+    filled: int = Field(description="How many items have a value")
+    min: float | str | None = None
+    max: float | str | None = None
+    distinct: int | None = None
+    values: list[Value] | None = Field(default=None, description="Of a category, the commonest")
+
+
+class Columns(BaseModel):
+    columns: list[Column]
+
+
+class Embedding(BaseModel):
+    vector: list[float] | None = Field(description="Null for an id that is not known")
 
 
 class Scale(BaseModel):

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from penchant.data.attributes import Attribute
 from penchant.data.column import text_buffers
 from penchant.data.ids import Ids
+from penchant.data.kinds import KINDS
 from penchant.errors import ModelFileError
 from penchant.linalg.csr import CSR
 from penchant.runtime.jit import Ints, Longs
@@ -47,7 +48,8 @@ def pack_ids(ids: Ids) -> Packed:
 
 def pack_attribute(attribute: Attribute) -> Packed:
     """Cells can be of any of Arrow's plain types, so they are kept in its own format."""
-    schema = pa.schema([("cells", attribute.distinct.type)], {"separator": attribute.separator or ""})
+    notes = {"separator": attribute.separator or ""} | ({"kind": attribute.kind} if attribute.kind else {})
+    schema = pa.schema([("cells", attribute.distinct.type)], notes)
     with pa.ipc.new_stream(sink := pa.BufferOutputStream(), schema) as stream:
         stream.write_batch(pa.record_batch([attribute.distinct], schema))
     return {"cells": np.frombuffer(sink.getvalue(), np.uint8), "codes": attribute.codes}
@@ -142,10 +144,11 @@ class FileArrays(Mapping[str, NDArray[Any]]):
             batch = pa.ipc.open_stream(stream).read_next_batch()
             batch.validate(full=True)
             cells, separator = batch["cells"], batch.schema.metadata[b"separator"].decode()
+            kind = batch.schema.metadata.get(b"kind", b"").decode() or None
         except pa.ArrowException, OSError, KeyError, TypeError, ValueError, StopIteration:
             raise self.damaged(name) from None
-        self.ensure(not pa.types.is_nested(cells.type), name)
-        return Attribute(cells, self.indices(f"{name}/codes", count, len(cells), least=-1), separator or None)
+        self.ensure(not pa.types.is_nested(cells.type) and kind in (None, *KINDS), name)
+        return Attribute(cells, self.indices(f"{name}/codes", count, len(cells), least=-1), separator or None, kind)
 
     def ensure(self, holds: object, name: str) -> None:
         if not holds:

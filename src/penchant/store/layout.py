@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
+from penchant.data.catalogue import Described
 from penchant.data.clock import Clock
 from penchant.data.dataset import Dataset, Deferred
 from penchant.data.dismissals import Dismissals
@@ -42,6 +43,7 @@ class Description:
     attributes: dict[Side, list[str]]
     context: tuple[str, ...]
     dismissed_items: Annotated[int, msgspec.Meta(ge=0)] = 0
+    waiting: Annotated[int, msgspec.Meta(ge=0)] = 0
 
 
 def packed(name: str, snapshot: Snapshot) -> tuple[Description, Packed]:
@@ -59,6 +61,10 @@ def packed(name: str, snapshot: Snapshot) -> tuple[Description, Packed]:
             arrays |= nested(f"attributes/{side}/{at}", pack_attribute(attribute))
         arrays[f"fallback/{side}_likes"] = fallback.likes[side]
         arrays |= {f"fallback/{side}_links": fallback.links[side]} if fallback.links else {}
+    if waiting := data.waiting:
+        arrays |= nested("waiting", pack_ids(waiting.ids))
+        for at, column in enumerate(data.attributes["item"]):
+            arrays |= nested(f"waiting/{at}", pack_attribute(waiting.columns[column]))
     if biases := fallback.biases:
         mean = np.array([biases.mean], np.float32)
         arrays |= nested("fallback", {"mean": mean, "user_biases": biases.users, "item_biases": biases.items})
@@ -68,7 +74,7 @@ def packed(name: str, snapshot: Snapshot) -> tuple[Description, Packed]:
     return Description(
         name, snapshot.model.portable_params(), snapshot.metadata, data.n_users, data.n_items, data.n_rows, data.scale,
         data.clock, data.reading, data.protocol, columns, data.context_columns,
-        len(dismissals.items) if dismissals else 0,
+        len(dismissals.items) if dismissals else 0, len(waiting.ids) if waiting else 0,
     ), arrays  # fmt: skip
 
 
@@ -126,9 +132,13 @@ def _dataset(description: Description, arrays: FileArrays) -> Dataset:
     dismissals = None
     if width := description.dismissed_items:
         dismissals = Dismissals(arrays.ids("dismissed/items", width), arrays.csr("dismissed", shape[0], width))
+    waiting = None
+    if count := description.waiting:
+        columns = {name: arrays.attribute(f"waiting/{at}", count) for at, name in enumerate(attributes["item"])}
+        waiting = Described(arrays.ids("waiting", count), columns)
     return Dataset(
         users=users, items=items, scale=description.scale, histories=histories, event_source=Deferred(make_events),
-        n_rows=description.rows, clock=clock, seen_pairs=seen, views=views, attributes=attributes,
+        n_rows=description.rows, clock=clock, seen_pairs=seen, views=views, attributes=attributes, waiting=waiting,
         titles=Ids(arrays.text("titles", shape[1])) if "titles/starts" in arrays else None,
         context_columns=description.context, batches=arrays.array("batches", None, dtype=np.int64),
         reading=description.reading, protocol=description.protocol, dismissals=dismissals,

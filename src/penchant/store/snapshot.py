@@ -7,11 +7,13 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
+from penchant.data.catalogue import Catalogue
 from penchant.data.dataset import Dataset, Goal
 from penchant.data.ids import Side
 from penchant.data.statistics import Biases
 from penchant.data.values import Scale
-from penchant.runtime.jit import Flags
+from penchant.runtime.jit import Flags, Matrix
+from penchant.scoring.content import ContentCosine, side_by_side, sketch
 from penchant.scoring.cosine import overlap_cosine, vector_cosine
 from penchant.scoring.fallback import Fallback
 from penchant.scoring.query import Query
@@ -140,3 +142,20 @@ class Snapshot:
                 likes = self.scale.likes(self.dataset.histories)
                 self._cosines[side] = overlap_cosine(likes if side == "user" else likes.transposed())
         return self._cosines[side]
+
+    @property
+    def catalogue(self) -> Catalogue:
+        return self.dataset.catalogue
+
+    @cached_property
+    def content_cosine(self) -> ContentCosine:
+        return ContentCosine(self.catalogue)
+
+    @cached_property
+    def likeness(self) -> Matrix:
+        """A unit vector for each item, from the model's own or else from its users, and from its attributes."""
+        vectors = self.scorer.vectors("item")
+        if vectors is None:
+            vectors = sketch(self.scale.strengths(self.dataset.histories.whole(), "binary").transposed())
+        content = self.catalogue.content.part(slice(0, self.n_items))
+        return side_by_side([vectors, sketch(content)] if content.size else [vectors])

@@ -59,6 +59,17 @@ class Subject:
         return all_scores(self.model)
 
     @cached_property
+    def products(self) -> Any:
+        """A brand and a price for the items of `ratings`, and for item 1, which has no rows."""
+        items = np.append(np.unique(self.ratings.item), 1)
+        return pd.DataFrame({"item": items, "brand": np.array(list("aaabbcd"))[items // 7 % 7], "price": items % 41})
+
+    @cached_property
+    def described(self) -> Model:
+        """`model`, given the `products` afterwards. That spares most models a fit."""
+        return self.blank.clone_with().adopt(self.model.snapshot).update(item_features=self.products)
+
+    @cached_property
     def on_two_tastes(self) -> Model:
         return self.fit(two_tastes())
 

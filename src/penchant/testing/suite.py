@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from penchant.errors import SettingError, unknown_choice
 from penchant.model.base import Model
-from penchant.testing import answers, lifecycle, lists, training
+from penchant.testing import answers, catalogue, lifecycle, lists, training
 from penchant.testing.subject import Promise, Subject
 
-_PROMISES = [*training.promises, *lists.promises, *answers.promises, *lifecycle.promises]
+_PROMISES = [*training.promises, *lists.promises, *answers.promises, *catalogue.promises, *lifecycle.promises]
 
 
 class ConformanceError(AssertionError):

@@ -16,7 +16,9 @@ class Tags:
     uses_order: bool = False
     """Whether it reads events, and not only the matrix of pairs."""
     uses_attributes: bool = False
-    """Whether it takes users' and items' attributes, and context."""
+    """Whether it learns from users' and items' attributes, and from context. Any model keeps items' for its rules."""
+    scores_new_items: bool = False
+    """Whether it can score an item by its attributes alone. Otherwise such items wait outside its data for rows."""
     uses_implicit: bool = False
     """Whether it takes a second log, of what else each user touched."""
     averages_draws: bool = False

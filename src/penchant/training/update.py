@@ -19,7 +19,7 @@ from penchant.store.snapshot import Snapshot
 from penchant.training.batch import check_batch, unheld, with_rows
 from penchant.training.change import Change
 from penchant.training.fit import fit
-from penchant.training.gather import extended, read_tables, with_titles
+from penchant.training.gather import extended, read_tables, teaches, with_titles
 from penchant.training.loop import Loop
 from penchant.training.protocol import Trainable
 
@@ -27,7 +27,9 @@ _MOST_INCREMENTAL = 0.2  # With more new rows than this share, what they teach r
 _GROWTH_TO_CHOOSE_AGAIN = 1.5
 
 
-def updated(before: Snapshot, source: Any, features: dict[Side, Any], titles: Any, loop: Loop) -> Snapshot:
+def updated(
+    before: Snapshot, source: Any, features: dict[Side, Any], titles: Any, loop: Loop, kinds: Any = None
+) -> Snapshot:
     model, data = cast(Trainable, before.model), before.dataset
     given, counts = read_like(data, source), np.zeros(0, np.bool_)
     if len(given):
@@ -36,14 +38,14 @@ def updated(before: Snapshot, source: Any, features: dict[Side, Any], titles: An
     rows = given.take(counts)
     ids: dict[Side, Ids] = {"user": data.users.union(rows.users)[0], "item": data.items.union(rows.items)[0]}
     tables = read_tables(features, ids, must_match=False)
-    data, maps = extended(data, ids, tables)
+    data, maps = extended(model, data, ids, tables, kinds)
     data, added = with_titles(data, titles), CSR.empty(data.n_users, data.n_items)
     if len(rows):
         data, added = with_rows(data, rows.among(data.users, data.items))
         data = model.prepare(data)
 
     reads_events = any(part.tags.uses_order or part.tags.uses_attributes for part in model.parts())
-    if tables or added.size or (len(rows) and reads_events):
+    if teaches(model, before.dataset, data) or added.size or (len(rows) and reads_events):
         share = (before.metadata.unlearned_rows + len(rows)) / before.dataset.histories.size
         after, refitted = learned_from(Change(before, data, added, maps, share), loop)
     else:

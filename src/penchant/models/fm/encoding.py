@@ -4,7 +4,6 @@ Each column's first feature stands for "not known": an empty cell, or a category
 """
 
 import json
-import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -13,24 +12,18 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from penchant.data.attributes import JOINER, Attribute, Attributes
-from penchant.data.column import is_text
-from penchant.data.ids import canonical
-from penchant.data.roles import has_role
-from penchant.data.times import in_seconds, read_times, ticks_per_day
-from penchant.data.values import read_numbers
+from penchant.data.attributes import Attribute, Attributes
+from penchant.data.kinds import IGNORE, Cells
+from penchant.data.words import Terms
 from penchant.errors import DataError
 from penchant.linalg.csr import CSR, indptr_of, one_hot
 from penchant.runtime.jit import Bytes, Doubles, Flags, Ints, Longs
 
 _FEWEST_USES = 2  # A category that one row has says no more than that row's id.
 _OWN_SHARE = 0.9
-_is_date = re.compile(r"\w{1,9}[-/. ]\w{1,9}[-/.,]? ?\d{2,4}(?:[ T]\d.*)?").fullmatch
+_COMMON_SHARE = 0.9  # A word that more rows have tells them apart too little.
 _MOST_LEVELS, _KNOTS, _NEAR_KNOT = 32, 12, 1e-4
-_BLANKS = frozenset(("", "na", "n/a", "nan", "null", "none", "?", "-"))
-_CODE_NAME = re.compile(r"(?:^|[\W_])(?i:id|no|nr)$|[a-z](?:Id|ID)$|(?i:code|zip|postal)")
 _CALENDAR = {"day": (86400, 0), "weekday": (86400, 7), "hour": (3600, 24)}
 
 
@@ -40,9 +33,9 @@ class Field:
 
     column: str
     kind: str
-    """One of category, number, date and flag, or a part of the calendar."""
+    """One of category, text, number, date and flag, or a part of the calendar."""
     levels: list[Any]
-    """The categories, or the knots between which a number is interpolated."""
+    """The categories or words, or the knots between which a number is interpolated."""
     joiner: str = ""
 
     @cached_property
@@ -50,20 +43,22 @@ class Field:
         return {name: 1 + at for at, name in enumerate(self.levels)}
 
     def encode(self, attribute: Attribute) -> CSR:
+        cells = Cells(self.column, attribute)
         if self.kind in ("number", "date", "flag"):
-            numbers = _seconds(self.column, attribute) if self.kind == "date" else _numbers(self.column, attribute)
-            if numbers is None:
-                raise DataError(f"{self.column!r} takes a {self.kind}, not {_first_text(attribute)!r:.60}.")
+            numbers = cells.read_as(self.kind)
             rows = _flags(numbers) if self.kind == "flag" else _interpolated(numbers, np.array(self.levels, float))
             return rows.take(attribute.codes)
         if not self.levels:
             return one_hot(np.zeros(len(attribute.codes), np.int32), 1)
-        cells, codes = _categories(self.column, attribute, self.kind, self.joiner)
-        places = [sorted({self._places.get(name, 0) for name in cell} - {0}) or [0] for cell in cells]
-        lengths = np.array([len(cell) for cell in places], np.int64)
-        columns = np.array([place for cell in places for place in cell], np.int32)
-        shares = np.repeat(lengths**-0.5, lengths).astype(np.float32)
-        return CSR(indptr_of(lengths), columns, shares, 1 + len(self.levels)).take(codes)
+        if self.kind == "text":
+            (names, rows), codes = cells.words, attribute.codes
+        else:
+            lists, codes = _categories(cells, self.kind, self.joiner)
+            names, rows = Terms.of_lists(lists)
+        places = np.array([self._places.get(name, 0) for name in names.to_pylist()], np.int32)[rows.indices]
+        rows = CSR(rows.indptr, places, rows.data, 1 + len(self.levels)).where(places > 0)
+        rows = rows.union(one_hot(np.where(rows.lengths(), -1, 0), rows.width))
+        return rows.with_values(np.repeat(rows.lengths() ** -0.5, rows.lengths())).take(codes)
 
 
 @dataclass(frozen=True)
@@ -73,7 +68,7 @@ class Encoder:
     @classmethod
     def learned(cls, attributes: Attributes, calendar: bool) -> Self:
         """With `calendar`, a time is its day, weekday and hour; otherwise it is a number."""
-        given = {name: one.take(one.codes >= 0).compacted() for name, one in attributes.items()}
+        given = {name: one.take(one.codes >= 0).compacted() for name, one in attributes.items() if one.kind != IGNORE}
         return cls(tuple(field for item in given.items() for field in _fields(*item, calendar)))
 
     @classmethod
@@ -145,97 +140,42 @@ class Encoder:
 
 
 def _fields(name: str, attribute: Attribute, calendar: bool) -> Iterator[Field]:
+    cells = Cells(name, attribute)
+
     def categories(kind: str, joiner: str = "") -> Field:
         counts: Counter[str] = Counter()
-        cells, codes = _categories(name, attribute, kind, joiner)
-        for cell, count in zip(cells, np.bincount(codes, minlength=len(cells)).tolist(), strict=True):
+        names, codes = _categories(cells, kind, joiner)
+        for cell, count in zip(names, np.bincount(codes, minlength=len(names)).tolist(), strict=True):
             counts.update(dict.fromkeys(cell, count))
         return Field(name, kind, sorted(level for level, count in counts.items() if count >= _FEWEST_USES), joiner)
 
-    is_time = pa.types.is_temporal(attribute.distinct.type) or has_role(name, "time") or _spells_dates(attribute)
-    if is_time and (seconds := _seconds(name, attribute)) is not None:
-        parts = (categories(part) for part in _CALENDAR)
-        yield from parts if calendar else [Field(name, "date", _knots(seconds[attribute.codes]))]
-    elif not _CODE_NAME.search(name) and (numbers := _numbers(name, attribute)) is not None:
-        knots = _knots(numbers[attribute.codes])
-        yield Field(name, "flag", [1.0]) if {*knots} <= {0, 1} else Field(name, "number", knots)
-    elif (joiner := _joiner(_texts(attribute))) or len(attribute.distinct) < max(_OWN_SHARE * len(attribute.codes), 50):
-        yield categories("category", joiner)
-    else:  # Titles and addresses: the few that repeat do so by chance.
+    if cells.kind == "date" and calendar:
+        yield from map(categories, _CALENDAR)
+    elif cells.kind in ("date", "number", "flag"):
+        knots = [1.0] if cells.kind == "flag" else _knots(cells.read_as(cells.kind)[attribute.codes])
+        yield Field(name, cells.kind, knots)
+    elif cells.kind == "text":
+        words, rows = cells.words
+        uses = rows.take(attribute.codes).column_counts()
+        telling = (uses >= _FEWEST_USES) & (uses <= _COMMON_SHARE * len(attribute.codes))
+        yield Field(name, "text", sorted(words.filter(telling).to_pylist()))
+    elif attribute.kind or cells.joiner or len(attribute.distinct) < max(_OWN_SHARE * len(attribute.codes), 50):
+        yield categories("category", cells.joiner)
+    else:  # Codes and addresses: the few that repeat do so by chance.
         yield Field(name, "category", [])
 
 
-def _spells_dates(attribute: Attribute) -> bool:
-    texts = attribute.distinct[:100].to_pylist() if is_text(attribute.distinct) else []
-    filled = [text.strip() for text in texts if text and text.strip().casefold() not in _BLANKS]
-    return bool(filled) and all(map(_is_date, filled))
-
-
-def _texts(attribute: Attribute) -> list[str]:
-    cells = attribute.distinct.to_pylist()
-    return ["" if cell is None or cell != cell else str(canonical(cell)).strip().casefold() for cell in cells]
-
-
-def _first_text(attribute: Attribute) -> str:
-    return next((text for text in _texts(attribute) if re.search(r"[^\d.+-]", text) and text not in _BLANKS), "")
-
-
-def _split(text: str, joiner: str) -> list[str]:
-    return [name for part in (text.split(joiner) if joiner else [text]) if (name := part.strip())]
-
-
-def _joiner(texts: list[str]) -> str:
-    """Commas and semicolons also occur inside one value, so they join several only if that gives fewer names."""
-    if any(JOINER in text for text in texts):
-        return JOINER
-    distinct = set(texts) - {""}
-    shorter = (mark for mark in ";," if len({name for text in distinct for name in _split(text, mark)}) < len(distinct))
-    return next(shorter, "")
-
-
-def _categories(name: str, attribute: Attribute, kind: str, joiner: str) -> tuple[list[list[str]], Ints]:
+def _categories(cells: Cells, kind: str, joiner: str) -> tuple[list[list[str]], Ints]:
     """The names in each distinct cell, and each row's index among those."""
     if kind not in _CALENDAR:
-        return [_split(text.replace(joiner or JOINER, JOINER), JOINER) for text in _texts(attribute)], attribute.codes
-    seconds, (length, cycle) = _seconds(name, attribute), _CALENDAR[kind]
-    if seconds is None:
-        raise DataError(f"{name!r} takes a date or an epoch time, not {attribute.distinct[0].as_py()!r:.60}.")
-    codes, steps = pd.factorize(seconds // length, use_na_sentinel=False)
-    cells = [[] if step != step else [str(int(step % cycle if cycle else step))] for step in steps.tolist()]
-    return cells, codes[attribute.codes]
-
-
-def _numbers(name: str, attribute: Attribute) -> Doubles | None:
-    """The distinct cells as numbers, with NaN for blanks; None if any is something else."""
-    cells = attribute.distinct
-    if pa.types.is_temporal(cells.type) or pa.types.is_binary(cells.type):
-        return None
-    if not is_text(cells):
-        numbers = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-        return np.where(np.isfinite(numbers), numbers, np.nan)
-    try:
-        numbers = read_numbers(attribute.column(name), None, np.nan).astype(np.float64)
-    except DataError:  # 1,234 could be one number or two categories, and as a category it does no harm.
-        return None
-    unread = (text for text, number in zip(_texts(attribute), numbers.tolist(), strict=True) if number != number)
-    return numbers if all(text in _BLANKS for text in unread) else None
-
-
-def _seconds(name: str, attribute: Attribute) -> Doubles | None:
-    """The distinct cells as epoch seconds, with NaN for blanks; None if they are no dates or epoch times."""
-    if attribute.distinct.null_count == len(attribute.distinct):
-        return np.full(len(attribute.distinct), np.nan)
-    if pa.types.is_time(attribute.distinct.type) or pa.types.is_duration(attribute.distinct.type):
-        return None
-    try:
-        times = read_times(attribute.column(name), None)
-    except DataError:
-        return None
-    known, seconds = np.isfinite(times), np.full(len(times), np.nan)
-    if not known.any() or (per_day := ticks_per_day(times[known])) is None:
-        return None
-    seconds[known] = in_seconds(times[known], per_day)
-    return seconds
+        return cells.parted(joiner), cells.attribute.codes
+    length, cycle = _CALENDAR[kind]
+    if cells.seconds is None:
+        first = cells.attribute.distinct[0].as_py()
+        raise DataError(f"{cells.name!r} takes a date or an epoch time, not {first!r:.60}.")
+    codes, steps = pd.factorize(cells.seconds // length, use_na_sentinel=False)
+    names = [[] if step != step else [str(int(step % cycle if cycle else step))] for step in steps.tolist()]
+    return names, codes[cells.attribute.codes]
 
 
 def _knots(numbers: Doubles) -> list[float]:

@@ -28,7 +28,6 @@ from penchant.runtime.jit import Ints
 from penchant.scoring.scorer import Scorer
 from penchant.store.learned import Array, Arrays, Declared
 from penchant.store.snapshot import Snapshot
-from penchant.training.change import Change
 from penchant.training.loop import Stopping, Trainer
 from penchant.training.search import Search, given_params
 from penchant.training.settings import setting
@@ -49,7 +48,7 @@ class FM(Machine, FromLikes, IterativeModel):
     """
 
     name = "fm"
-    tags = Tags(goals=("rating", "ranking"), uses_attributes=True, uses_order=True)
+    tags = Tags(goals=("rating", "ranking"), uses_attributes=True, scores_new_items=True, uses_order=True)
 
     goal: Literal["rating", "ranking", "binary"] = setting(
         str, "By default rating, where the data holds ratings", choices=("rating", "ranking", "binary")
@@ -76,7 +75,8 @@ class FM(Machine, FromLikes, IterativeModel):
 
     def check_data(self, data: Dataset) -> None:
         for attributes in filter(None, data.attributes.values()):
-            if not any(field.levels for field in Encoder.learned(attributes, calendar=False).fields):
+            fields = Encoder.learned(attributes, calendar=False).fields
+            if fields and not any(field.levels for field in fields):
                 raise DataError(f"No two rows share a value in {', '.join(attributes)}, so nothing can be learned.")
 
     def defaults(self, data: Dataset) -> dict[str, Any]:
@@ -118,13 +118,6 @@ class FM(Machine, FromLikes, IterativeModel):
 
     def scorer(self, snapshot: Snapshot) -> Scorer[Any]:
         return FMScorer(self._recipe, snapshot)
-
-    def catch_up(self, change: Change) -> None:
-        """It always refits; but a value that its column cannot take is an error, and not a new kind of column."""
-        for side, attributes in change.data.attributes.items():
-            Encoder.learned(change.before.dataset.attributes[side], calendar=False).encode(
-                attributes, len(change.data.ids(side))
-            )
 
     def remembers(self, snapshot: Snapshot) -> bool:
         data, users, context = snapshot.dataset, *kept_encoders(snapshot.learned)
@@ -203,7 +196,10 @@ class _Trainer(Trainer):
 
     def finish(self) -> Arrays:
         arrays, model, inner, data = self.arrays(), self._model, self._inner, self._data
-        if model.goal != "ranking":
+        if model.goal == "ranking":  # The loss leaves each user's level open, and an audience compares users.
+            arrays["item_factors"] = arrays["item_factors"] - arrays["item_factors"].mean(axis=0)
+            arrays["user_biases"] = np.zeros_like(arrays["user_biases"])
+        else:
             layout, users = model._layout, np.column_stack([arrays["user_biases"], arrays["user_factors"]])
             tables = layout.tables(np.concatenate([arrays[name] for name in SHARED_FEATURES]))
             own = users - layout.expansion(power_sums(Recipe.joined(self._shared), tables))
