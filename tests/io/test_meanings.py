@@ -52,7 +52,7 @@ def test_a_value_outside_a_stated_scale():
 
 
 @pytest.mark.parametrize("name", ["rating", "value"])
-@pytest.mark.parametrize("code, share", [(0, 0.58), (-1, 0.2), (99, 0.3)])
+@pytest.mark.parametrize("code, share", [(0, 0.58), (0, 0.1), (-1, 0.2), (99, 0.3), (-9, 0.1)])
 def test_a_code_for_not_rated(name, code, share):
     rated = np.random.default_rng(0).random(len(LOG)) > share
     frame = LOG.drop(columns="rating").assign(**{name: np.where(rated, 2 * LOG.rating - LOG.index % 2, code)})
@@ -91,9 +91,27 @@ def test_labels_are_the_value(write, name, cells):
     assert data.scale.is_like(data.values).tolist() == (LOG.rating >= 3).tolist()
 
 
+@pytest.mark.parametrize(
+    "frame, options, message",
+    [
+        (LOG.assign(rating=LOG.rating.mask(LOG.index % 14 == 0, 2 * LOG.rating)), {}, "lies apart"),
+        (LOG.drop(columns="rating").assign(click_flag=LOG.index % 2), {}, "value='click_flag'"),
+        (LOG.drop(columns="rating").assign(feedback=np.where(LOG.index % 3, "saved", "skipped")), {}, "weights="),
+        (LOG.assign(type="view"), {"event": "type"}, "cannot count beside events"),
+        (LOG.assign(type="view").rename(columns={"rating": "Note"}), {"event": "type"}, "cannot count beside events"),
+        (LOG[["user", "time", "item"]].to_numpy().tolist(), {}, "times in column 1"),
+        (LOG.assign(id=LOG.index)[["user", "rating", "id"]].to_numpy().tolist(), {}, "ratings in column 1"),
+    ],
+    ids=range(7),
+)
+def test_doubts(frame, options, message):
+    with pytest.raises(pc.DataError, match=message):
+        pc.read(frame, **options)
+
+
 def test_columns_that_are_no_value_or_time_stay_unused():
     others = {"label": "EMI", "position": LOG.rating, "is_mobile": LOG.index % 2, "release_date": DATES}
-    data = pc.read(LOG[["user", "item"]].assign(**others, order_id=LOG.time, version="1.2.10"))
+    data = pc.read(LOG[["user", "item"]].assign(**others, order_id=LOG.time, version="1.2.10", x=0.5, y=LOG.index / 7))
     assert (data.values, data.times) == (None, None)
 
 
@@ -136,7 +154,7 @@ def test_what_is_no_date_among_dates(write, odd):
     assert times_of(write, "30/01/2024", "31/01/2024", odd, invalid="drop") == ["2024-01-30T00:00", "2024-01-31T00:00"]
 
 
-@pytest.mark.parametrize("code", ["NA", r"\N", "guest", 0, -1])
+@pytest.mark.parametrize("code", ["NA", r"\N", "Guest user", "Laufkunde", 0, -1])
 def test_an_id_that_stands_for_nobody(write, code):
     known = LOG.index % 3 == 0
     path = write(LOG.assign(user=LOG.user.where(known, code), session_id=LOG.user).to_csv(index=False))
@@ -240,6 +258,13 @@ def test_lists(write, content):
     with pytest.raises(pc.DataError, match="layout='lists'"):
         pc.read(write(content))
     assert pairs_of(write(content), layout="lists") == pairs_of(LOG[["user", "item"]])
+
+
+def test_lists_in_memory():
+    for source in (BASKETS.to_dict(), [[user, *items] for user, items in BASKETS.items()]):
+        with pytest.raises(pc.DataError, match="layout='lists'"):
+            pc.read(source)
+        assert pairs_of(source, layout="lists") == pairs_of(LOG[["user", "item"]])
 
 
 def test_baskets_without_users(write):

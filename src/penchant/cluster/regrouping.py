@@ -12,7 +12,6 @@ from penchant.data.batches import digest, digest_of_parts
 from penchant.data.events import Events
 from penchant.data.ids import Ids
 from penchant.data.interactions import OPTIONAL_COLUMNS, Interactions, Reading
-from penchant.data.roles import kind_named
 from penchant.data.values import Scale, kind_by_spread
 from penchant.errors import DataError
 from penchant.io.columnar import ParquetFile
@@ -72,7 +71,7 @@ def regrouped(source: Any, options: dict[str, Any], workers: Workers) -> Regroup
         paired = len(tallies) // 2 * 2
         tallies = workers.map(_joined, tallies[:paired:2], tallies[1:paired:2]) + tallies[paired:]
     users, counts, items = fetched(tallies[0])
-    spans, scale = block_spans(counts, workers.count), _common_scale(pieces, rows, options, workers)
+    spans, scale = block_spans(counts, workers.count), _common_scale(pieces, rows, workers)
     cuts = workers.map(partial(_cut, users, items, spans), rows, results=len(spans) + 1)
     events = workers.map(partial(_grouped, len(items)), spans, *(cut[:-1] for cut in cuts))
     n_rows, whole = sum(piece.n_rows for piece in pieces), digest_of_parts([piece.digest for piece in pieces])
@@ -113,11 +112,11 @@ def _joined(first: tuple[Ids, Longs, Ids], second: tuple[Ids, Longs, Ids]) -> tu
     return users, counts.astype(np.int64), first[2].union(second[2], exact=True)[0]
 
 
-def _common_scale(pieces: list[Piece], rows: list[Ref], options: dict[str, Any], workers: Workers) -> Scale:
+def _common_scale(pieces: list[Piece], rows: list[Ref], workers: Workers) -> Scale:
     first = pieces[0]
     low, high = min(piece.scale.low for piece in pieces), max(piece.scale.high for piece in pieces)
     scale, column = replace(first.scale, low=low, high=high), first.reading.columns.get("value")
-    if column is None or options.get("values") or scale.stated or scale.weighted or kind_named(column):
+    if column is None or len({piece.scale.kind for piece in pieces}) == 1:
         return scale
 
     def count_up_to(limit: float) -> int:

@@ -11,10 +11,10 @@ from penchant.runtime.jit import Doubles, Floats
 from penchant.runtime.pool import spans
 
 _SAMPLE = 10_000
-_FEWEST_ROWS = 30  # With fewer, a spread shows nothing.
+FEWEST_ROWS = 30  # With fewer, a spread shows nothing.
 _MOST_STEPS = 25  # of a scale of stars; with more, ratings are measurements
 _MOST_STRAY_LEVELS = 200
-_ROWS_PER_STRAY = 20
+_FULL_END, _RARE = 20, 200  # rows for each stray: near the end of the scale, and in all
 _CODES = (-9999, -999, -99, 99, 255, 999, 9999)
 
 
@@ -68,27 +68,39 @@ class Levels:
         return core[core._strays(top=False) :]
 
     def _strays(self, top: bool) -> int:
-        """How many levels at one end are strays. A scale's own tail thins out, and a stray lies beyond a full end."""
+        """How many levels at one end are strays."""
         inward = self[::-1] if top else self
         depths, outer = abs(inward.values - inward.values[0]), inward.counts.cumsum()
-        for count in range(min(int(outer.searchsorted(outer[-1] / 10)) + 1, len(self) - 1, _MOST_STRAY_LEVELS), 0, -1):
-            gap, span, strays = depths[count] - depths[count - 1], depths[-1] - depths[count], outer[count - 1]
+        for count in range(min(int(outer.searchsorted(outer[-1] / 8)) + 1, len(self) - 1, _MOST_STRAY_LEVELS), 0, -1):
+            gap, strays = depths[count] - depths[count - 1], outer[count - 1]
             near = outer[depths.searchsorted(depths[count] + gap * 0.999) - 1] - strays
-            if near < strays * (_ROWS_PER_STRAY / 2 if gap >= span > 0 else _ROWS_PER_STRAY):
-                continue
-            core, nearest = self[:-count] if top else self[count:], inward.values[count - 1]
-            bottom = -usual_end(max(-core.low, core.high)) if core.low < 0 else 0
-            is_beyond = not bottom <= nearest <= usual_end(core.high)
-            if len(core) > _MOST_STEPS:
-                is_stray = gap >= span / 3 or (is_beyond and near >= 10 * _ROWS_PER_STRAY * strays)
-            else:
-                is_end = nearest == usual_end(nearest) if top else core.low < 0 or core.high <= 1
-                is_last_step = is_end and len(core) > 1 and gap <= core._step
-                is_rare = outer[-1] >= 10 * _ROWS_PER_STRAY * strays and not is_last_step
-                is_stray = is_beyond or (is_rare and (core._likes(core) != self._likes(core)).any())
-            if is_stray:
+            core = self[:-count] if top else self[count:]
+            if self._ends_before(core, inward.values[count - 1], near / strays, outer[-1] / strays):
                 return count
         return 0
+
+    def _ends_before(self, core: Levels, stray: float, near: float, rows: float) -> bool:
+        """Whether the scale is that of `core`, without the value `stray` and those beyond it.
+
+        A scale's own tail thins out, and a stray lies beyond a full end. For each stray row there are `rows` in all,
+        and `near` that are as close inside that end as `stray` is outside it.
+        """
+        top, span = stray > core.high, core.high - core.low
+        gap = stray - core.high if top else core.low - stray
+        bottom = -usual_end(max(-core.low, core.high)) if core.low < 0 else 0
+        is_beyond = not bottom <= stray <= usual_end(core.high)
+        # The farther off, the fewer rows it takes to show that.
+        is_abrupt = near * (4 if gap >= 4 * span > 0 else 2 if gap >= span > 0 else 1) >= _FULL_END
+        if len(core) > _MOST_STEPS:
+            return is_abrupt and (gap >= span / 3 or (is_beyond and near >= 10 * _FULL_END))
+        if is_abrupt and is_beyond:
+            return True
+        if top and core.high in (5, 10) and len(core) >= 3 and not core.are_crowded:
+            return near >= 2 and rows >= 8
+        is_end = stray == usual_end(stray) if top else core.low < 0 or core.high <= 1
+        if rows < _RARE or (is_end and len(core) > 1 and gap <= core._step):
+            return False
+        return (is_abrupt or stray < 0.5 <= core.low) and bool((core._likes(core) != self._likes(core)).any())
 
     @property
     def _step(self) -> float:
@@ -103,14 +115,23 @@ class Levels:
             value, count = float(self.values[at]), self.counts[at]
             if count < max(5, self.n_rows / 200):
                 continue
-            rest = rest.without_strays()
-            is_apart = min(abs(value - rest.low), abs(value - rest.high)) > rest.high - rest.low
+            gap, rest = abs(value - rest.values[at]), rest.without_strays()
             if len(rest) < 3:
                 continue
-            if (value in _CODES and is_apart) or (value == -1 and rest.low >= 0 and rest.high >= 4):
+            is_off_steps = (
+                4 <= len(rest) <= _MOST_STEPS and gap >= 3 * rest._step and not 0 <= value <= usual_end(rest.high)
+            )
+            if is_off_steps or (value in _CODES and gap > rest.high - rest.low):
+                return value
+            if value == -1 and rest.low >= 0 and rest.high >= 4:
                 return value
             # Few people give the lowest ratings, so a crowd below them has not rated at all.
-            if value == 0 and at == 0 and rest.high >= 3 and count >= 10 and count > rest.counts[:2].sum():
+            if (
+                value == 0
+                and at == 0
+                and rest.high >= 3
+                and count > max(1.5 * rest.counts[0], rest.counts[0] + 3 * count**0.5)
+            ):
                 return value
         return None
 
@@ -132,7 +153,7 @@ class Levels:
 
     def kind(self) -> Kind | None:
         """What values without a telling name are; None if they could be either."""
-        if self.n_rows < _FEWEST_ROWS or len(self) < 3 or self.high > 100:
+        if self.n_rows < FEWEST_ROWS or len(self) < 3 or self.high > 100:
             return kind_by_spread(
                 self.low, self.high, int(self.n_rows), lambda limit: self.counts[self.values <= limit].sum()
             )
@@ -141,14 +162,15 @@ class Levels:
         if self.are_crowded:
             # Counts thin out towards their highest, and stars end while there are still many.
             fewest = max(self.n_rows / 100, 3 if self.high in (5, 10) else 20)
-            return None if self._are_steps and 3 <= self.high <= 10 and self.counts[-1] >= fewest else "counts"
+            ends_early = self.counts[-1] >= fewest or (self.high in (5, 10) and self.counts[-1] >= 10)
+            return None if self._are_steps and 3 <= self.high <= 10 and ends_early else "counts"
         is_even = len(self) <= 11 and np.allclose(np.diff(self.values) / self._step % 1 % 0.999, 0, 0, 0.01)
         fills_scale = self.high > 1 and self.high >= 0.98 * usual_end(self.high)
         return "ratings" if self.low < 0 or is_even or fills_scale or (self._are_steps and self.high <= 10) else None
 
     def kind_of_ratings(self) -> Kind | None:
         """The same for values that are named as ratings, as some libraries make people name their counts."""
-        if self.n_rows < _FEWEST_ROWS or len(self) < 2:
+        if self.n_rows < FEWEST_ROWS or len(self) < 2:
             return "ratings"
         if self.are_logs_of_counts or (self.are_crowded and self.high > 100):
             return "counts"

@@ -19,8 +19,8 @@ Kind = Literal["ratings", "counts"]
 Strength = Literal["binary", "log", "raw"]
 
 LARGEST_VALUE = 1e12
-WORDS = dict.fromkeys(("true", "yes", "like", "liked", "positive", "up"), "1")
-WORDS |= dict.fromkeys(("false", "no", "dislike", "disliked", "negative", "down"), "0")
+WORDS = dict.fromkeys(("true", "yes", "like", "liked", "positive", "up", "good", "y", "t"), "1")
+WORDS |= dict.fromkeys(("false", "no", "dislike", "disliked", "negative", "down", "bad", "n", "f"), "0")
 _USUAL_ENDS = (1.0, 5.0, 7.0, 10.0, 20.0, 100.0)
 _TINY = float(np.finfo(np.float32).tiny)
 _NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
@@ -168,9 +168,14 @@ def plain_numbers(column: Column, text: Any, decimal: str | None) -> Any:
     grouped = matches(text, rf"[+-]?[1-9]\d{{0,2}}(?:[{thousands} ]\d{{3}})+(?:[{decimal}]\d*)?")
     text = pc.if_else(grouped, pc.replace_substring_regex(text, rf"[^\d{decimal}+-]", ""), text)
     text = pc.replace_substring(text, decimal, ".")
+    numbers = pc.if_else(matches(text, _NUMBER), text, None)
     words = pc.index_in(pc.utf8_lower(text), pa.array(list(WORDS), text.type))
-    text = pc.coalesce(pa.array(WORDS.values(), text.type).take(words), text)
-    return pc.if_else(matches(text, _NUMBER), text, None)
+    if words.null_count == len(words):
+        return numbers
+    is_word, is_more = words.is_valid(), pc.greater(numbers.cast(pa.float64()), 1).fill_null(False)
+    n_words, n_more = (column.spread(marks.to_numpy(zero_copy_only=False)).sum() for marks in (is_word, is_more))
+    # Among stars, "good" is not the lowest rating.
+    return pc.coalesce(pa.array(WORDS.values(), text.type).take(words), numbers) if n_words > n_more else numbers
 
 
 def _decimal_mark(column: Column, text: Any) -> str:

@@ -1,5 +1,6 @@
 """Checking rows for what would be misread: values off their scale, codes for nothing, and times in another unit."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -7,17 +8,18 @@ import numpy as np
 
 from penchant.data import roles
 from penchant.data.column import MEND, Column
-from penchant.data.ids import Ids
-from penchant.data.levels import Levels, sampled
+from penchant.data.ids import Id, Ids
+from penchant.data.levels import FEWEST_ROWS, Levels, sampled
 from penchant.data.values import LARGEST_VALUE, Kind, Scale
 from penchant.errors import DataError
 from penchant.io.options import Options
-from penchant.runtime.jit import Flags, Floats, Ints
+from penchant.runtime.jit import Flags, Floats, Ints, Longs
 
-_NOBODY = {
-    "na", "n/a", "#n/a", "<na>", "nan", "null", "(null)", "none", "nil", r"\n", "undefined", "unknown", "(not set)",
-    "anonymous", "anon", "guest", "[deleted]", "missing", "?", "-", "-1", "00000000-0000-0000-0000-000000000000",
-}  # fmt: skip
+_NOBODY = re.compile(
+    r"(?i)[(<\[#]?(?:n/?a|nan|null|none|nil|\\n|undefined|not.set|deleted|missing|\?|-|-1|0{8}-[0-]{27}"
+    r"|(?:unknown|anon|anonymous|guest)(?:.?(?:user|customer|visitor|item|product))?)[)>\]]?"
+)
+_BUSIEST = 20
 
 
 class RowFilter:
@@ -70,7 +72,7 @@ def scale_of(values: Floats, column: Column, options: Options, rows: RowFilter, 
     levels = Levels.of(kept, scale.low, scale.high)
     code = levels.code() if options.unrated is None else None
     core = levels[levels.values != code].without_strays()
-    kind = options.values or _kind(core, column.name, named)
+    kind = options.values or _kind(core if named or len(kept) >= FEWEST_ROWS else levels, column.name, named)
     or_counts = "" if named else " If the values are counts, say so with values='counts'"
     if kind is None:
         raise DataError(
@@ -112,13 +114,12 @@ def refuse_placeholder(side: str, encoded: tuple[Ids, Ints], name: str, others: 
     if (known := options.missing(side)) is False or len(ids) < 3:
         return
     found, counts = np.unique(sampled(index), return_counts=True)
-    second, most = np.sort(np.append(counts, 0))[-2:]
-    (busiest,) = ids.listed(found[[counts.argmax()]])
-    # Where ids are positions, 0 is one like any other.
-    is_zero = str(busiest) == "0" and not ids.is_text and int(ids.values[-1]) >= len(ids) > 10
-    is_zero = (is_zero or (ids.is_text and busiest == "0")) and most > max(10 * second, 0.2 * counts.sum())
-    if most < 10 or most == second or not (is_zero or str(busiest).strip().casefold() in _NOBODY):
+    top = np.argsort(-counts, kind="stable")[:_BUSIEST]
+    names = dict(zip(ids.listed(found[top]), counts[top].tolist(), strict=True))
+    nobodies = (name for name, count in names.items() if _is_nobody(name, count, counts, ids, list(names)))
+    if (busiest := next(nobodies, None)) is None:
         return
+    most = names[busiest]
     instead = [f" or use another column with {side}={other!r}," for other in others if roles.has_role(other, side)]
     codes = [*known, str(busiest)] if known else str(busiest)
     raise DataError(
@@ -126,3 +127,17 @@ def refuse_placeholder(side: str, encoded: tuple[Ids, Ints], name: str, others: 
         f"Leave those rows out with missing_{side}={codes!r},{''.join(instead[:1])} "
         f"or keep it as an id with missing_{side}=False."
     )
+
+
+def _is_nobody(name: Id, count: int, counts: Longs, ids: Ids, busiest: list[Id]) -> bool:
+    """Whether an id with `count` of the rows stands for none, rather than being someone's odd name."""
+    if count < max(10, counts.sum() / 100) or len(counts) < 2:
+        return False
+    others = np.sort(counts)[-2 if count == counts.max() else -1]
+    if _NOBODY.fullmatch(str(name).strip()):
+        return bool(count > 2 * others or count > 5 * np.median(counts))
+    if count < max(10 * others, counts.sum() / 5) or len(ids) <= 10:
+        return False
+    if not ids.is_text:  # Where ids are positions, 0 is one like any other.
+        return name == 0 and int(ids.values[-1]) >= len(ids)
+    return name == "0" or [other for other in busiest if not re.search(r"\d", str(other))] == [name]

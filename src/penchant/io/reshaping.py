@@ -55,6 +55,11 @@ def _until_read(table: Table, options: Options, start: int) -> tuple[dict[str, A
             samples = samples_of(table, range(min(len(table.names), 50)))
             if isinstance(table, TextFile) and not _has_lists_in_cells(table, samples, options):
                 return _from_lines(table, options, start)
+            if isinstance(table, InMemory) and not any(sample.has_lists for sample in samples.values()):
+                if not table.named:
+                    return _from_rows(table, options, start)
+                if not any(map(roles.is_known_name, table.names)) and options.user is options.item is None:
+                    return _from_keys(table)
             return _from_cells(table, samples, options, start)
 
 
@@ -125,7 +130,7 @@ def _owners(
 ) -> tuple[Any, bool]:
     """Whom each row is of; and whether its `first` cell is one of the row's own, as the `sizes` others are."""
     numbers = pa.array(start + np.arange(len(first)))
-    if choice is False:
+    if choice is False or not len(first):
         return numbers, True
     if is_chosen(choice) or (name is not None and _names_owners(name)):
         return first, False
@@ -162,11 +167,30 @@ def _from_lines(table: TextFile, options: Options, start: int) -> tuple[dict[str
     lines = pc.replace_substring_regex(
         lines, r"^([^\s,;|:]+)(?::\s*|\t)", "\\1" + (marks or ["\t" if "\t" in text else " "])[0]
     )
-    rows, members = _members(pc.split_pattern_regex(lines, between))
+    return _after_owners(*_members(pc.split_pattern_regex(lines, between)), options, start, table.label)
+
+
+def _from_rows(table: InMemory, options: Options, start: int) -> tuple[dict[str, Any], int]:
+    """The same as lines, but already cut into cells."""
+    columns = [as_text(cells).combine_chunks() for cells in table.fetch(range(len(table.names)))]
+    cells = pa.concat_arrays(columns).fill_null("")
+    filled = np.flatnonzero(pc.binary_length(cells).to_numpy())
+    filled = filled[np.argsort(filled % len(columns[0]), kind="stable")]
+    return _after_owners(filled % len(columns[0]), cells.take(filled), options, start, table.label)
+
+
+def _from_keys(table: InMemory) -> tuple[dict[str, Any], int]:
+    """A dict from each user to a list."""
+    lists = [as_text(cells).combine_chunks() for cells in table.fetch(range(len(table.names)))]
+    users = pa.array(table.names).take(np.repeat(np.arange(len(lists)), [len(items) for items in lists]))
+    return {"user": users, "item": pa.concat_arrays(lists)}, len(lists)
+
+
+def _after_owners(rows: Longs, members: Any, options: Options, start: int, label: str) -> tuple[dict[str, Any], int]:
     is_first = np.diff(rows, prepend=-1) > 0
     rows, count = is_first.cumsum() - 1, int(is_first.sum())
     sizes = np.bincount(rows, minlength=count) - 1
-    owners, is_data = _owners(members.filter(is_first), None, options.user, sizes, start, table.label, "lists")
+    owners, is_data = _owners(members.filter(is_first), None, options.user, sizes, start, label, "lists")
     keep = ~is_first | is_data
     return {"user": owners.take(rows[keep]), "item": members.filter(keep)}, count
 

@@ -63,7 +63,7 @@ class Sample:
     @property
     def has_numbers(self) -> bool:
         """Or words that stand for them, such as yes and no."""
-        return self._mostly(f"(?i){_NUMBER}|{'|'.join(WORDS)}")
+        return not pa.types.is_nested(self.kind) and self._mostly(f"(?i){_NUMBER}|{'|'.join(WORDS)}")
 
     @property
     def has_fractions(self) -> bool:
@@ -72,6 +72,10 @@ class Sample:
     @cached_property
     def numbers(self) -> Doubles:
         return pc.replace_substring(self.text.filter(matches(self.text, _NUMBER)), ",", ".").cast("f8").to_numpy()
+
+    @property
+    def levels(self) -> list[str]:
+        return pc.utf8_lower(self.text).unique().to_pylist()
 
     @property
     def has_stars(self) -> bool:

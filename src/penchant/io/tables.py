@@ -38,6 +38,10 @@ class InMemory:
         self.label, self.names, self._columns = label, [str(name) for name in names], columns
         self.named, self.separator = self.names != [str(at) for at in range(len(self.names))], separator
 
+    @property
+    def is_uneven(self) -> bool:
+        return len(set(map(len, self._columns))) > 1
+
     def fetch(self, positions: Sequence[int], count: int | None = None) -> list[Any]:
         """These columns, or their first `count` rows."""
         columns = (self._columns[at] for at in positions)
@@ -54,7 +58,12 @@ def in_memory(source: Any, label: str | None = None) -> InMemory:
         entries = source.tocoo()
         return InMemory("the matrix", ["user", "item", "value"], [entries.row, entries.col, entries.data])
     if isinstance(source, list | tuple) and all(isinstance(row, list | tuple | dict) for row in source):
-        source = pd.DataFrame(list(source), dtype=object)
+        width = max(map(len, source), default=0)
+        rows = [
+            row if isinstance(row, dict) or len(row) == width else [*row, *[None] * (width - len(row))]
+            for row in source
+        ]
+        source = pd.DataFrame(rows, dtype=object)
     if isinstance(source, pd.DataFrame):
         if any(name is not None and name not in source.columns for name in source.index.names):
             source = source.reset_index(allow_duplicates=True)

@@ -18,6 +18,8 @@ from penchant.io.quotes import Quotes
 from penchant.io.tables import Block, ReadAgain
 from penchant.io.text_stream import LONGEST_LINE, TextStream, count_lines, whole_lines
 
+_MOST_CELLS = 200_000
+
 
 @dataclass(frozen=True)
 class TextOptions:
@@ -48,6 +50,8 @@ class Ragged:
 class TextFile:
     def __init__(self, stream: TextStream, lines: list[str], options: TextOptions, chosen: Collection[str]) -> None:
         self.stream, self.label, self.expected_rows = stream, stream.label, stream.expected_rows(lines)
+        if any(len(line) > _MOST_CELLS < max(map(line.count, ",;|\t ")) for line in lines):
+            raise DataError(f"{self.label} has a line of over {_MOST_CELLS:,} cells. Save it with a row for each pair.")
         self.layout = layout = find_layout(lines, options.separator, options.header, chosen)
         self.lines, self._on_ragged = lines, options.on_ragged
         self._quoted, self._starts_quoted = layout.quoted, any('"' in line for line in lines)

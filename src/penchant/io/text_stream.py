@@ -53,9 +53,10 @@ class TextStream:
         start = head.decode(self.encoding, "replace").lstrip("\ufeff")
         if not start.strip():
             raise DataError(f"{self.label} is empty.")
-        lines = start.replace("\r\n", "\n").replace("\r", "\n").split("\n", _START_LINES)
+        count = _START_LINES if size == _START_SAMPLE else _FEWEST_LINES
+        lines = start.replace("\r\n", "\n").replace("\r", "\n").split("\n", count)
         self._starts_long = len(head) == size and len(lines) == 1
-        is_cut = len(lines) > _START_LINES or (len(head) == size and len(lines) > 1)
+        is_cut = len(lines) > count or (len(head) == size and len(lines) > 1)
         return lines[:-1] if is_cut else lines
 
     def require_short_lines(self) -> None:
