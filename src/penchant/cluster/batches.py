@@ -28,10 +28,14 @@ def recommend(
     model: Model, folder: StrPath, n: int = 10, include_seen: IncludeSeen = False, allow: Any = None, deny: Any = None,
     *, rating: bool = False, workers: int | None = None, columns: Any = None, **rules: Unpack[Rules],
 ) -> int:  # fmt: skip
-    """Write `model.recommend()` as part-00000.parquet and so on, and return the number of rows.
+    """Have the workers write every user's list, and return the number of rows.
 
-    The folder must be new or empty, and in reach of every node. It appears only when it is whole. `columns` and
-    the `rules` are those of `recommend`.
+    Args:
+        model: a fitted model.
+        folder: where part-00000.parquet and so on go. It must be new or empty, and in reach of every node. It appears
+            only when it is whole.
+        workers: how many tasks run at once; by default one for each CPU of the cluster.
+        n, include_seen, allow, deny, rating, columns, **rules: as for `Model.recommend`.
     """
     snapshot, target, n = model.snapshot, user_path(folder).resolve(), check_count("n", n)
     users = snapshot.dataset.users

@@ -39,10 +39,13 @@ def fit(
     """Train WMF, MF (by ALS), SLIM or ItemKNN on files that every node can read, and return the model.
 
     Args:
+        model: a model, a class or a name.
+        source: a path, a pattern or a list of them.
+        titles, progress: as for `Model.fit`.
         workers: how many tasks run at once; by default one for each CPU of the cluster.
         beside: where the model will be saved. Histories too large for this machine go to a folder next to it.
         histories: "shards" or "model" decides that, whatever their size.
-        options: as for `read`.
+        **options: as for `read`.
     """
     model = model if isinstance(model, Model) else as_model(model)
     learner = _spreadable(model)

@@ -29,5 +29,9 @@ class _RayExecutor:
 
 
 def executor(workers: int | None = None) -> _RayExecutor:
-    """For the `executor` of `tune` and `compare`. Each trial gets one CPU and a copy of the data."""
+    """An `executor` for `tune` and `compare`. Each trial gets one CPU and a copy of the data.
+
+    Args:
+        workers: how many trials run at once; by default one for each CPU of the cluster.
+    """
     return _RayExecutor(Workers(workers))

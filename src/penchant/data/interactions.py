@@ -102,10 +102,12 @@ class Interactions:
 
     @property
     def n_users(self) -> int:
+        """The number of distinct users."""
         return len(self.users)
 
     @property
     def n_items(self) -> int:
+        """The number of distinct items."""
         return len(self.items)
 
     @property
@@ -179,7 +181,7 @@ class Interactions:
         return np.arange(len(self)) if self.times is None else np.argsort(self.times, kind="stable")
 
     def to_frame(self, frame: FrameKind = "pandas") -> Any:
-        """Columns user and item, and value, time and context where the data has them."""
+        """A `frame` ("pandas", "polars" or "arrow") with user and item, and any value, time and context."""
         optional = {"value": self.values, "time": self.times, "given": self.given}
         context = {name: one.distinct.take(one.codes).to_pandas() for name, one in self.context.items()}
         columns = {"user": self.users.take(self.user_index), "item": self.items.take(self.item_index)}
@@ -214,10 +216,13 @@ class Interactions:
         min_per_user: int = 1,
         min_per_item: int = 1,
     ) -> Self:
-        """The rows with min_value ≤ value ≤ max_value and since ≤ time < before.
+        """The rows that pass all the given limits.
 
-        Users with fewer than `min_per_user` distinct items and items with fewer than `min_per_item`
-        distinct users are then removed, again and again until both limits hold.
+        Args:
+            min_value, max_value: the lowest and the highest value to keep.
+            since, before: the first time to keep, and the first to leave out, as dates or as numbers.
+            min_per_user, min_per_item: the fewest distinct items of a user, and users of an item. They are applied
+                last, again and again until both hold.
         """
         keep = np.ones(len(self), np.bool_)
         for limit, holds in ((min_value, np.greater_equal), (max_value, np.less_equal)):

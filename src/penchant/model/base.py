@@ -43,11 +43,10 @@ _changing = ForkSafeLock()  # Of two updates at once, one would otherwise be los
 
 
 class Model(Learner):
-    """The base of all models.
+    """The base of all models. A model takes its settings as keywords, and every model has the methods below.
 
-    Wherever lists are made, `allow` and `deny` take ids that hold for everyone, or a dict or a
-    frame of pairs with a list for each asker. Tables come back as pandas frames unless `frame` is
-    "polars" or "arrow". With `rating=True`, a rating model or `Hybrid` adds the predicted rating, on the scale.
+    Tables come back as pandas frames, unless `frame` is "polars" or "arrow". In them, `fallback` marks the answers
+    for which the model knew too little of the user or the item.
     """
 
     _snapshot = cast(Snapshot | None, None)
@@ -57,9 +56,10 @@ class Model(Learner):
         context: Any = (), validation: Any = None, titles: Any = None, checkpoint: StrPath | None = None,
         kinds: Mapping[str, str] | None = None, progress: bool | None = None,
     ) -> Self:  # fmt: skip
-        """Train on whatever `penchant.read` takes. After an error or Ctrl-C the model is as it was.
+        """Train the model, and return it. After an error or Ctrl-C the model is as it was.
 
         Args:
+            data: anything that `penchant.read` takes.
             implicit: for SVDpp, AsymmetricSVD and Integrated, a log of what else each user touched.
             item_features: a table of attributes with a column of ids. Every model keeps it for its rules, and
                 Hybrid and FM also learn from it.
@@ -67,7 +67,7 @@ class Model(Learner):
             kinds: what columns of those tables hold, where `describe_columns` shows a wrong guess: "category", "text",
                 "number" or "date". With "ignore" a column is for rules only.
             context: for FM, the columns of `data`, such as "time" or "device", that describe each row.
-            validation: rows to choose what is left out by, instead of a part of `data`.
+            validation: rows on which to choose the settings that you left out, instead of a part of `data`.
             titles: a table or a dict of items' titles, which results then show.
             checkpoint: a file in which to keep the work so far. The same call again resumes from it.
             progress: whether to show a bar; by default, on a terminal.
@@ -100,8 +100,10 @@ class Model(Learner):
     ) -> Self:  # fmt: skip
         """Learn from new rows, which may have new users and items. After an error the model is as it was.
 
-        Rows that the model has had already are skipped; `last_update` counts them. Without rows, only the
-        attributes, kinds or titles change. A table of attributes may have only some of the ids and columns.
+        Args:
+            rows: the new rows, or the whole log. Those that the model has had are skipped; `last_update` counts them.
+            user_features, item_features: attributes to change. A table may have only some of the ids and columns.
+            titles, kinds, progress: as for `fit`. Titles, kinds and attributes can also come without any rows.
         """
         check_takes_attributes(self, user_features is not None)
         with _changing.held(), working(self, self.threads):
@@ -115,7 +117,7 @@ class Model(Learner):
         return self.snapshot.metadata.last_update
 
     def forget(self, users: Any) -> Self:
-        """Remove these users' ids, events, attributes and vectors, and the items that nobody else has.
+        """Remove these `users` with their events, attributes and vectors, and the items that nobody else has.
 
         Ids that are not known are passed over.
         """
@@ -141,7 +143,7 @@ class Model(Learner):
         return self._changed(corrections.with_dismissals, pairs)
 
     def dismissals(self, *, frame: FrameKind = "pandas") -> Any:
-        """user and item for each pair that is dismissed. A new `fit` starts without any."""
+        """A `frame` with the user and the item of each dismissed pair. A new `fit` starts without any."""
         return make_frame(dismissed_pairs(self.snapshot.dataset), frame)
 
     def _changed(self, change: Callable[[Snapshot, Any, Loop], Snapshot], named: Any) -> Self:
@@ -191,18 +193,21 @@ class Model(Learner):
         }
 
     def describe_columns(self, side: Side = "item", *, frame: FrameKind = "pandas") -> Any:
-        """column, kind, ignored, filled and values: how each attribute of a `side`, "item" or "user", is understood."""
+        """A `frame` that shows how each attribute of a `side`, "item" or "user", was understood."""
         return make_frame(described_columns(self.snapshot.dataset, side), frame)
 
     def predict(
         self, pairs: Any, *, history: Any = None, rating: bool = False, clip: bool = True,
         interval: float | None = None, frame: FrameKind = "pandas",
     ) -> Any:  # fmt: skip
-        """user, item, score and fallback for each row of `pairs`, in order. Ratings are clipped to the scale.
+        """A table with the user, item, score and fallback of each pair, in the order given.
 
-        A `history`, as in `recommend_one`, is added to each user's own; `pairs` may then be items alone, for a
-        visitor. FM also takes its context columns from `pairs`. With `interval=0.9`, Bayesian models add low
-        and high, between which nine in ten ratings should fall.
+        Args:
+            pairs: (user, item) tuples, or a frame or a file. For FM it can also have the columns of context.
+            history: as for `recommend_one`. It is added to each user's own, and `pairs` may then be items alone.
+            clip: whether to keep predicted ratings within the scale.
+            interval: a share such as 0.9. Bayesian models then add low and high, between which that share should fall.
+            rating, frame: as for `recommend`.
         """
         with using_threads(self.threads):
             return make_frame(predictions(self.snapshot, pairs, clip, interval, history, rating), frame)
@@ -212,17 +217,25 @@ class Model(Learner):
         *, context: Any = None, columns: Any = None, rating: bool = False, frame: FrameKind = "pandas",
         **rules: Unpack[Rules],
     ) -> Any:  # fmt: skip
-        """user, rank, item, score and fallback: the n best items for each of `users`, by default for all.
-
-        `columns` names the items' attributes to add, or is True for all. The `rules` apply in this order:
+        """A table of each user's best items, with the columns user, rank, item, score and fallback.
 
         Args:
+            users: their ids; by default everyone.
+            n: the length of each list.
+            include_seen: True lists the items that a user has had among the new ones, and "only" lists just those.
+            allow, deny: the only items to list, and items not to list. Each is ids that hold for everyone, or a dict,
+                a frame or a file with a list for each user.
+            context: for FM, the circumstances of the request, such as {"device": "phone"}.
+            columns: the items' attributes to add to the table, or True for all.
+            rating: whether to add the predicted rating. It needs a rating model, or Hybrid on ratings.
+            frame: "pandas", "polars" or "arrow".
+            **rules: the keywords below, for which the model's `item_features` supply the attributes.
             where: conditions on attributes, such as {"brand": ["acme", "zen"], "price": {"max": 50}}.
-            max_per: the most items with one value of a column, such as {"brand": 2}.
             boost: what to divide places by, for items or for values: {"sku-1": 2, "brand": {"acme": 0.5}}.
             diversity: from 0 to 1, how much it counts that an item differs from those above it.
+            max_per: the most items with one value of a column, such as {"brand": 2}.
             explore: the share of places that go to items drawn by lot, which the column `explored` marks.
-            seed: another one draws other items.
+            seed: for those draws.
         """
         batches = self.recommend_batches(
             users, n, include_seen, allow, deny, context=context, columns=columns, rating=rating, frame=frame, **rules
@@ -234,7 +247,11 @@ class Model(Learner):
         *, context: Any = None, columns: Any = None, rating: bool = False, frame: FrameKind = "pandas",
         **rules: Unpack[Rules],
     ) -> Iterator[Any]:  # fmt: skip
-        """`recommend`, a frame of bounded size at a time."""
+        """The table of `recommend` in parts of bounded size, so that it is never held whole.
+
+        Args:
+            users, n, include_seen, allow, deny, context, columns, rating, frame, **rules: as for `recommend`.
+        """
         snapshot = self.snapshot
         data = snapshot.dataset
         asked = RequestedIds.of(users, data.users, "users")
@@ -248,7 +265,12 @@ class Model(Learner):
         self, path: StrPath, users: Any = None, n: int = 10, include_seen: IncludeSeen = False,
         allow: Any = None, deny: Any = None, **options: Any,
     ) -> int:  # fmt: skip
-        """`recommend` with its further `options`, streamed to a CSV, TSV or Parquet file. Returns the rows' number."""
+        """Write the table of `recommend` to a file in bounded memory, and return the number of rows.
+
+        Args:
+            path: a name that ends in .csv, .tsv, .csv.gz or .parquet.
+            users, n, include_seen, allow, deny, **options: as for `recommend`.
+        """
         batches = self.recommend_batches(users, n, include_seen, allow, deny, frame="arrow", **options)
         return write_table(batches, path)
 
@@ -257,11 +279,13 @@ class Model(Learner):
         *, history: Any = None, attributes: Any = None, context: Any = None, columns: Any = None, rating: bool = False,
         **rules: Unpack[Rules],
     ) -> Recommendations:  # fmt: skip
-        """A list of (item, score) for one user, or for a visitor's `history`: items, or {item: value}.
+        """One person's list, as `Recommendations`. This is the call for low latency, and it changes nothing.
 
-        With both, the history is added to the user's own for this call. For FM, `attributes` and
-        `context` are dicts such as {"city": "Oslo"} and {"device": "phone"}. `columns` and the `rules` are those of
-        `recommend`.
+        Args:
+            user: an id, or None for a visitor.
+            history: items in order with the latest last, or {item: value}. It is added to the user's own, if any.
+            attributes: for FM, what is known of the person, such as {"city": "Oslo"}.
+            n, include_seen, allow, deny, context, columns, rating, **rules: as for `recommend`.
         """
         snapshot, filters = self.snapshot, NO_FILTERS
         if allow is not None or deny is not None:
@@ -277,9 +301,12 @@ class Model(Learner):
         self, items: Any, n: int = 10, include_seen: bool = False, allow: Any = None, deny: Any = None,
         *, frame: FrameKind = "pandas",
     ) -> Any:  # fmt: skip
-        """item, rank, user, score and fallback: the n users who are most likely to want each of `items`.
+        """A table of the users most likely to want each item, with the columns item, rank, user, score and fallback.
 
-        Those who have the item are left out, unless `include_seen` is true. `allow` and `deny` name users.
+        Args:
+            items: their ids.
+            include_seen: whether to list the users who have the item already.
+            n, allow, deny, frame: as for `recommend`, but they count and name users.
         """
         snapshot = self.snapshot
         asked = RequestedIds.of(items, snapshot.dataset.items, "items")
@@ -292,22 +319,18 @@ class Model(Learner):
         self, items: Any = None, n: int = 10, allow: Any = None, deny: Any = None,
         *, where: Any = None, max_per: Any = None, columns: Any = None, frame: FrameKind = "pandas",
     ) -> Any:  # fmt: skip
-        """item, rank, similar, score (a cosine) and fallback, for each of `items`, by default for all.
+        """A table of each item's nearest items, with the columns item, rank, similar, score (a cosine) and fallback.
 
-        An item without rows is compared by its attributes. `where`, `max_per` and `columns` are as in `recommend`.
+        Args:
+            items: their ids; by default all. An item without rows is compared by its attributes.
+            n, allow, deny, where, max_per, columns, frame: as for `recommend`.
         """
         return self._similar("item", items, n, allow, deny, frame, columns, where=where, max_per=max_per)
 
     def similar_users(
-        self,
-        users: Any = None,
-        n: int = 10,
-        allow: Any = None,
-        deny: Any = None,
-        *,
-        frame: FrameKind = "pandas",
+        self, users: Any = None, n: int = 10, allow: Any = None, deny: Any = None, *, frame: FrameKind = "pandas"
     ) -> Any:
-        """user, rank, similar, score (a cosine) and fallback, for each of `users`, by default for all."""
+        """As `similar_items`, with the same `n`, `allow`, `deny` and `frame`, but for `users`; by default for all."""
         return self._similar("user", users, n, allow, deny, frame)
 
     def _similar(
@@ -332,11 +355,15 @@ class Model(Learner):
         self, user: object = None, item: object = None, *, history: Any = None, attributes: Any = None,
         context: Any = None, frame: FrameKind = "pandas",
     ) -> Any:  # fmt: skip
-        """What each item of a user's or a visitor's history contributes to the score of `item`, most first.
+        """A table of what each item of a person's history contributes to one score, the largest first.
 
         Where `method` is "exact" the contributions add up to `score`; a last row whose `source` is
         "base" holds any part that no item brings. Where it is "leave-one-out", a contribution is
         how far the score falls without that item, and they need not add up.
+
+        Args:
+            item: the item whose score is explained.
+            user, history, attributes, context, frame: as for `recommend_one` and `recommend`.
         """
         if item is None:
             raise SettingError("Name the item to explain: explain(user, item).")
@@ -346,9 +373,10 @@ class Model(Learner):
             return make_frame(explanation(snapshot, query, item), frame)
 
     def embeddings(self, side: Side = "item", *, biases: bool = False, frame: FrameKind = "pandas") -> Any:
-        """Each item's or user's vector, as columns f0, f1, ... In pandas the ids are the index.
+        """A `frame` with each vector of a `side`, "item" or "user", as the columns f0, f1 and so on.
 
-        With `biases`, the dot product of a user's vector and an item's ranks items as the model does.
+        In pandas the ids are the index. With `biases`, the dot product of a user's vector and an item's ranks
+        items as the model does.
         """
         result = make_frame(embeddings(self.snapshot, side, biases, repr(self)), frame)
         return result.set_index(side) if frame == "pandas" else result
@@ -362,5 +390,5 @@ class Model(Learner):
         return training_matrix(self.snapshot.dataset)
 
     def save(self, path: StrPath) -> None:
-        """Write one file that `penchant.load` opens. If that fails, an older file is left whole."""
+        """Write one file at `path`, which `penchant.load` opens. If that fails, an older file is left whole."""
         save(path, self, self.snapshot)

@@ -36,6 +36,7 @@ def load(path: StrPath, *, mmap: bool = False) -> Model:
     """Open a saved model.
 
     Args:
+        path: a file that `save` or a command wrote, in this release or an earlier one.
         mmap: map the file into memory instead of reading it. That is quicker, and processes share one copy, but the
             file must then be replaced only by renaming, as `save` does, and never be written over.
     """

@@ -38,7 +38,11 @@ _FURTHER_COUNTS = {
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Evaluation(Mapping[str, float]):
-    """Each metric over all test users, and apart for those who are `known` to the model and `new`."""
+    """The result of `evaluate`: a mapping from each metric's name to its value over all test users.
+
+    `known` and `new` are the same for the users whom the model knows, and for the others. `counts` says how many rows
+    and users of each kind there were, and `protocol` how they were tested.
+    """
 
     overall: dict[str, float]
     known: dict[str, float]

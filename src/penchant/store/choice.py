@@ -9,6 +9,12 @@ import pandas as pd
 
 @dataclass(frozen=True, repr=False)
 class Choice:
+    """What `auto` or `tune` tried and chose. Printing it gives the `reasons`.
+
+    `score` is the chosen model's on the held-out rows, by `metric`. `params` are the settings that give the same
+    model again.
+    """
+
     reasons: list[str]
     metric: str | None
     score: float | None

@@ -107,24 +107,37 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
 
 class FMRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
-    """A factorization machine on any dense or sparse matrix. The settings are `FM`'s.
+    """A factorization machine on any dense or sparse matrix, as a scikit-learn estimator.
 
-    `groups` labels the features that share a prior, such as those from one column. A feature that
-    goes beyond ±1 is first divided by its largest size.
+    A feature that goes beyond ±1 is first divided by its largest size.
+
+    Args:
+        factors, degree, higher_factors, solver, epochs, reg, bias_reg, lr, init_sd, threads: as for `FM`.
+        groups: a label for each feature. Those with the same label, such as those from one column, share a prior.
+        random_state: the seed, as in scikit-learn.
     """
 
     def fit(self, X: Any, y: Any) -> Self:
+        """Learn the numbers `y` from the features `X`, which have a row for each case."""
         X, y = self._start(X, y, y_numeric=True)
         return self._train(X, [Targets.of(y.astype(np.float64), binary=False)])
 
     def predict(self, X: Any) -> Any:
+        """A number for each row of `X`."""
         return self._scores(X)[:, 0].astype(np.float64)
 
 
 class FMClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
-    """`FMRegressor` for labels. With more than two classes, each has a machine against the rest."""
+    """`FMRegressor` for labels. With more than two classes, each has a machine against the rest.
+
+    Args:
+        factors, degree, higher_factors, solver, epochs, reg, bias_reg, lr, init_sd, threads: as for `FM`.
+        groups: a label for each feature. Those with the same label, such as those from one column, share a prior.
+        random_state: the seed, as in scikit-learn.
+    """
 
     def fit(self, X: Any, y: Any) -> Self:
+        """Learn the labels `y` from the features `X`, which have a row for each case."""
         X, y = self._start(X, y)
         check_classification_targets(y)
         self.classes_, labels = np.unique(y, return_inverse=True)
@@ -134,14 +147,17 @@ class FMClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         return self._train(X, [Targets.of(labels == positive, binary=True) for positive in positives])
 
     def decision_function(self, X: Any) -> Any:
+        """A score for each row of `X`: of the second class, or with more than two, of each class."""
         scores = self._scores(X).astype(np.float64)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def predict_proba(self, X: Any) -> Any:
+        """The probability of each class, for each row of `X`."""
         chances = np.maximum(probabilities(self._margins(X), self._solver), 1e-300)
         return chances / chances.sum(axis=1, keepdims=True)
 
     def predict(self, X: Any) -> Any:
+        """The likeliest label for each row of `X`."""
         best = self._margins(X).argmax(axis=1)
         return self.classes_[best]
 

@@ -117,7 +117,7 @@ class RBM(IterativeModel):
         return _ByUser(self, snapshot) if self.by == "user" else _ByItem(self, snapshot)
 
     def probabilities(self, pairs: Any, *, frame: FrameKind = "pandas") -> Any:
-        """user, item, level, probability and fallback: a row for each level of each of `pairs`, in order.
+        """A `frame` of user, item, level, probability and fallback, with a row for each level of each of `pairs`.
 
         Where the user or the item is unknown, the probabilities follow from the baseline alone.
         """
