@@ -53,13 +53,15 @@ class Stopping(NamedTuple):
     """How a model's number of epochs is found when the user leaves it out."""
 
     usual: int
-    """For data too small to hold any out."""
+    """Where no rows are held out."""
     fewest: int
     most: int
     patience: int
     """Epochs without a gain after which to stop."""
     least_gain: float
     """The share by which the validation score must improve to count as a gain."""
+    trusted_unless: tuple[str, ...] | None = None
+    """With these settings left out, `usual` is so near the best that only the user's own validation rows decide."""
 
 
 class Outcome(NamedTuple):

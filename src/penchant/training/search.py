@@ -1,12 +1,13 @@
 """Filling in the settings that are left out: by rules about the data, and where no rule will do, on held-out rows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from penchant.data.dataset import Dataset
+from penchant.runtime.jit import Doubles
 from penchant.store.learned import Arrays
 from penchant.store.metadata import Epoch
 from penchant.training.holdout import hold_out
@@ -15,6 +16,16 @@ from penchant.training.protocol import Trainable
 from penchant.training.validation import Validation
 
 LEAST_GAIN = {"rating": 3e-4, "ranking": 3e-3}
+_STANDARD_ERRORS = 2
+
+
+class Probe(NamedTuple):
+    """A quick look at whether a rule is far off, with a cheap form of the model. Only a clear gain changes it."""
+
+    params: Mapping[str, Any]
+    """What makes the model cheap."""
+    steps: tuple[float, ...]
+    """The factors to apply, one after another."""
 
 
 class Search(NamedTuple):
@@ -24,6 +35,10 @@ class Search(NamedTuple):
     step: float = 1.6
     most_steps: int = 3
     most_pairs: int = 3_000_000
+    trusts_rule: bool = False
+    """Whether the defaults are so near the best that they are searched from only on the user's own validation rows."""
+    probe: Probe | None = None
+    """What is done instead, where the rule is trusted."""
 
 
 class Validated(NamedTuple):
@@ -86,16 +101,44 @@ def resolved[Model: Trainable](
     search, stopping = usual.search(data), _open_stopping(usual, data)
     if search and ({*search.names, "epochs"} & set(given_params(model)) or data.size > search.most_pairs):
         search = None
+    doubts = stopping and stopping.trusted_unless
+    if validation is None and stopping and doubts is not None and given_params(model).keys().isdisjoint(doubts):
+        usual, stopping = usual.clone_with(epochs=stopping.usual), None
+    if validation is None and search and search.trusts_rule:
+        usual, search = _probed(usual, data, loop, search.names, search.probe) if search.probe else usual, None
     if not (search or stopping):
         return usual
     if (validation := validation or hold_out(data, model.goal_for(data.scale), model.seed)) is None:
         return usual.clone_with(epochs=stopping.usual) if stopping else usual
     bests, search = [validated(usual, loop, validation)], search or Search((), most_steps=0)
     for factor in line_search(lambda: bests[-1], search.step, search.most_steps):
-        changes = {name: model.settings[name].nearest(bests[-1].params[name] * factor) for name in search.names}
+        changes = _scaled(model, bests[-1].params, search.names, factor)
         if not changes.items() <= bests[-1].params.items():
             trial = validated(usual.clone_with(**changes), loop, validation)
             if validation.gain(trial.score, bests[-1].score) > LEAST_GAIN[validation.goal]:
                 bests.append(trial)
     loop.curve += bests[-1].curve
     return usual.clone_with(**bests[-1].params)
+
+
+def _scaled(model: Trainable, params: Mapping[str, Any], names: tuple[str, ...], factor: float) -> dict[str, Any]:
+    return {name: model.settings[name].nearest(params[name] * factor) for name in names}
+
+
+def _probed[Model: Trainable](model: Model, data: Dataset, loop: Loop, names: tuple[str, ...], probe: Probe) -> Model:
+    if (validation := hold_out(data, model.goal_for(data.scale), model.seed)) is None:
+        return model
+
+    def scores(model: Model) -> Doubles:
+        cheap = model.clone_with(**probe.params)
+        arrays = cheap.train(validation.training, replace(loop, curve=[], stage="probe", validation=None))
+        return validation.merits(cheap, loop.check_finite(arrays))
+
+    best = scores(model)
+    for factor in probe.steps:
+        other = model.clone_with(**_scaled(model, model.get_params(), names, factor))
+        gains = (theirs := scores(other)) - best
+        if not gains.mean() > _STANDARD_ERRORS * gains.std() / len(gains) ** 0.5:
+            break
+        model, best = other, theirs
+    return model

@@ -15,7 +15,7 @@ from penchant.metrics.rating import RATING_METRICS
 from penchant.recommend.filters import NO_FILTERS, Filters
 from penchant.recommend.lists import top_items
 from penchant.recommend.predict import score_pairs
-from penchant.runtime.jit import Floats, Ints
+from penchant.runtime.jit import Doubles, Floats, Ints
 from penchant.scoring.fallback import Fallback
 from penchant.scoring.query import IncludeSeen, Query
 from penchant.store.learned import Arrays, Learned
@@ -89,6 +89,13 @@ class Validation:
             return self.rating_score(self.predictions(snapshot))
         return self.list_score(self.lists(snapshot, self.list_length))
 
+    def merits(self, model: Resolved, arrays: Arrays) -> Doubles:
+        """A number for each judged user or rating, higher where better, so that two models can be compared in pairs."""
+        snapshot = self.snapshot(model, arrays)
+        if self.goal == "rating":
+            return -np.square(self.predictions(snapshot) - self.held_out.data, dtype=np.float64)
+        return self._list_scores(self.lists(snapshot, self.list_length))
+
     def snapshot(self, model: Resolved, arrays: Arrays) -> Snapshot:
         data = self.training
         learned = Learned.checked(arrays, model.arrays(), data.n_users, data.n_items, whole=False)
@@ -139,8 +146,11 @@ class Validation:
         return np.concatenate(scores)
 
     def list_score(self, lists: Ints) -> float:
+        return float(self._list_scores(lists).mean())
+
+    def _list_scores(self, lists: Ints) -> Doubles:
         relevant, (name, length) = self.held_out.take(self.ranked_users), self._measure
-        return float(HIT_METRICS[name](find_hits(lists, relevant), relevant.lengths(), length).mean())
+        return HIT_METRICS[name](find_hits(lists, relevant), relevant.lengths(), length)
 
     @cached_property
     def _fallback(self) -> Fallback:

@@ -71,16 +71,20 @@ class BPR(FromLikes, IterativeModel):
 
     def defaults(self, data: Dataset) -> dict[str, Any]:
         reg = self.reg if self.reg is not None else 0.03 if self.sampler == "hard" else 0.01
+        lr, decay = (0.25, 0.88) if self.sampler == "hard" else (0.15, 0.93)
         return super().defaults(data) | {
             "factors": 128 if data.likes.size > 300_000 else 64,
             "draws": usual_draws(data),
-            "lr": 0.15,
-            "lr_decay": 0.93 if self.lr is None else 1.0,
+            "lr": lr,
+            "lr_decay": decay if self.lr is None else 1.0,
             **dict.fromkeys(("reg", "user_reg", "positive_reg", "negative_reg"), reg),
         }
 
     def stopping(self, data: Dataset) -> Stopping:
-        return Stopping(usual=40, fewest=15, most=60, patience=5, least_gain=2e-3)
+        if self.sampler == "uniform":
+            return Stopping(usual=40, fewest=15, most=60, patience=5, least_gain=2e-3)
+        # The usual rate has all but died away by then, so there is nothing left for stopping to find.
+        return Stopping(usual=30, fewest=15, most=60, patience=5, least_gain=2e-3, trusted_unless=("lr", "lr_decay"))
 
     def inactive_params(self) -> set[str]:
         return set() if self.sampler == "hard" else {"draws"}
@@ -110,6 +114,7 @@ class BPR(FromLikes, IterativeModel):
         users, items = (padded(change.carried(f"{side}_factors")) for side in SIDES)
         biases, generator = change.carried("item_biases"), np.random.default_rng([self.seed, data.n_rows])
         rates = self._visitor_rates.reshape(-1, 2).sum(axis=1)  # The training that follows smooths such long steps.
+        nudges = np.full(_NUDGE_EPOCHS, 0.1 * rates.sum() / _NUDGE_EPOCHS, np.float32)
         # The fewer users an item has, the more slowly it settles, and the less a long step shakes the lists.
         lr, rarities = float(rates.sum()) / 300, 1 / (1 + data.item_counts / _HALF_RARE)
 
@@ -132,11 +137,9 @@ class BPR(FromLikes, IterativeModel):
         fresh, start = likes_of(data.histories, change.unsettled), 0 * users[change.unsettled]
         users[change.unsettled] = catalogue.fold_in(fresh, start, self._draws, rates, self.user_reg)
         if change.removed:
-            users[change.settled] = self._unlearned(change, users[change.settled], rates[-_NUDGE_EPOCHS:])
+            users[change.settled] = self._unlearned(change, users[change.settled], nudges)
         added, liked = (likes_of(rows, change.settled) for rows in (change.added, data.histories))
-        users[change.settled] = catalogue.fold_in(
-            added, users[change.settled], self._draws, rates[-_NUDGE_EPOCHS:], 0, liked
-        )
+        users[change.settled] = catalogue.fold_in(added, users[change.settled], self._draws, nudges, 0, liked)
         _place_newcomers(change, users, items, biases)
         train(change.users, change.added, *[(lr, 30 * rarities)] * 2)
         # New likes alone only ever raise their items, since what holds an item down is everyone else's draws.

@@ -22,6 +22,7 @@ from penchant.training.settings import setting
 from penchant.training.tags import Tags
 
 _ALS_STEPS = 4
+_ENOUGH_FOR_A_RULE = 50_000  # ratings. On fewer, the best number of epochs varies fivefold, and is cheap to find.
 
 
 class MF(BiasedFactors):
@@ -45,14 +46,20 @@ class MF(BiasedFactors):
 
     def _usual(self, data: Dataset) -> dict[str, Any]:
         # SGD is also held back by its small start and by stopping early; ALS is not.
-        return super()._usual(data) | ({"ridge": 6 * data.spread} if self.solver == "als" else {"solver": "sgd"})
+        usual = super()._usual(data)
+        if self.solver == "als":
+            return usual | {"ridge": 6 * data.spread}
+        if data.size >= _ENOUGH_FOR_A_RULE:  # Long steps that soon shrink reach the same error in half the epochs.
+            usual |= {"lr": 3 * usual["lr"], "lr_decay": 1 - 0.07 / data.slowness**0.5}
+        return usual | {"solver": "sgd"}
 
     def stopping(self, data: Dataset) -> Stopping:
-        return (
-            Stopping(usual=10, fewest=3, most=30, patience=2, least_gain=1e-4)
-            if self.solver == "als"
-            else super().stopping(data)
-        )
+        if self.solver == "als":
+            return Stopping(usual=10, fewest=3, most=30, patience=2, least_gain=1e-4)
+        stopping, assumed = super().stopping(data), ("lr", "lr_decay", "reg", "ridge", "init_sd", "bias_lr")
+        if data.size < _ENOUGH_FOR_A_RULE or not self.biases:
+            return stopping
+        return stopping._replace(usual=round(16 * data.slowness**0.5), trusted_unless=assumed)
 
     @property
     def _has_biases(self) -> bool:

@@ -26,7 +26,7 @@ from penchant.runtime.simd import LANES, LINE, fma, load, padded_zeros, prefetch
 from penchant.runtime.state import Stateful
 
 _BATCH = 8
-_CACHED_CELLS = 1 << 23  # Of a larger table, all the draws are asked for before the first is waited for.
+_FRESH_DRAWS, _MANY_DRAWS = 4, 8
 _RETRIES = 8  # further draws when all were the user's own; after those the like is passed over
 _ZERO, _ONE = np.float32(0), np.float32(1)
 
@@ -96,22 +96,14 @@ def _drawn(candidates: Ints, counter: int) -> np.uint32:
 
 
 @helper
-def hardest(
+def _best_drawn(
     vectors: OutMatrix, row: int, user: int, candidates: Ints, draws: int, counter: int,
-    items: Matrix, biases: Matrix, like_indptr: Longs, liked: Ints, like_filter: Bytes,
+    items: Matrix, biases: Matrix, like_indptr: Longs, liked: Ints, like_filter: Bytes, spares_likes: bool,
 ) -> np.int64:  # fmt: skip
-    """The best-scoring of `draws` random candidates that the user does not like, or -1."""
-    counter *= draws + _RETRIES
-    chosen, highest = np.int64(-1), np.float32(-np.inf)
-    for draw in range(draws if draws > 1 and items.size > _CACHED_CELLS else 0):
-        item = _drawn(candidates, counter + draw)
-        prefetch(biases, item, 0)
-        for f in range(0, items.shape[1], LINE):
-            prefetch(items, item, f)
-    for draw in range(0, draws if draws > 1 else 0, 4):
-        last = counter + draws - 1  # It fills up the last four.
-        a, b = _drawn(candidates, counter + draw), _drawn(candidates, min(counter + draw + 1, last))
-        c, d = _drawn(candidates, min(counter + draw + 2, last)), _drawn(candidates, min(counter + draw + 3, last))
+    chosen, highest, last = np.int64(-1), np.float32(-np.inf), counter + draws - 1
+    for first in range(counter, last + 1, 4):  # The last draw fills up the last four.
+        a, b = _drawn(candidates, first), _drawn(candidates, min(first + 1, last))
+        c, d = _drawn(candidates, min(first + 2, last)), _drawn(candidates, min(first + 3, last))
         sum_a = sum_b = sum_c = sum_d = splat(0)
         for f in range(0, items.shape[1], LANES):
             x = load(vectors, row, f)
@@ -120,11 +112,37 @@ def hardest(
         products = totals(sum_a, sum_b, sum_c, sum_d)
         for item, product in ((a, products[0]), (b, products[1]), (c, products[2]), (d, products[3])):
             value = product + biases[item, 0]
-            wins = (value > highest) & (not is_entry(user, item, len(items), like_indptr, liked, like_filter))
+            wins = (value > highest) & (
+                not (spares_likes and is_entry(user, item, len(items), like_indptr, liked, like_filter))
+            )
             chosen, highest = np.int64(item) if wins else chosen, value if wins else highest
-    draw = draws
-    while chosen < 0 and draw < draws + _RETRIES:
+    return chosen
+
+
+@helper
+def hardest(
+    vectors: OutMatrix, row: int, user: int, candidates: Ints, draws: int, counter: int,
+    items: Matrix, biases: Matrix, like_indptr: Longs, liked: Ints, like_filter: Bytes,
+) -> np.int64:  # fmt: skip
+    """The best-scoring of `draws` random candidates that the user does not like, or -1.
+
+    The next `counter` shares all but a few of the draws, whose vectors are then in the nearest cache.
+    """
+    counter *= _FRESH_DRAWS
+    for draw in range(draws + _FRESH_DRAWS, draws + 2 * _FRESH_DRAWS if draws > _FRESH_DRAWS else 0):
         item = _drawn(candidates, counter + draw)
+        prefetch(biases, item, 0)
+        for f in range(0, items.shape[1], LINE):
+            prefetch(items, item, f)
+    asked = vectors, row, user, candidates, draws, counter, items, biases, like_indptr, liked, like_filter
+    chosen = np.int64(-1)
+    if draws >= _MANY_DRAWS:  # Likes are then so rare that only the winner is worth looking up.
+        chosen = _best_drawn(*asked, False)
+    if draws > 1 and (chosen < 0 or is_entry(user, chosen, len(items), like_indptr, liked, like_filter)):
+        chosen = _best_drawn(*asked, True)
+    draw = 0
+    while chosen < 0 and draw < _RETRIES:
+        item = _drawn(candidates, ~(counter * _RETRIES + draw))
         chosen = np.int64(-1) if is_entry(user, item, len(items), like_indptr, liked, like_filter) else np.int64(item)
         draw += 1
     return chosen

@@ -27,13 +27,15 @@ from penchant.store.learned import Array, Arrays, Declared
 from penchant.store.snapshot import Snapshot
 from penchant.training.change import Change
 from penchant.training.loop import Stopping, Trainer
-from penchant.training.search import Search
+from penchant.training.search import Probe, Search
 from penchant.training.settings import setting
 from penchant.training.tags import Tags
 
 # Over-relaxation: moving each side past its optimum saves about a third of the epochs.
 _STRIDE = 1.4
 _NUDGE_STEPS = 3
+_SMALL = 10_000  # pairs, on which epochs cost next to nothing
+_DENSE = 0.01  # From this share of cells on, ALS settles sooner, and the rule for reg has not been seen to miss.
 
 
 class WMF(IterativeModel):
@@ -92,9 +94,11 @@ class WMF(IterativeModel):
         noise, largest = weight**0.5 * (per_user**0.5 + per_item**0.5), weight * (per_user * per_item) ** 0.5
         row_weight = zero * ((data.n_items + weight * per_user) * (data.n_users + weight * per_item)) ** 0.5
         exponent = float(self.reg is None) if self.reg_exponent is None else self.reg_exponent
+        easing = min(1, (0.05 / density**0.5) ** 0.25)  # Dense data can afford to keep weaker directions.
+        factors = 128 if likes.size > 300_000 else 96 if likes.size > 100_000 or density < _DENSE / 10 else 64
         return {
-            "factors": min(128 if likes.size > 300_000 else 64, data.n_users, data.n_items),
-            "reg": zero * min(1.3 * noise, 0.25 * largest) / row_weight**exponent,
+            "factors": min(factors, data.n_users, data.n_items),
+            "reg": zero * easing * min(1.3 * noise, 0.25 * largest) / row_weight**exponent,
             "reg_exponent": exponent,
             "alpha": alpha,
             "confidence": confidence,
@@ -113,10 +117,15 @@ class WMF(IterativeModel):
     def stopping(self, data: Dataset) -> Stopping:
         if self.solver == "sgd":
             return Stopping(usual=60, fewest=15, most=150, patience=10, least_gain=2e-3)
-        return Stopping(usual=15, fewest=4, most=30, patience=2, least_gain=1e-3)
+        usual = 15 if data.size < _SMALL else 5 if data.density >= _DENSE else 6
+        return Stopping(
+            usual, fewest=4, most=30, patience=2, least_gain=1e-3, trusted_unless=("reg", "alpha", "cg_steps")
+        )
 
     def search(self, data: Dataset) -> Search | None:
-        return Search(("reg",)) if self.solver == "als" else None
+        # Where likes follow popularity and little else, as groceries do, the best reg is several times the rule's.
+        probe = Probe({"factors": min(self.factors, 16), "epochs": 3}, (2.5, 1.6)) if data.density < _DENSE else None
+        return Search(("reg",), trusts_rule=True, probe=probe) if self.solver == "als" else None
 
     def inactive_params(self) -> set[str]:
         return {"popularity_exponent"} if self.missing == "uniform" else set()

@@ -38,15 +38,13 @@ def usual_members(data: Dataset, horizon: float | str, seed: int) -> list[Model]
 
 
 def _taste(data: Dataset, horizon: float | str, seed: int) -> WMF:
-    likes = data.tally.size
-    factors = 64 if likes <= 100_000 else 96 if likes <= 300_000 else 128
+    usual = with_defaults(WMF(), data)
+    factors = usual.factors
     # Sparse likes fall into many small communities. Without order to go by, the time is best spent on those.
     if horizon == ANY and factors == 128 and data.density < _SPARSE:
         factors = 256 if data.n_users + data.n_items <= _MOST_LONG_VECTORS else factors
-    # Dense data wants less than the penalty from which WMF's own search starts.
-    reg = min(1, (0.8 / data.density**0.5 / 16) ** 0.25) * WMF().defaults(data)["reg"]
     factors, epochs = min(factors, data.n_users, data.n_items), 7 if factors < 256 else 5
-    return WMF(factors=factors, reg=reg, reg_exponent=1, epochs=epochs, seed=seed)
+    return WMF(factors=factors, reg=usual.reg, reg_exponent=1, epochs=epochs, seed=seed)
 
 
 def filled(member: Model, data: Dataset) -> Model:

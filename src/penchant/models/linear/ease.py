@@ -52,7 +52,7 @@ class EASE(FromLikes):
         return defaults | {"l2": usual_l2(data, self.strength or defaults["strength"])}
 
     def search(self, data: Dataset) -> Search | None:
-        return Search(("l2",), step=2) if data.n_items <= _MOST_ITEMS_TO_SEARCH else None
+        return Search(("l2",), step=2, trusts_rule=True) if data.n_items <= _MOST_ITEMS_TO_SEARCH else None
 
     def arrays(self) -> Declared:
         return {"weights": Array("item", "item", padded=True)}

@@ -48,12 +48,13 @@ class SLIM(FromLikes):
         l2, is_sparse = usual_l2(data, self.strength or defaults["strength"]), data.mean_likes[1] <= 30
         return defaults | {
             "l1": l2 / 500 if is_sparse or data.n_items > _MOST_ITEMS_TO_SEARCH else l2 / 100,
-            "l2": l2,
+            "l2": 0.75 * l2,
             "max_weights": 50 if data.n_items > 200_000 else 100 if is_sparse or data.n_items > 10_000 else 300,
         }
 
     def search(self, data: Dataset) -> Search | None:
-        return Search(("l2",), step=2, most_pairs=1_500_000) if data.n_items <= _MOST_ITEMS_TO_SEARCH else None
+        search = Search(("l2",), step=2, most_pairs=1_500_000, trusts_rule=True)
+        return search if data.n_items <= _MOST_ITEMS_TO_SEARCH else None
 
     def arrays(self) -> Declared:
         return {"weights": Sparse("item", "item")}

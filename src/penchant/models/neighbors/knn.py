@@ -127,12 +127,13 @@ class ItemKNN(_KNN):
 
     def defaults(self, data: Dataset) -> dict[str, Any]:
         defaults = self._common_defaults(data, data.n_items) | {"normalised": self.similarity is None}
-        return defaults | (
-            {"neighbors": 30, "shrink": 100} if defaults["goal"] == "rating" else {"neighbors": 100, "shrink": 5}
-        )
+        if defaults["goal"] == "rating":
+            return defaults | {"neighbors": 30, "shrink": 100}
+        # A long history has many votes, and can afford weak ones.
+        return defaults | {"neighbors": int(np.clip(4 * data.mean_likes[0], 25, 400)), "shrink": 5}
 
     def search(self, data: Dataset) -> Search | None:
-        return Search(("neighbors",), step=2)
+        return Search(("neighbors",), step=2, trusts_rule=True)
 
     def arrays(self) -> Declared:
         means: Declared = {"item_means": Array("item")} if self.goal == "rating" else {}
