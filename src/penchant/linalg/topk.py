@@ -112,7 +112,7 @@ def keep_largest(keys: OutLongs, count: int, n: int) -> int:
             keys[at], keys[edge] = keys[edge], key
             edge += np.uint64(key > pivot)
         keys[high], keys[edge] = keys[edge], pivot
-        place = np.int64(edge)
+        place: Any = np.int64(edge)
         low, high = place + 1 if place < n else low, place - 1 if place >= n - 1 else high
     return keys[n - 1]
 

@@ -15,6 +15,8 @@ from penchant.store.snapshot import Snapshot
 _ENTRIES_PER_BATCH = 1 << 20
 _ROUNDING = 1e-4
 _LEADING = 2
+_NAMED = {"history": 2, "order": 1}  # items, after the words of a reason from each source
+_SLIGHT = 0.2  # of the largest part, and so not worth a word
 _NO_REASON = "it does well with everyone"
 _MOST_LEFT_OUT = 500  # Each costs a pass over the whole history.
 
@@ -66,31 +68,24 @@ def _by_signal(reasons: list[Reasons], score: np.float32) -> _Parts:
     return _Parts(entries, shares, score, exact=True, kinds=[row[2] for row in rows])
 
 
-def leading_items(snapshot: Snapshot, query: Query, item: object) -> Ints:
-    """The few items of one person's history that do most for a score, if any help at all."""
-    parts = _parts(snapshot, query, snapshot.dataset.items.find(item))
-    helpful = dict.fromkeys(parts.entries[(parts.shares > 0) & (parts.entries >= 0)].tolist())
-    return query.histories.indices[list(helpful)[:_LEADING]]
-
-
 def because(snapshot: Snapshot, query: Query, item: object) -> str:
     """The main reasons for one person's score, in a few words."""
     data = snapshot.dataset
-    parts = _parts(snapshot, query, index := data.items.find(item))
+    parts = _parts(snapshot, query, data.items.find(item))
 
     def names(entries: Longs) -> str:
         return " + ".join(data.item_names(query.histories.indices[entries[:_LEADING]]))
 
     if parts.kinds is None:
         return names(parts.entries[parts.shares > 0]) or _NO_REASON
-    itself = query.histories.find(np.zeros(1, np.int32), np.array([index], np.int32))[0]
-    phrases, others = {}, (parts.entries >= 0) & (parts.entries != itself)
-    for source, words in set(parts.kinds):
-        rows = np.array([kind == (source, words) for kind in parts.kinds])
-        named = names(parts.entries[rows & others & (parts.shares > 0)])
-        if words and (total := parts.shares[rows].sum()) > 0 and (named or source not in ("history", "order")):
-            phrases[f"{words} {named}".strip()] = total
-    return "; ".join(sorted(phrases, key=lambda phrase: (-phrases[phrase], phrase))[:_LEADING]) or _NO_REASON
+    groups = {kind: np.array([other == kind for other in parts.kinds]) for kind in dict.fromkeys(parts.kinds)}
+    totals, phrases = {kind: parts.shares[rows].sum() for kind, rows in groups.items()}, []
+    for source, words in sorted(totals, key=lambda kind: -totals[kind]):
+        rows = groups[source, words]
+        if words and totals[source, words] > _SLIGHT * max(*totals.values(), 0):
+            named = parts.entries[rows & (parts.shares > _SLIGHT * parts.shares[rows].max())]
+            phrases.append(f"{words} {names(named[: _NAMED.get(source, 0)])}".strip())
+    return "; ".join(phrases[:_LEADING]) or _NO_REASON
 
 
 def explanation(snapshot: Snapshot, query: Query, item: object) -> Columns:

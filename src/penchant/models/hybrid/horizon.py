@@ -20,6 +20,7 @@ from penchant.training.validation import Validation
 NEXT, SOON, ANY = WORDS = "next", "soon", "any"
 
 MOST_QUERIES = 8000
+_MOST_SESSION_QUERIES = 20_000  # They are short, and so cost less.
 _LONGEST_SHARE = 0.4  # of the rows, however long the horizon, so that the members have enough to learn from
 _LONGEST_SESSION = 20  # events on average
 
@@ -109,9 +110,10 @@ def rehearsal(data: Dataset, horizon: float | str, seed: int) -> Rehearsal | Non
 
 def _next_events(data: Dataset, clock: Clock, generator: np.random.Generator) -> Rehearsal | None:
     """Single events, each from all that its user did before: those of the latest sessions, or everyone's last few."""
-    events, share = data.events, min(HELD_OUT_SHARE, 4 * MOST_QUERIES / data.events.size)
+    events, most = data.events, MOST_QUERIES
     if calendar(data) and _Stretch.of(data, clock, HELD_OUT_SHARE).is_of_sessions:
-        stretch = _Stretch.of(data, clock, share)
+        most = _MOST_SESSION_QUERIES
+        stretch = _Stretch.of(data, clock, min(HELD_OUT_SHARE, 4 * most / events.size))
         held, clock = stretch.later, replace(clock, now=max(stretch.start, clock.start))
     else:
         judged = _some(events.lengths() > 1, generator)
@@ -122,7 +124,7 @@ def _next_events(data: Dataset, clock: Clock, generator: np.random.Generator) ->
     owners, values = later.users(), later.filled("values")
     places = np.arange(later.size) - later.indptr[owners]
     usable = data.scale.is_like(values) & (places + (events.lengths() - held)[owners] > 0)
-    chosen = np.flatnonzero(_some(usable, generator))
+    chosen = np.flatnonzero(_some(usable, generator, most))
     if not len(chosen):
         return None
     indptr = indptr_of(places[chosen])
@@ -132,9 +134,9 @@ def _next_events(data: Dataset, clock: Clock, generator: np.random.Generator) ->
     return Rehearsal(Query(_without(data, is_held, clock), owners[chosen], added), targets)
 
 
-def _some(marks: Flags, generator: np.random.Generator) -> Flags:
+def _some(marks: Flags, generator: np.random.Generator, most: int = MOST_QUERIES) -> Flags:
     chosen = np.zeros_like(marks)
-    chosen[generator.permutation(np.flatnonzero(marks))[:MOST_QUERIES]] = True
+    chosen[generator.permutation(np.flatnonzero(marks))[:most]] = True
     return chosen
 
 

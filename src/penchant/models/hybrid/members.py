@@ -19,14 +19,15 @@ from penchant.training.settings import Setting
 
 _SMALL = {"factors": 48, "epochs": 5}
 _RECENT_HORIZONS = 3
-_SPARSE, _MOST_LONG_VECTORS = 0.003, 200_000
+_SPARSE = 0.003
+_MOST_LONG_VECTORS = 1 << 18  # of 256 factors: a quarter of a gigabyte
 
 
 def usual_members(data: Dataset, horizon: float | str, seed: int) -> list[Model]:
     """The first gives the embeddings. A member that adds nothing costs one fit, and is then left out."""
     taste = _taste(data, horizon, seed)
     members: list[Model] = [taste, RP3beta(), SessionKNN()]
-    small = _SMALL | {"factors": min(_SMALL["factors"], taste.factors)}
+    small: dict[str, Any] = _SMALL | {"factors": min(_SMALL["factors"], taste.factors)}
     if horizon not in WORDS and data.clock:
         half_life = as_setting(_RECENT_HORIZONS * on_clock("horizon", horizon, data.clock), data.clock)
         members.append(RecentWMF(half_life=half_life, seed=seed, **small))
@@ -40,10 +41,10 @@ def usual_members(data: Dataset, horizon: float | str, seed: int) -> list[Model]
 def _taste(data: Dataset, horizon: float | str, seed: int) -> WMF:
     usual = with_defaults(WMF(), data)
     factors = usual.factors
-    # Sparse likes fall into many small communities. Without order to go by, the time is best spent on those.
-    if horizon == ANY and factors == 128 and data.density < _SPARSE:
+    # Sparse likes fall into many small communities. There is time for those unless repeats and trends take it.
+    if horizon in (ANY, NEXT) and factors == 128 and data.density < _SPARSE:
         factors = 256 if data.n_users + data.n_items <= _MOST_LONG_VECTORS else factors
-    factors, epochs = min(factors, data.n_users, data.n_items), 7 if factors < 256 else 5
+    factors, epochs = min(factors, data.n_users, data.n_items), 7 if factors < 256 else 4
     return WMF(factors=factors, reg=usual.reg, reg_exponent=1, epochs=epochs, seed=seed)
 
 

@@ -13,6 +13,7 @@ from penchant.scoring.query import Query
 from penchant.scoring.scorer import Reasons
 from penchant.scoring.sequences import Sequences
 
+HAD_BEFORE = "repeat", "seen or bought before"
 _STEPS = 4  # that stand for a horizon where it is no length of time
 _SHRINK = 10  # users
 _TALLIES = {
@@ -62,7 +63,7 @@ class Repeats(Signals):
         return values
 
     def reasons(self, query: Query, item: int, terms: Doubles) -> list[Reasons]:
-        return [Reasons("repeat", "seen or bought before", terms.sum() * (query.histories.indices == item))]
+        return [Reasons(*HAD_BEFORE, terms.sum() * (query.histories.indices == item))]
 
 
 _SHORTEST = HALF_LIVES[0]  # Each of the others is four times the one before.

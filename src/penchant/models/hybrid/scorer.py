@@ -10,6 +10,7 @@ from penchant.data.ids import Side
 from penchant.linalg.csr import CSR, indptr_of
 from penchant.linalg.topk import TopK, top_k_of_rows
 from penchant.models.hybrid.curves import Curves
+from penchant.models.hybrid.repeats import HAD_BEFORE
 from penchant.models.hybrid.signals import Pairs, Signals
 from penchant.runtime.jit import Flags, Floats, Ints, Matrix
 from penchant.runtime.pool import run, spans, spans_by_cost
@@ -97,9 +98,14 @@ class HybridScorer(Scorer[Query]):
         pair = Pairs.of(query, CSR.single(np.array([item], np.int32), np.zeros(1, np.float32), self.width))
         terms = (self._own if pair.own[0] >= 0 else self._new).each(signal_values(self._sources, query, pair)[:, 0])
         parts = np.split(terms, np.cumsum([len(source.priors) for source in self._sources])[:-1])
-        return [
-            one for source, own in zip(self._sources, parts, strict=True) for one in source.reasons(query, item, own)
-        ]
+        found, itself = [], query.histories.indices == item
+        for source, own in zip(self._sources, parts, strict=True):
+            for one in source.reasons(query, item, own):
+                if np.ndim(one.terms):  # That an item is like itself only says that the person has had it.
+                    found += [one._replace(terms=one.terms * ~itself), Reasons(*HAD_BEFORE, one.terms * itself)]
+                else:
+                    found.append(one)
+        return found
 
     def vectors(self, side: Side) -> Matrix | None:
         return self._taste.vectors(side)
