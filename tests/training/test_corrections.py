@@ -132,6 +132,24 @@ def test_a_renamed_item_keeps_all_it_had(ratings):
     ]
 
 
+@pytest.mark.parametrize("model", [pc.MF(epochs=2), pc.FM(epochs=2)], ids=repr)
+def test_attributes_are_as_if_fitted_on_the_corrected_data(model):
+    def described(model):
+        data = model.snapshot.dataset
+        cells, names = data.catalogue.columns["genre"].attribute.filled(), data.items.values.tolist()
+        genres = cells.distinct.take(cells.codes).to_pylist()
+        return names, dict(zip([*names, *(data.waiting.ids.values if data.waiting else ())], genres, strict=True))
+
+    log = pd.DataFrame({"user": list("aabbcc"), "item": list("uvwxyv"), "rating": [1, 5, 4, 2, 3, 3]})
+    table = pd.DataFrame({"item": list("uvwxpqr"), "genre": ["war", "war", "noir", "noir", "war", "opera", "noir"]})
+    model.fit(log, item_features=table).remove([("a", "u")]).remove_items(["q"]).merge_items(
+        {"w": "p", "x": "y", "r": "s"}
+    )
+    table = pd.DataFrame({"item": list("uvpys"), "genre": ["war", "war", "war", "noir", "noir"]})
+    fresh = model.clone_with().fit(log[1:].replace({"item": {"w": "p", "x": "y"}}), item_features=table)
+    assert described(model) == described(fresh)
+
+
 def test_seen_events_views_and_context_are_corrected():
     log = pd.DataFrame({"user": list("aabb"), "item": list("xyyz"), "event": ["buy", "view", "buy", "buy"]})
     model = pc.Popular().fit(pc.read(log, weights={"view": 1, "buy": 5}, seen=["buy"]))
@@ -154,6 +172,7 @@ def test_a_dismissal_holds_for_a_user_and_an_item_that_come_later(ratings):
     model.update([(1, 1007, 5), (13, 5, 5)])
     for listed in (model.recommend_one(1, n=999), model.recommend_one(1, n=999, history=[1014], include_seen=True)):
         assert {5, 1000}.isdisjoint(dict(listed)) and not listed.fallback
+    assert 1 not in set(model.audience([1000], n=999).user) and 1 in set(model.audience([1021], n=999).user)
     assert 1007 not in dict(model.dismiss((1, 1007)).recommend_one(1, include_seen="only"))
     assert_frame_equal(pc.Popular().fit(ratings).dismiss(model.dismissals()).dismissals(), model.dismissals())
 

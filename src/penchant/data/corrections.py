@@ -3,9 +3,12 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from penchant.data.catalogue import Described
 from penchant.data.dataset import Dataset
 from penchant.data.dismissals import Dismissals
 from penchant.data.id_map import IdMap
@@ -14,7 +17,7 @@ from penchant.errors import DataError
 from penchant.linalg.csr import CSR
 from penchant.linalg.indexing import looked_up, marked
 from penchant.linalg.merging import without_entries
-from penchant.runtime.jit import Flags, Ints, Longs
+from penchant.runtime.jit import Doubles, Flags, Ints, Longs
 
 type Encoded = tuple[Ids, Ints]
 """Distinct ids, and each row's index among them."""
@@ -58,20 +61,39 @@ def erased(data: Dataset, locate: Locate) -> Dataset:
     ).with_events(events)  # fmt: skip
 
 
-def pruned(before: Dataset, after: Dataset, leaves: Flags | bool = False) -> tuple[Dataset, Maps]:
-    """`after` without the users and items of which nothing is known any more, and the items that `leaves` marks."""
-    users, items = (_is_held(before, side) & ~_is_held(after, side) for side in SIDES)
-    return after.reindexed(_staying(after.users, users), _staying(after.items, items | leaves))
+def pruned(before: Dataset, after: Dataset, leaves: Flags | bool, scores_new_items: bool) -> tuple[Dataset, Maps]:
+    """`after` without the items that `leaves` marks, and the users and items that have lost their last row.
+
+    Attributes or dismissals keep a user. Attributes keep an item, or send it to wait where it cannot be scored.
+    """
+    users, items = (_has_rows(before, side) & ~_has_rows(after, side) for side in SIDES)
+    described = items & _is_described(after, "item") & ~np.asarray(leaves)
+    if described.any() and not scores_new_items:
+        joining = Described(after.items, after.attributes["item"]).subset(described)
+        after = replace(after, waiting=after.waiting.revised(joining) if after.waiting else joining)
+    users, items = users & ~_is_described(after, "user"), items & ~(described & scores_new_items) | leaves
+    return after.reindexed(_staying(after.users, users), _staying(after.items, items))
 
 
-def _is_held(data: Dataset, side: Side) -> Flags:
-    held = np.zeros(len(data.ids(side)), np.bool_)
+def _has_rows(data: Dataset, side: Side) -> Flags:
+    counts = data.user_counts if side == "user" else data.item_counts
     dismissed = data.dismissals.pairs if data.dismissals and side == "user" else None
-    for pairs in filter(None, (data.histories, data.views, dismissed)):
-        held |= (pairs.lengths() if side == "user" else pairs.whole().column_counts()) > 0
-    for attribute in data.attributes[side].values():
-        held |= attribute.codes >= 0
-    return held
+    for pairs in filter(None, (data.views, dismissed)):
+        counts = counts + (pairs.lengths() if side == "user" else pairs.column_counts())
+    return counts > 0
+
+
+def _is_described(data: Dataset, side: Side) -> Flags:
+    nothing = np.zeros(len(data.ids(side)), np.bool_)
+    return np.any([nothing, *(attribute.codes >= 0 for attribute in data.attributes[side].values())], axis=0)
+
+
+def without_waiting(data: Dataset, ids: Ids, leaves: Flags) -> Dataset:
+    """Without the attributes of the waiting items that are among those of `ids` that `leaves` marks."""
+    if not data.waiting:
+        return data
+    stays = ~leaves[ids.find_all(data.waiting.ids)]
+    return replace(data, waiting=data.waiting.subset(stays) if stays.any() else None)
 
 
 def _staying(ids: Ids, leaves: Flags) -> Ids:
@@ -81,7 +103,7 @@ def _staying(ids: Ids, leaves: Flags) -> Ids:
 def with_dismissals(data: Dataset, users: Encoded, items: Encoded) -> tuple[Dataset, Maps]:
     """A user that it does not know is added, without events."""
     data, maps = data.reindexed(data.users.union(users[0])[0], data.items)
-    ids = _with_dismissed(data).union(items[0])[0]
+    ids = named_items(data).union(items[0])[0]
     pairs = _known_pairs(data.users, ids, users, items)
     pairs = pairs.union(data.dismissals.among(ids)) if data.dismissals else pairs
     return replace(data, dismissals=Dismissals(ids, pairs).with_pairs(pairs)), maps
@@ -94,8 +116,10 @@ def without_dismissals(data: Dataset, users: Encoded, items: Encoded) -> Dataset
     return replace(data, dismissals=own.with_pairs(without_entries(own.pairs, places)))
 
 
-def _with_dismissed(data: Dataset) -> Ids:
-    return data.items.union(data.dismissals.items)[0] if data.dismissals else data.items
+def named_items(data: Dataset) -> Ids:
+    """Its own, those that wait for their first rows, and those that are only dismissed."""
+    ids = data.items.union(data.dismissals.items)[0] if data.dismissals else data.items
+    return ids.union(data.waiting.ids)[0] if data.waiting else ids
 
 
 def merged(data: Dataset, olds: Encoded, news: Encoded) -> tuple[Dataset, Maps]:
@@ -103,47 +127,54 @@ def merged(data: Dataset, olds: Encoded, news: Encoded) -> tuple[Dataset, Maps]:
 
     In the map of items, a new one descends from whichever of its sources had the most users.
     """
-    ids = _with_dismissed(data).union(olds[0])[0].union(news[0])[0]
+    ids = named_items(data).union(olds[0])[0].union(news[0])[0]
     into = _destinations(ids, *(ids.find_all(distinct)[codes] for distinct, codes in (olds, news)))
-    dismissals = data.dismissals
-    if dismissals:
-        pairs = dismissals.among(ids)
-        dismissals = Dismissals.of(data.n_users, pairs.row_indices(), ids, into[pairs.indices])
-    own = ids.find_all(data.items, exact=True)
-    if (into[own] == own).all():
-        return replace(data, dismissals=dismissals).reindexed(data.users, data.items)
+    own, audiences = ids.find_all(data.items, exact=True), data.evidence.whole().column_counts()
     # Ids that were only named must not turn the model's numbers into text.
     items = data.items.union(ids.subset(marked(into[own], len(ids))))[0]
-    items = items.subset(marked(items.find_all(ids)[into[own]], len(items)))
-    places = items.find_all(ids)[into[own]]
-    by_audience = np.argsort(data.evidence.whole().column_counts(), kind="stable").astype(np.int32)
+    items = _staying(items, ~marked(items.find_all(ids)[into[own]], len(items)))
+    places, everyone = items.find_all(ids)[into[own]], np.arange(data.n_items, dtype=np.int32)
+    heirs = _inherited(everyone, -1, places, audiences, len(items))
+    by_item = IdMap(heirs, np.where(heirs[places] == everyone, places, np.int32(-1)))
     # An item's own title and attributes go first, and those of its largest source fill what it lacks.
-    by_claim = by_audience[np.argsort((into[own] == own)[by_audience], kind="stable")]
+    claims = np.where(into == np.arange(len(ids)), np.inf, np.bincount(own, audiences, len(ids)))
+    titles = data.titles and Ids(_inherited(data.titles.values, "", places, claims[own], len(items)))
+    after = replace(data, items=items, titles=titles, **_merged_attributes(data, ids, into, claims, items))
+    if data.dismissals:
+        pairs = data.dismissals.among(ids)
+        after = replace(after, dismissals=Dismissals.of(data.n_users, pairs.row_indices(), ids, into[pairs.indices]))
+    maps: Maps = {"user": IdMap.between(data.users, data.users), "item": by_item}
+    return after if by_item.is_identity else _with_events_at(after, places), maps
 
-    def last_of(sources: Ints) -> Ints:
-        chosen = np.full(len(items), -1, np.int32)
-        np.maximum.at(chosen, places[sources], np.arange(len(sources), dtype=np.int32))
-        return np.append(sources, np.int32(-1))[chosen]
 
-    def inherited(cells: np.ndarray, blank: object) -> np.ndarray:
-        return np.append(cells, np.array([blank], cells.dtype))[last_of(by_claim[cells[by_claim] != blank])]
+def _with_events_at(data: Dataset, places: Ints) -> Dataset:
+    """For a dataset that has its new items already. Each former one's events go to its place among them."""
+    events, views = replace(data.events, n_items=data.n_items, items=looked_up(places, data.events.items)), data.views
+    histories = events.pair_matrix(data.scale, data.clock)
+    views = views and CSR.merge(views.row_indices(), places[views.indices], views.data, histories.shape, add=True)
+    scale = data.scale.covering(histories.data) if data.scale.kind == "counts" else data.scale
+    return replace(data, histories=histories, seen_pairs=events.seen_pairs(), views=views, scale=scale).with_events(
+        events
+    )
 
-    attributes = {
-        name: replace(one, codes=inherited(one.codes, -1)).compacted() for name, one in data.attributes["item"].items()
-    }
-    events = replace(data.events, n_items=len(items), items=looked_up(places, data.events.items))
-    histories, views, heirs = events.pair_matrix(data.scale, data.clock), data.views, last_of(by_audience)
-    if views:
-        views = CSR.merge(views.row_indices(), places[views.indices], views.data, histories.shape, add=True)
-    after = replace(
-        data, items=items, histories=histories, seen_pairs=events.seen_pairs(), views=views, dismissals=dismissals,
-        scale=data.scale.covering(histories.data) if data.scale.kind == "counts" else data.scale,
-        titles=data.titles and Ids(inherited(data.titles.values, "")),
-        attributes={**data.attributes, "item": attributes},
-    ).with_events(events)  # fmt: skip
-    is_heir = heirs[places] == np.arange(data.n_items)
-    by_item = IdMap(heirs, np.where(is_heir, places, np.int32(-1)))
-    return after, {"user": IdMap.between(data.users, data.users), "item": by_item}
+
+def _merged_attributes(data: Dataset, ids: Ids, into: Ints, claims: Doubles, items: Ids) -> dict[str, Any]:
+    rows, columns = data.catalogue.find_all(ids), {}
+    for name, cells in data.catalogue.columns.items():
+        codes = np.append(cells.attribute.codes, np.int32(-1))[rows]
+        columns[name] = replace(cells.attribute, codes=_inherited(codes, -1, into, claims, len(ids)))
+    own = {name: one.take(ids.find_all(items)).compacted() for name, one in columns.items()}
+    waits = marked(into[rows >= 0], len(ids)) & (items.find_all(ids) < 0)
+    waiting = Described(ids, columns).subset(waits) if waits.any() else None
+    return {"attributes": {**data.attributes, "item": own}, "waiting": waiting}
+
+
+def _inherited(cells: NDArray[Any], blank: Any, places: Ints, claims: NDArray[Any], count: int) -> NDArray[Any]:
+    """For each of `count` places, the cell with the strongest claim among those that go there and are not blank."""
+    order = np.argsort(claims, kind="stable")
+    order, chosen = order[cells[order] != blank], np.full(count, -1)
+    np.maximum.at(chosen, places[order], np.arange(len(order)))
+    return np.append(cells[order], np.array([blank], cells.dtype))[chosen]
 
 
 def _destinations(ids: Ids, olds: Ints, news: Ints) -> Ints:

@@ -30,14 +30,17 @@ def without_pairs(before: Snapshot, pairs: Any, loop: Loop) -> Snapshot:
 
 
 def without_items(before: Snapshot, names: Any, loop: Loop) -> Snapshot:
-    leaves = flagged(names, before.dataset.items, "item")
-    return _erased(before, before.dataset, corrections.at_items(leaves), leaves, loop)
+    data, ids = before.dataset, corrections.named_items(before.dataset)
+    named = flagged(names, ids, "item")
+    leaves = named[ids.find_all(data.items, exact=True)]
+    return _erased(before, corrections.without_waiting(data, ids, named), corrections.at_items(leaves), leaves, loop)
 
 
 def _erased(before: Snapshot, data: Dataset, locate: Locate, leaves: Flags | bool, loop: Loop) -> Snapshot:
     evidence = data.evidence.whole()
     removed = only_entries(evidence, locate(evidence))
-    data, maps = corrections.pruned(before.dataset, corrections.erased(data, locate) if removed.size else data, leaves)
+    data = corrections.erased(data, locate) if removed.size else data
+    data, maps = corrections.pruned(before.dataset, data, leaves, cast(Trainable, before.model).tags.scores_new_items)
     return _corrected(before, data, maps, CSR.empty(data.n_users, data.n_items), removed, loop)
 
 
