@@ -14,7 +14,7 @@ from penchant.data.statistics import Biases
 from penchant.data.values import Scale
 from penchant.runtime.jit import Flags, Matrix
 from penchant.scoring.content import ContentCosine, side_by_side, sketch
-from penchant.scoring.cosine import overlap_cosine, vector_cosine
+from penchant.scoring.cosine import audience_cosine, overlap_cosine, vector_cosine
 from penchant.scoring.fallback import Fallback
 from penchant.scoring.query import Query
 from penchant.scoring.scorer import Ranker, Scorer
@@ -140,7 +140,7 @@ class Snapshot:
                 self._cosines[side] = vector_cosine(vectors)
             else:
                 likes = self.scale.likes(self.dataset.histories)
-                self._cosines[side] = overlap_cosine(likes if side == "user" else likes.transposed())
+                self._cosines[side] = overlap_cosine(likes) if side == "user" else audience_cosine(likes)
         return self._cosines[side]
 
     @property
