@@ -1,6 +1,5 @@
 """Write docs/models.md from the models' docstrings and declared settings."""
 
-import inspect
 from pathlib import Path
 
 import penchant as pc
@@ -30,7 +29,7 @@ def reference() -> str:
     parts = [_INTRODUCTION, _table(pc.Model.settings)]
     for name, model in pc.MODELS.items():
         parts.append(f"## {model.__name__}\n\n`--model {name}`, for {' or '.join(model.tags.goals)}.\n")
-        parts.append(inspect.cleandoc(model.__doc__ or "") + "\n")
+        parts.append(model.description + "\n")
         if own := {key: one for key, one in model.settings.items() if key not in pc.Model.settings}:
             parts.append(_table(own))
     return "\n".join(parts)

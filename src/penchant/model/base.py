@@ -196,6 +196,11 @@ class Model(Learner):
         """A `frame` that shows how each attribute of a `side`, "item" or "user", was understood."""
         return make_frame(described_columns(self.snapshot.dataset, side), frame)
 
+    def _repr_html_(self) -> str | None:
+        """In a notebook, a fitted model shows its `info`."""
+        facts = pd.Series(self.info(), name=f"{self!r}, fitted").astype(str) if self._snapshot else None
+        return None if facts is None else facts.to_frame().to_html()
+
     def predict(
         self, pairs: Any, *, history: Any = None, rating: bool = False, clip: bool = True,
         interval: float | None = None, frame: FrameKind = "pandas",

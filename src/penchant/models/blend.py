@@ -29,8 +29,9 @@ from penchant.training.validation import Validation
 class Blend(Model):
     """A weighted sum of the scores of several models, which all predict ratings or all rank.
 
-    Weights that are left out are chosen on held-out rows, which costs one more fit of each model. For ratings they
-    are the least-squares ones that are not negative and add up to 1; for ranking, those that give the best lists.
+    `models` is a list of models, classes or names, and `weights` has a number for each. Weights that are left out are
+    chosen on held-out rows, which costs one more fit of each model. For ratings they are the least-squares ones that
+    are not negative and add up to 1; for ranking, those that give the best lists.
     """
 
     name = "blend"

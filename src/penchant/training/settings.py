@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import textwrap
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self, dataclass_transform
@@ -44,6 +45,11 @@ class Setting:
             return "auto"
         return f"{self.default:g}" if self.kind is float else str(self.default).lower()
 
+    @property
+    def explained(self) -> str:
+        default = "" if self.default is None else f"; {self.default!r} by default"
+        return f"({self.allowed}{default}): {self.help}."
+
     def checked(self, name: str, value: object) -> Any:
         if value is None:
             return self.default
@@ -83,11 +89,17 @@ def setting(kind: type, help: str, *, default: Any = None, **limits: Any) -> Any
     return Setting(kind, help, default, **limits)
 
 
+def _wrapped(line: str) -> str:
+    return textwrap.fill(line, 100, subsequent_indent=8 * " ")
+
+
 @dataclass_transform(kw_only_default=True, eq_default=False)
 class Configurable:
     """An object whose constructor arguments are its whole configuration, as in scikit-learn."""
 
     settings: ClassVar[dict[str, Setting]] = {}
+    description: ClassVar[str]
+    """Its docstring as written. `help` shows that with the settings after it."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -99,6 +111,9 @@ class Configurable:
             for name, declared in cls.settings.items()
         )
         cls.__signature__ = inspect.Signature(list(keywords))  # type: ignore[attr-defined]
+        cls.description = inspect.cleandoc(cls.__doc__ or "")
+        lines = (f"    {name} {declared.explained}" for name, declared in cls.settings.items())
+        cls.__doc__ = "\n".join([cls.description, "", "Args:", *map(_wrapped, lines)])
 
     def __init__(self, **params: Any) -> None:
         self.set_params(**dict.fromkeys(self.settings) | params)
