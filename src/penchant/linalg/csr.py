@@ -79,7 +79,7 @@ class CSR:
 
         def sort(span: slice) -> None:
             indptr = self.indptr[span.start : span.stop + 1]
-            longest = np.diff(indptr).max()
+            longest = (indptr[1:] - indptr[:-1]).max()
             spare = np.empty(longest, np.int32), np.empty(longest, np.float32), np.empty(1 << _DIGIT_BITS, np.int64)
             _sort_rows(indptr, self.indices, self.data, int(self.width).bit_length(), *spare)
 
@@ -126,7 +126,7 @@ class CSR:
         return len(self.indices)
 
     def lengths(self) -> Longs:
-        return np.diff(self.indptr)
+        return self.indptr[1:] - self.indptr[:-1]
 
     def column_counts(self) -> Longs:
         counts = np.zeros(self.width, np.int64)
@@ -145,7 +145,7 @@ class CSR:
 
     def row_indices(self) -> Ints:
         """The row of each entry."""
-        return np.repeat(np.arange(len(self), dtype=np.int32), self.lengths())
+        return np.arange(len(self), dtype=np.int32).repeat(self.lengths())
 
     def whole(self) -> CSR:
         """With all its entries in memory."""
@@ -275,7 +275,7 @@ def inverse(permutation: Ints) -> Ints:
 
 def indptr_of(lengths: NDArray[np.integer | np.bool_]) -> Longs:
     starts = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=starts[1:])
+    lengths.cumsum(out=starts[1:])
     return starts
 
 

@@ -108,6 +108,8 @@ def spans(length: int, size: int) -> list[slice]:
 
 def spans_by_cost(running_cost: NDArray[np.integer], parts: int) -> list[slice]:
     """At most `parts` slices of about equal cost, where `running_cost[i]` is the cost of all before i."""
+    if parts == 1:  # The rest would take longer than many a request.
+        return spans(len(running_cost) - 1, len(running_cost))
     inner = np.searchsorted(running_cost, np.arange(1, parts) * (running_cost[-1] / parts))
     edges = sorted({0, *inner.tolist(), len(running_cost) - 1})
     return [slice(start, stop) for start, stop in pairwise(edges)]

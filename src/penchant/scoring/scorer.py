@@ -83,11 +83,13 @@ class Scorer[Encoded](Ranker[Encoded]):
 
     trend: Floats | None = None
     """A score for each item, for people of whom nothing is known. By default they get the popular items."""
+    stores_users = True
+    """Whether `stored` does less than `fold_in`. If not, scorers that get the same query share what they derive."""
     relation = LIKE
     """How an item that scores well stands to the person's items that `contributions` names, in a shopper's words."""
 
     def encode(self, query: Query) -> Encoded:
-        return self.stored(query.users) if query.added is None else self.fold_in(query)
+        return self.stored(query.users) if query.added is None and self.stores_users else self.fold_in(query)
 
     @abstractmethod
     def fold_in(self, query: Query) -> Encoded:

@@ -87,7 +87,7 @@ class _Index(NamedTuple):
 class _Scorer(Scorer[CSR]):
     """A query is its neighbours, each with its vote."""
 
-    is_sparse = True
+    is_sparse, stores_users = True, False
 
     def __init__(self, model: SessionKNN, data: Dataset) -> None:
         self._model, self._data, self.width = model, data, data.n_items

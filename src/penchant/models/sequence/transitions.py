@@ -82,6 +82,8 @@ class Transitions(FromLikes):
 class _Scorer(WeightScorer):
     """A weighted sum over the latest events."""
 
+    stores_users = False
+
     def __init__(self, dataset: Dataset, weights: CSR, strength: Strength, memory: float) -> None:
         super().__init__(dataset, weights, strength)
         self._memory = memory
