@@ -36,6 +36,7 @@ class Site:
     def look(self):
         for watcher in (self.watcher, self.watcher, self.reloader):
             watcher.check()
+        self.reloader.catch_up()
 
     def get(self, path, **query):
         return self.client.get(path, params=query).raise_for_status().json()

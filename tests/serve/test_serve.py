@@ -14,7 +14,7 @@ from schemathesis.specs.openapi import checks
 from sites import TOKEN, Site, ids, metric, pairs
 
 import penchant as pc
-from penchant.serve import answers, schemas
+from penchant.serve import answers, plain, schemas
 from penchant.serve.deployment import Deployment
 from penchant.serve.options import Options
 
@@ -119,7 +119,6 @@ def test_the_short_cut_reads_queries_as_the_route_does(ratings, tmp_path):
     names = {10: "a b", 13: "é&ü=+%", 16: "007", 19: "7"}
     model = pc.WMF(factors=4, epochs=2).fit(ratings.assign(user=ratings.user.map(lambda u: names.get(u, f"u{u}"))))
     site = Site(tmp_path, model)
-    assert site.reloader.deployment.quick
     for name in names.values():
         short, long = site.get("/recommend", user=name, n=3), site.get("/recommend", n=3, user=name)
         assert short == long
@@ -127,7 +126,8 @@ def test_the_short_cut_reads_queries_as_the_route_does(ratings, tmp_path):
 
 
 def test_a_slow_model_stays_off_the_event_loop(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(answers, "_QUICK_SECONDS", 0)
+    monkeypatch.setattr(plain, "_QUICK_SECONDS", 0)
+    monkeypatch.setattr(plain, "_ALONE_SECONDS", 0)
     site, threads, plainly = Site(tmp_path, model), [], answers.recommend_plainly
     monkeypatch.setattr(
         answers, "recommend_plainly", lambda *a: threads.append(threading.current_thread()) or plainly(*a)
@@ -137,9 +137,9 @@ def test_a_slow_model_stays_off_the_event_loop(model, tmp_path, monkeypatch):
 
 
 def test_a_history_may_have_repeats_strangers_and_any_integers(model):
-    plain = model.recommend_one(history=["1021", "1000", "1000", str(RARE)])
-    assert model.recommend_one(history=[RARE + 1, 1021, -(2**63), 1000, 999, RARE, 1001, 1000]) == plain
-    assert model.recommend_one(history=[1000, 2**70, RARE, np.int32(1021)]) == plain != model.recommend_one(history=[])
+    usual = model.recommend_one(history=["1021", "1000", "1000", str(RARE)])
+    assert model.recommend_one(history=[RARE + 1, 1021, -(2**63), 1000, 999, RARE, 1001, 1000]) == usual
+    assert model.recommend_one(history=[1000, 2**70, RARE, np.int32(1021)]) == usual != model.recommend_one(history=[])
 
 
 def test_filters_and_batches(site, model):
@@ -282,7 +282,7 @@ def test_generated_requests_get_no_500_and_answers_match_the_description(site):
                 statuses.add(case.call_and_validate(base_url="http://localhost", checks=wanted).status_code)
 
             ask()
-    assert {200, 422} <= statuses <= {200, 400, 415, 422}
+    assert {200, 422} <= statuses <= {200, 400, 404, 415, 422}
 
 
 def test_another_address_needs_a_token():

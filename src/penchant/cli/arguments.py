@@ -7,7 +7,7 @@ from penchant import __version__
 from penchant.cli import flags
 from penchant.cli.flags import DEFAULT_MODEL, FACTOR_MODEL
 from penchant.cli.rules import add_rules
-from penchant.cli.serving import serve_flags
+from penchant.cli.serving import STORE_HELP, serve_flags
 
 
 class _Parser(argparse.ArgumentParser):
@@ -203,6 +203,7 @@ def _update(command: argparse.ArgumentParser) -> None:
     """add new rows or attributes to a saved model"""
     flags.add_model_file(command, changed=True)
     flags.add_data(command, "*")
+    command.add_argument("--events", metavar="STORE", help=f"instead of DATA, a server's live events: {STORE_HELP}")
     flags.add_features(command)
     flags.add_reading(command)
 
@@ -212,6 +213,7 @@ def _forget(command: argparse.ArgumentParser) -> None:
     flags.add_model_file(command, changed=True)
     command.add_argument("ids", nargs="*", metavar="USER", help="their ids, or a file of them")
     flags.add_words(command, "--user", "USER", "the same, as a flag")
+    command.add_argument("--events", metavar="STORE", help="erase their live events too, in this store")
 
 
 def _remove(command: argparse.ArgumentParser) -> None:

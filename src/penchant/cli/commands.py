@@ -22,6 +22,7 @@ from penchant.cli.correcting import dismissals as dismissals
 from penchant.cli.correcting import merge_items as merge_items
 from penchant.cli.correcting import remove as remove
 from penchant.cli.correcting import remove_items as remove_items
+from penchant.cli.events import erase_in_store, update_from_store
 from penchant.cli.libfm import fm as fm
 from penchant.cli.output import note, save, show
 from penchant.cli.rules import rules, shown
@@ -67,9 +68,12 @@ def _note_kinds(model: Model) -> None:
 
 
 def update(arguments: Namespace) -> None:
+    if arguments.events is not None:
+        update_from_store(arguments)
+        return
     inputs.refuse(arguments, ("half_life", "liked", "scale", "values"), "the model keeps what it was trained with")
     if not arguments.data and not inputs.extras(arguments):
-        raise SettingError("Give new rows, or a table such as --item-features FILE.")
+        raise SettingError("Give new rows, --events STORE, or a table such as --item-features FILE.")
     with changing(arguments.output or arguments.model_file):
         model = load(arguments.model_file)
         rows = read_like(model.snapshot.dataset, arguments.data or None, **inputs.reading_options(arguments))
@@ -91,9 +95,10 @@ def forget(arguments: Namespace) -> None:
     with changing(arguments.output or arguments.model_file):
         model = load(arguments.model_file)
         before = model.snapshot.dataset
-        after = model.forget(inputs.id_list(words, before.users)).snapshot.dataset
+        after = model.forget(users := inputs.id_list(words, before.users)).snapshot.dataset
         done = f"Forgot {before.n_users - after.n_users:,} of the model's {before.n_users:,} users"
         done += f", and {gone:,} items that nobody else had." if (gone := before.n_items - after.n_items) else "."
+        done += erase_in_store(arguments, before, model.snapshot.metadata.event_mark is not None, users)
         save(model, arguments.output or arguments.model_file, done)
 
 

@@ -20,14 +20,14 @@ def read_events(
     column: Column, weights: Mapping[object, float] | None, seen: Iterable[object] | None
 ) -> tuple[Floats, Flags | None]:
     """Each row's weight, and if `seen` lists types, whether the row is of one."""
-    types = [_plain(cell) for cell in column.encoded[0].to_pylist()]
+    types = [plain_type(cell) for cell in column.encoded[0].to_pylist()]
     if weights is None:
         weights = dict.fromkeys(types, 1)
     if not isinstance(weights, Mapping) or not all(_is_weight(weight) for weight in weights.values()):
         raise SettingError(
             f"weights must give a number for each type, such as {{'view': 1, 'buy': 5}}, not {weights!r}."
         )
-    listed = {_plain(name): weight for name, weight in weights.items()}
+    listed = {plain_type(name): weight for name, weight in weights.items()}
     unlisted = np.array([name not in listed for name in types])
     column.refuse(unlisted & (np.array(types) == ""), f"is empty. {MEND}")
     column.refuse(unlisted, f"is not among the types with a weight ({', '.join(listed)}). Add it to weights=")
@@ -43,13 +43,13 @@ def read_events(
 def event_options(weights: Mapping[object, float] | None, seen: Iterable[object] | None) -> dict[str, object]:
     """The same options in a form that JSON holds."""
     return {
-        "weights": weights and {_plain(name): float(weight) for name, weight in weights.items()},
+        "weights": weights and {plain_type(name): float(weight) for name, weight in weights.items()},
         "seen": None if seen is None else sorted(_types(seen)),
     }
 
 
 def _types(seen: Iterable[object]) -> set[str]:
-    return {_plain(name) for name in ([seen] if isinstance(seen, str) or not isinstance(seen, Iterable) else seen)}
+    return {plain_type(name) for name in ([seen] if isinstance(seen, str) or not isinstance(seen, Iterable) else seen)}
 
 
 def times_quantity(weights: Floats, quantities: Floats) -> Floats:
@@ -58,7 +58,7 @@ def times_quantity(weights: Floats, quantities: Floats) -> Floats:
     return np.where(quantities < 0, -abs(weights), weights) * sizes
 
 
-def _plain(name: object) -> str:
+def plain_type(name: object) -> str:
     return "" if name is None else str(canonical(name)).strip().casefold()
 
 

@@ -35,7 +35,7 @@ _RESPELLINGS = (
 _SERIAL_1970, _SERIAL_2100 = 25_569, 73_051  # as spreadsheets number the days
 _SERIAL_1990_TO_2040 = 32_874, 51_136
 _UNIT_GAP = 30  # Units are a thousand times apart.
-_LEAST_EPOCH = 1e8  # 1973; a smaller number is a year, a date's digits or a position
+LEAST_EPOCH = 1e8  # 1973; a smaller number is a year, a date's digits or a position
 
 
 def read_times(column: Column, dayfirst: bool | None) -> Times:
@@ -70,11 +70,11 @@ def typical(times: Times) -> float:
 
 def in_one_unit(times: Times) -> tuple[Times, Flags | None]:
     """Epoch times all in the unit that most have; and which, if any, are far too large for that in any unit."""
-    if times.dtype.kind == "M" or not (middle := typical(times)) >= _LEAST_EPOCH:
+    if times.dtype.kind == "M" or not (middle := typical(times)) >= LEAST_EPOCH:
         return times, None
     if middle / _UNIT_GAP <= np.fmin.reduce(times) and np.fmax.reduce(times) <= middle * _UNIT_GAP:
         return times, None
-    rows = np.flatnonzero((times > middle * _UNIT_GAP) | ((times < middle / _UNIT_GAP) & (times >= _LEAST_EPOCH)))
+    rows = np.flatnonzero((times > middle * _UNIT_GAP) | ((times < middle / _UNIT_GAP) & (times >= LEAST_EPOCH)))
     if not len(rows) or np.count_nonzero((times > middle / _UNIT_GAP) & (times < middle / 10)) > len(rows):
         return times, None  # Numbers of every size are a count of something, not the readings of a clock.
     times = times.astype(np.int64) if times.dtype.itemsize < 8 and times.dtype.kind in "iu" else times.copy()
@@ -218,13 +218,13 @@ def as_time(moment: object, times: Times) -> Any:
     """`moment`, a number or anything that names a date, in the terms of `times`."""
     holds_dates = times.dtype.kind == "M"
     if isinstance(moment, int | float | np.number):
-        if ticks_per_day(times) is None or (not holds_dates and not 0 < moment < _LEAST_EPOCH):
+        if ticks_per_day(times) is None or (not holds_dates and not 0 < moment < LEAST_EPOCH):
             return moment
         # Too small for an epoch time, it is a year or a date's digits.
         moment = (
             str(moment)
-            if 0 < moment < _LEAST_EPOCH
-            else pd.Timestamp(moment, unit=_epoch_unit(max(float(moment), _LEAST_EPOCH)))
+            if 0 < moment < LEAST_EPOCH
+            else pd.Timestamp(moment, unit=_epoch_unit(max(float(moment), LEAST_EPOCH)))
         )
     try:
         date = pd.to_datetime(moment, utc=True, format="ISO8601").tz_localize(None)
@@ -237,7 +237,7 @@ def as_time(moment: object, times: Times) -> Any:
 
 def ticks_per_day(times: Times) -> float | None:
     """None where the times are numbers too small to be epoch times."""
-    if times.dtype.kind != "M" and not typical(times) >= _LEAST_EPOCH:
+    if times.dtype.kind != "M" and not typical(times) >= LEAST_EPOCH:
         return None
     return pd.Timedelta(days=1) / pd.Timedelta(1, "us" if times.dtype.kind == "M" else _epoch_unit(typical(times)))
 
@@ -253,8 +253,8 @@ def in_seconds(times: Times, per_day: float | None) -> NDArray[np.float64]:
 
 
 def _epoch_unit(number: float) -> str:
-    if number < _LEAST_EPOCH:
+    if number < LEAST_EPOCH:
         raise SettingError(
             f"{number:g} is no epoch time, so it cannot be compared with a date. Give one like the data's."
         )
-    return ("s", "ms", "us", "ns")[min(3, int(np.log10(number / _LEAST_EPOCH) // 3))]
+    return ("s", "ms", "us", "ns")[min(3, int(np.log10(number / LEAST_EPOCH) // 3))]

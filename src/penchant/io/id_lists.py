@@ -122,7 +122,8 @@ def _holds_pairs(table: Source) -> bool:
 def _one_list(source: Any, table: Source, catalogue: Ids, pair: tuple[str, str]) -> tuple[Ids, Ints]:
     """The distinct ids of a table that has one a row, and each row's index among them."""
     asker, member = pair
-    if table.separator and not (table.named and any(map(is_known_name, table.names))):
+    is_id = table.separator and catalogue.find(table.separator.join(table.names)) >= 0  # such as "item 7"
+    if table.separator and (is_id or not (table.named and any(map(is_known_name, table.names)))):
         table = Source(source, {member: 0}, _ONE_CELL_A_LINE)
     elif len(table.names) == 1:
         table = Source(source, {member: 0}, TextOptions())

@@ -1,5 +1,6 @@
 """Which of a person's items lead to a score, and by how much."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ _LEADING = 2
 _NAMED = {"history": 2, "order": 1}  # items, after the words of a reason from each source
 _SLIGHT = 0.2  # of the largest part, and so not worth a word
 _NO_REASON = "it does well with everyone"
-_MOST_LEFT_OUT = 500  # Each costs a pass over the whole history.
+_FEWEST_LEFT_OUT, _MOST_LEFT_OUT = 10, 500  # Each costs a pass over the whole history.
 
 
 class _Parts(NamedTuple):
@@ -34,7 +35,7 @@ class _Parts(NamedTuple):
     """Each one's source and words, where the score is a sum of signals."""
 
 
-def _parts(snapshot: Snapshot, query: Query, item: int) -> _Parts:
+def _parts(snapshot: Snapshot, query: Query, item: int, most_entries: float = math.inf) -> _Parts:
     items, scorer = np.array([item], np.int32), snapshot.scorer
     if not snapshot.knows(query)[0] or item < 0:
         score = snapshot.for_strangers.score_pairs(query.users, items)[0]
@@ -45,8 +46,9 @@ def _parts(snapshot: Snapshot, query: Query, item: int) -> _Parts:
     if (reasons := scorer.reasons(query, item)) is not None:
         return _by_signal(reasons, score)
     entries, terms = np.arange(query.histories.size), scorer.contributions(query, item)
-    if terms is None and len(entries) > _MOST_LEFT_OUT:
-        entries = _most_related(snapshot, query.histories.indices, items)
+    most = int(min(max(most_entries / max(len(entries), 1), _FEWEST_LEFT_OUT), _MOST_LEFT_OUT))
+    if terms is None and len(entries) > most:
+        entries = _most_related(snapshot, query.histories.indices, items, most)
     shares = _left_out(scorer, query, item, entries) if terms is None else terms
     order = np.argsort(-shares, kind="stable")
     return _Parts(entries[order], shares[order], score, terms is not None)
@@ -88,9 +90,10 @@ def because(snapshot: Snapshot, query: Query, item: object) -> str:
     return "; ".join(phrases[:_LEADING]) or _NO_REASON
 
 
-def explanation(snapshot: Snapshot, query: Query, item: object) -> Columns:
+def explanation(snapshot: Snapshot, query: Query, item: object, most_entries: float = math.inf) -> Columns:
+    """Where items must be left out in turn, all those copies of the history hold about `most_entries` at most."""
     data, history = snapshot.dataset, query.histories
-    entries, shares, score, exact, fallback, kinds = _parts(snapshot, query, data.items.find(item))
+    entries, shares, score, exact, fallback, kinds = _parts(snapshot, query, data.items.find(item), most_entries)
     sources = ["history"] * len(shares) if kinds is None else [source for source, _ in kinds]
     base = score - shares.sum()
     if not len(shares) or (exact and kinds is None and abs(base) > _ROUNDING * abs(shares).sum()):
@@ -115,10 +118,10 @@ def _with_blanks(cells: Any, filled: Flags) -> Any:
     return pd.array(cells).take(places, allow_fill=True)
 
 
-def _most_related(snapshot: Snapshot, history: Ints, item: Ints) -> Longs:
+def _most_related(snapshot: Snapshot, history: Ints, item: Ints, count: int) -> Longs:
     cosine = snapshot.cosine("item")[0]
     likeness = cosine.score_pairs(cosine.stored(item), np.zeros_like(history), history)
-    return np.sort(np.argsort(-abs(likeness), kind="stable")[:_MOST_LEFT_OUT])
+    return np.sort(np.argsort(-abs(likeness), kind="stable")[:count])
 
 
 def _left_out(scorer: Scorer[Any], query: Query, item: int, entries: Longs) -> Doubles:

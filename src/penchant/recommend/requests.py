@@ -77,6 +77,8 @@ def context_given(data: Dataset, values: Any) -> Attributes | None:
 def known_part(data: Dataset, history: Any) -> CSR | None:
     """A history's known items in order, with their values. None if there are none."""
     if type(history) is not list:
+        if isinstance(history, CSR):  # It has been looked up already.
+            return history if history.size else None
         if hasattr(history, "columns"):
             raise SettingError("A history is a list of items, or a dict from item to value, not a frame.")
         if isinstance(history, pd.Series) and _holds_values(history, data):

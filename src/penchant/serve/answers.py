@@ -1,8 +1,10 @@
 """Each route's answer, and what is withheld for privacy, with no word of HTTP."""
 
 import time
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,9 +14,11 @@ from penchant.data.ids import Ids
 from penchant.io.attributes import as_cell
 from penchant.io.id_lists import flags_at, require_known
 from penchant.linalg.csr import CSR
+from penchant.recommend.explain import explanation
 from penchant.recommend.filters import NO_FILTERS, Filters
 from penchant.recommend.lists import Recommendations, recommend_one, top_items
-from penchant.recommend.requests import context_given, query_of_one
+from penchant.recommend.predict import score_for_query
+from penchant.recommend.requests import context_given, known_part, query_of_one
 from penchant.recommend.shown import Shown
 from penchant.recommend.similar import similarities
 from penchant.scoring.cosine import overlap_cosine
@@ -36,7 +40,7 @@ from penchant.store.snapshot import Snapshot
 
 Answer = dict[str, Any]
 
-_QUICK_SECONDS = 1e-3
+_NOBODY = "\0"  # No request may name it.
 
 
 def _given(request: ListRequest, *fields: str) -> list[str]:
@@ -66,6 +70,20 @@ def _history(deployment: Deployment, who: Who) -> tuple[Any, list[Any]]:
     if isinstance(who.history, dict):
         return {item: value for item, value in who.history.items() if item not in rare}, list(rare)
     return [item for item in who.history if item not in rare], list(rare)
+
+
+def _person(deployment: Deployment, who: Who) -> tuple[Any, Any, list[Any]]:
+    """The user as the model may know them, then `_history` with their live events in front."""
+    history, aside = _history(deployment, who)
+    if who.user is None or deployment.tail is None:
+        return who.user, history, aside
+    data, (live, rare) = deployment.model.snapshot.dataset, deployment.live([who.user])
+    with blaming("history"):
+        given = None if history is None else known_part(data, history)
+    if given is not None:
+        live = CSR.single(np.append(live.indices, given.indices), np.append(live.data, given.data), live.width)
+    user = _NOBODY if deployment.has_forgotten(who.user) else who.user
+    return user, live if live.size else None, aside + ([] if rare is None else data.items.listed(rare.indices))
 
 
 def _is_withheld(deployment: Deployment, item: Any) -> bool:
@@ -99,8 +117,37 @@ def _item_rows(snapshot: Snapshot, indices: Any, **columns: Any) -> list[Answer]
     return make_frame(snapshot.dataset.item_columns(indices) | columns, "arrow").to_pylist()
 
 
-def recommend_plainly(deployment: Deployment, user: str, n: int) -> Answer:
+def recommend_stored(deployment: Deployment, user: str, n: int) -> Answer:
+    """Without live events."""
     return _listing(recommend_one(deployment.model.snapshot, user, n, False, deployment.standing))
+
+
+def recommend_plainly(deployment: Deployment, asked: list[tuple[str, int, bool]]) -> list[Answer]:
+    """For requests that came together, each with its user, its n and whether it came through a proxy."""
+    groups, found = defaultdict(list), dict[int, Answer]()
+    for at, (_, n, is_proxied) in enumerate(asked):
+        groups[n, is_proxied].append(at)
+    for (n, is_proxied), places in groups.items():
+        users, seen_as = [asked[at][0] for at in places], deployment.for_others if is_proxied else deployment
+        found.update(zip(places, _listings(seen_as, users, n, deployment.standing), strict=True))
+    return [found[at] for at in range(len(asked))]
+
+
+def _listings(
+    deployment: Deployment, users: list[Any], n: int, filters: Filters, shown: Shown | None = None, **asked: Any
+) -> list[Answer]:
+    """Those with live events are a query of their own, since a model may work out their tastes in another way."""
+    snapshot, (live, aside) = deployment.model.snapshot, deployment.live(users)
+    data, indices = snapshot.dataset, np.fromiter(map(deployment.find_user, users), np.int32, len(users))
+    filters = filters if aside is None or asked.get("include_seen") else filters.excluding(aside)
+    is_live, found = live.lengths() > 0, dict[int, Answer]()
+    for has_events in (False, True):
+        if len(group := np.flatnonzero(is_live == has_events).astype(np.int32)):
+            query = Query(data, indices[group], live.take(group) if has_events else None, **asked)
+            lists = top_items(snapshot, query, n, filters.take(group), [users[at] for at in group])
+            for row, at in enumerate(group.tolist()):
+                found[at] = _listing(Recommendations.of(data, lists, row, shown))
+    return [found[at] for at in range(len(users))]
 
 
 def recommend(deployment: Deployment, request: ListRequest) -> Answer:
@@ -112,7 +159,7 @@ def recommend(deployment: Deployment, request: ListRequest) -> Answer:
     if request.reasons and request.n > schemas.MOST_WITH_REASONS:
         raise Refusal("n", f"at most {schemas.MOST_WITH_REASONS} with reasons.")
     _check_circumstances(deployment, request.attributes, request.context)
-    history, aside = (None, []) if request.users is not None else _history(deployment, request)
+    user, history, aside = (None, None, []) if request.users is not None else _person(deployment, request)
     items, denied = snapshot.dataset.items, (request.deny or []) + ([] if request.include_seen else aside)
     with blaming("deny"):
         require_known(items.find_singly(request.deny or []), "deny")
@@ -125,12 +172,12 @@ def recommend(deployment: Deployment, request: ListRequest) -> Answer:
         return _batch(deployment, request, request.users, filters, shown)
     person = history, request.attributes or None, request.context or None, shown
     with blaming("history"):
-        answer = _listing(recommend_one(snapshot, request.user, request.n, request.include_seen, filters, *person))
+        answer = _listing(recommend_one(snapshot, user, request.n, request.include_seen, filters, *person))
     if request.reasons:
         deadline = time.thread_time() + schemas.REASONS_SECONDS
         for entry in answer["items"]:
             affordable = time.thread_time() < deadline and not _is_withheld(deployment, entry["item"])
-            parts = _parts(deployment, request, history, entry["item"]) if affordable else None
+            parts = _parts(deployment, request, user, history, entry["item"]) if affordable else None
             entry["reasons"] = parts and _helpful(parts)[: request.reasons]
     return answer
 
@@ -142,23 +189,16 @@ def _batch(
         raise Refusal(clashes[0], "is for one person, and does not go with a batch of users.")
     if len(users) * request.n > schemas.MOST_PLACES:
         raise Refusal("users", f"the number of users times n is at most {schemas.MOST_PLACES:,}.")
+    data = deployment.model.snapshot.dataset
+    asked = {"context": context_given(data, request.context or None), "include_seen": request.include_seen}
+    found = _listings(deployment, users, request.n, filters, shown, **asked)
+    return {"lists": [{"user": _spelled(data.users, user)} | one for user, one in zip(users, found, strict=True)]}
+
+
+def _parts(deployment: Deployment, who: Who, user: Any, history: Any, item: Any) -> Any:
     snapshot = deployment.model.snapshot
-    data = snapshot.dataset
-    query = Query(
-        data,
-        data.users.find_singly(users),
-        context=context_given(data, request.context or None),
-        include_seen=request.include_seen,
-    )
-    lists = top_items(snapshot, query, request.n, filters, users)
-    found = (Recommendations.of(data, lists, row, shown) for row in range(len(users)))
-    names = (_spelled(snapshot.dataset.users, user) for user in users)
-    return {"lists": [{"user": user} | _listing(one) for user, one in zip(names, found, strict=True)]}
-
-
-def _parts(deployment: Deployment, who: Who, history: Any, item: Any) -> Any:
-    situation = {"attributes": who.attributes or None, "context": who.context or None}
-    return deployment.model.explain(who.user, item, history=history, **situation, frame="arrow")
+    query = query_of_one(snapshot.dataset, user, history, who.attributes or None, who.context or None)
+    return make_frame(explanation(snapshot, query, item, schemas.MOST_ENTRIES_LEFT_OUT), "arrow")
 
 
 def _shown(parts: Any) -> list[Answer]:
@@ -172,10 +212,12 @@ def _helpful(parts: Any) -> list[Answer]:
 def explain(deployment: Deployment, request: ExplainRequest) -> Answer:
     if request.user is not None:
         deployment.guard("user", "an explanation")
-    history = _history(deployment, request)[0]
+    user, history, _ = _person(deployment, request)
     _check_circumstances(deployment, request.attributes, request.context)  # This names the field of any mistake.
     with blaming("history"):
-        parts = _parts(deployment, request, history, "" if _is_withheld(deployment, request.item) else request.item)
+        parts = _parts(
+            deployment, request, user, history, "" if _is_withheld(deployment, request.item) else request.item
+        )
     return {name: parts[name][0].as_py() for name in ("score", "method", "fallback")} | {"parts": _shown(parts)}
 
 
@@ -187,15 +229,36 @@ def predict(deployment: Deployment, request: PredictRequest) -> Answer:
     if not (pairs := request.pairs):
         return {"predictions": []}
     columns = {name: [as_cell(cell)] * len(pairs) for name, cell in (request.context or {}).items()}
-    columns |= {"user": [str(pair.user) for pair in pairs], "item": [str(pair.item) for pair in pairs]}
+    users = [_NOBODY if deployment.has_forgotten(pair.user) else str(pair.user) for pair in pairs]
+    columns |= {"user": users, "item": [str(pair.item) for pair in pairs]}
     with blaming("pairs" if request.interval is None else "interval"):
         found = deployment.model.predict(columns, interval=request.interval)
     snapshot, rows = deployment.model.snapshot, found.to_dict("records")
+    if deployment.tail and request.interval is None:
+        _predict_live(deployment, request, rows)
     names = (
         {"user": _spelled(snapshot.dataset.users, pair.user), "item": _spelled(snapshot.dataset.items, pair.item)}
         for pair in pairs
     )
     return {"predictions": [row | pair for row, pair in zip(rows, names, strict=True)]}
+
+
+def _predict_live(deployment: Deployment, request: PredictRequest, rows: list[Answer]) -> None:
+    """Revise the `rows` of the users who have live events."""
+    snapshot, places = deployment.model.snapshot, defaultdict(list)
+    for at, pair in enumerate(request.pairs):
+        places[pair.user].append(at)
+    users, data = list(places), snapshot.dataset
+    live = deployment.live(users)[0]
+    if len(group := np.flatnonzero(live.lengths()).astype(np.int32)):
+        theirs = [places[users[at]] for at in group]
+        which = np.repeat(np.arange(len(group), dtype=np.int32), [*map(len, theirs)])
+        items = data.items.find_singly([request.pairs[at].item for own in theirs for at in own])
+        indices = np.array([deployment.find_user(users[at]) for at in group], np.int32)
+        query = Query(data, indices, live.take(group), context=context_given(data, request.context or None))
+        scores, fallback = score_for_query(snapshot, query, which, items, clip=True)
+        for at, score, is_fallback in zip(chain(*theirs), scores.tolist(), fallback.tolist(), strict=True):
+            rows[at] |= {"score": score, "fallback": is_fallback}
 
 
 def similar(
@@ -206,7 +269,7 @@ def similar(
         raise Refusal("item", "give an item or a user.")
     if user is not None:
         deployment.guard("user", "a list of similar users")
-        index, filters = snapshot.dataset.users.find(user), NO_FILTERS
+        index, filters = deployment.find_user(user), NO_FILTERS
     else:
         least = options.min_users if min_users is None else min_users
         if least < options.min_users:
@@ -220,6 +283,7 @@ def similar(
     found = next(similarities(snapshot, side, asked, request.n, filters))
     columns = {side: found["similar"]} | {name: found[name] for name in ("score", "title", "fallback") if name in found}
     rows = make_frame(columns, "arrow").to_pylist()
+    rows = [row for row in rows if user is None or not deployment.has_forgotten(row["user"])]
     if shown is not None:
         records = shown.records(snapshot.dataset.items.find_singly([row["item"] for row in rows]))
         rows = [row | {"columns": own} for row, own in zip(rows, records, strict=True)]
@@ -233,9 +297,10 @@ def items(deployment: Deployment, query: str, n: int) -> Answer:
 def history(deployment: Deployment, user: str, n: int) -> Answer:
     deployment.guard("user", "this")
     snapshot = deployment.model.snapshot
-    if (index := snapshot.dataset.users.find(user)) < 0:
+    index, live = deployment.find_user(user), deployment.live([user])[0]
+    if index < 0 and not live.size:
         return {"items": [], "total": 0, "known": False}
-    row = snapshot.dataset.evidence.row(index)
+    row = Query(snapshot.dataset, np.array([index], np.int32), live if live.size else None).histories
     order = np.lexsort((-deployment.people[row.indices], -row.data))[:n]
     return {"items": _item_rows(snapshot, row.indices[order], value=row.data[order]), "total": row.size, "known": True}
 
@@ -249,6 +314,7 @@ def health(deployment: Deployment, problems: dict[str, str]) -> Answer:
         "scale": {"kind": scale.kind, "low": scale.low, "high": scale.high, "like": scale.plain_like},
         "denied": deployment.denied,
         "reveals_histories": deployment.options.reveals,
+        "waiting_events": deployment.tail and deployment.tail.waiting,
         "problems": problems,
     }
 
@@ -272,6 +338,10 @@ def warmed(deployment: Deployment) -> Deployment:
     names = [column["column"] for column in deployment.columns]
     where, max_per = {name: {"not": None} for name in names[:1]}, dict.fromkeys(names[:1], 1)
     recommend(trial, ListRequest.model_validate({"user": user, "where": where, "max_per": max_per, "explore": 0.5}))
+    for people in ([0], [-1], [0, -1]):  # As with live events.
+        live = known_part(snapshot.dataset, liked) or CSR.empty(1, snapshot.n_items)
+        query = Query(snapshot.dataset, np.array(people, np.int32), live.take(np.zeros(len(people), np.int32)))
+        top_items(snapshot, query, 1)
     pairs = [Pair(user=user, item=liked[0])]
     predict(trial, PredictRequest(pairs=pairs, context=context))
     with suppress(Refusal):  # Few models have intervals.
@@ -285,5 +355,5 @@ def warmed(deployment: Deployment) -> Deployment:
     sample = [str(name) for name in snapshot.dataset.users.values[:: -(-snapshot.n_users // 16)]]
     started = time.thread_time()
     for name in sample:
-        recommend_plainly(trial, name, schemas.DEFAULT_N)
-    return replace(deployment, quick=time.thread_time() - started < _QUICK_SECONDS * len(sample))
+        recommend_stored(trial, name, schemas.DEFAULT_N)
+    return replace(deployment, list_seconds=(time.thread_time() - started) / len(sample))

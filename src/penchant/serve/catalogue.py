@@ -48,6 +48,7 @@ def audience(deployment: Deployment, item: str, n: int, include_seen: bool) -> d
     asked = one_id(item, snapshot.dataset.items.find(item))
     found = next(audiences(snapshot, asked, n, include_seen, NO_FILTERS, tags.personal, tags.reranks_candidates))
     users = make_frame({name: found[name] for name in ("user", "score", "fallback")}, "arrow").to_pylist()
+    users = [one for one in users if not deployment.has_forgotten(one["user"])]
     return {"users": users, "fallback": bool(users) and all(user["fallback"] for user in users)}
 
 
@@ -56,7 +57,7 @@ def embedding(deployment: Deployment, item: str | None, user: str | None, biases
         raise Refusal("item", "give an item or a user.")
     side: Side = "item" if user is None else "user"
     snapshot = deployment.model.snapshot
-    index = snapshot.dataset.ids(side).find(item or user)
+    index = snapshot.dataset.items.find(item) if user is None else deployment.find_user(user)
     if user is not None:
         deployment.guard("user", "a user's vector")
     elif not deployment.options.reveals and deployment.people[index] < deployment.options.min_users:

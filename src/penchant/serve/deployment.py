@@ -1,5 +1,7 @@
 """One model with one deny list. A request takes the current deployment once, so it never sees half a switch."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
@@ -10,10 +12,12 @@ import numpy as np
 
 from penchant.data.ids import Ids
 from penchant.errors import DataError
+from penchant.linalg.csr import CSR
 from penchant.model.base import Model
 from penchant.model.files import load
 from penchant.recommend.filters import NO_FILTERS, Filters
 from penchant.runtime.jit import Flags, Longs
+from penchant.serve.live.tail import Tail
 from penchant.serve.options import Options
 from penchant.serve.schemas import Refusal
 from penchant.serve.search import TitleSearch
@@ -36,8 +40,10 @@ class Deployment:
     loaded_at: str
     standing: Filters = NO_FILTERS
     """What the deny file leaves."""
-    quick: bool = False
-    """Whether a stored user's list costs less than handing the work to a thread would."""
+    list_seconds: float = math.inf
+    """What a stored user's list costs."""
+    tail: Tail | None = None
+    """The live events that the model has not taken in."""
 
     @classmethod
     def opened(cls, path: Path, options: Options) -> Self:
@@ -61,6 +67,29 @@ class Deployment:
         if given and self.standing.allowed is not None:
             given.append(self.standing.allowed)
         return Filters(np.logical_and.reduce(given)) if given else self.standing
+
+    @cached_property
+    def for_others(self) -> Self:
+        """For requests that come through a proxy, and so not from this machine."""
+        if not self.options.reveals or self.options.reveal_histories:
+            return self
+        return replace(self, options=replace(self.options, reveal_histories=False))
+
+    def has_forgotten(self, user: object) -> bool:
+        return self.tail is not None and self.tail.has_forgotten(user)
+
+    def find_user(self, user: object) -> int:
+        """Their index; or -1, also if they have been forgotten since the model was saved."""
+        return -1 if self.has_forgotten(user) else self.model.snapshot.dataset.users.find(user)
+
+    def live(self, users: Sequence[object]) -> tuple[CSR, CSR | None]:
+        """Each one's live events, latest last; and any that are set aside, as a history's rare items are."""
+        if self.tail is None:
+            return CSR.empty(len(users), self.model.snapshot.n_items), None
+        rows = self.tail.histories(users)
+        if self.options.reveals or not (rare := self.people[rows.indices] < self.options.min_users).any():
+            return rows, None
+        return rows.where(~rare), CSR.empty(*rows.shape).union(rows.where(rare))
 
     def guard(self, field: str, what: str) -> None:
         """The refusal is the same whether or not the user exists."""

@@ -14,6 +14,7 @@ from penchant.serve.answers import Answer, health
 from penchant.serve.reloading import Reloader
 
 FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
+_OF_EVENTS = {"events", "update"}
 _BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 5)
 
 
@@ -28,6 +29,7 @@ class Metrics(Collector):
         )
         self.seconds = cache(seconds.labels)
         self._fallbacks = Counter("penchant_fallbacks", "Recommendations that were the popular items", registry=own)
+        self.events = Counter("penchant_events", "Events that were stored", registry=own)
         self._registry.register(self)
 
     def counted(self, answer: Answer) -> Answer:
@@ -43,7 +45,9 @@ class Metrics(Collector):
             ("model_learned_timestamp_seconds", "Its last fit or update", datetime.fromisoformat(learned).timestamp()),
             ("model_loaded_timestamp_seconds", "When it came into use", datetime.fromisoformat(loaded).timestamp()),
             ("denied_items", "Its items that are in the deny file", facts["denied"]),
-            ("refused_files", "Files whose latest version is bad, and not in use", len(facts["problems"])),
+            ("refused_files", "Files whose latest version is not in use", len(facts["problems"].keys() - _OF_EVENTS)),
+            ("event_problems", "Whether the store or an update fails", len(facts["problems"].keys() & _OF_EVENTS)),
+            ("waiting_events", "Records in the store that the model has not taken in", facts["waiting_events"] or 0),
         ):
             yield GaugeMetricFamily(f"penchant_{name}", meaning, value)
 

@@ -25,11 +25,18 @@ class Options:
     deny: str | None = None
     reveal_histories: bool | None = None
     min_users: int = 3
+    keep_alive: int = 75
+    """Longer than load balancers keep an idle connection, or they would send a request just as it is closed."""
+    events: str | None = field(default=None, repr=False)
+    update_every: float | None = None
     token: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         check_count("--workers", self.workers)
         check_count("--min-users", self.min_users, least=0)
+        check_count("--keep-alive", self.keep_alive)
+        if self.update_every is not None and not self.events:
+            raise SettingError("--update-every takes in the events of a store. Name one with --events.")
         if not 0 <= self.port < 1 << 16:
             raise SettingError(f"--port must be from 0 to 65535, not {self.port}.")
         if not self.token and not is_loopback(self.host):

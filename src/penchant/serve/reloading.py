@@ -6,6 +6,8 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -14,10 +16,13 @@ from penchant.errors import PenchantError
 from penchant.serve.answers import warmed
 from penchant.serve.deployment import Deployment
 from penchant.serve.folder import Current, sources, stamp
+from penchant.serve.live.store import EventStore
+from penchant.serve.live.tail import Tail
 from penchant.serve.options import Options
 
 _POLL_SECONDS, _RETRY_SECONDS = 0.1, 5.0
 _POLLS_TO_NOTICE = 4
+is_proxied = ContextVar("is_proxied", default=False)
 _log = logging.getLogger("penchant")
 
 
@@ -64,6 +69,7 @@ class Reloader:
         while not (current := Current.read(folder)) or not (folder / current.model).exists():
             time.sleep(_POLL_SECONDS)  # The folder was cleared, and is being filled again.
         self._current = current
+        self._store = EventStore(options.events, create=True) if options.events else None
         self._follow()
 
     @property
@@ -74,7 +80,29 @@ class Reloader:
             for kind, polls in self._unnoticed.items()
             if polls >= _POLLS_TO_NOTICE
         }
-        return self._current.problems | silent | self._failure
+        tail = self.deployment.tail
+        return (
+            self._current.problems
+            | silent
+            | self._failure
+            | ({"events": tail.problem} if tail and tail.problem else {})
+        )
+
+    def caught_up(self) -> Deployment:
+        """With every event that has been acknowledged."""
+        deployment = self.deployment
+        if deployment.tail:
+            deployment.tail.catch_up()
+        return deployment
+
+    def current(self) -> Deployment:
+        """For one answer: caught up, and as open as its request may have it."""
+        return self.caught_up().for_others if is_proxied.get() else self.caught_up()
+
+    def catch_up(self) -> None:
+        """In the background, so that no request has much to read."""
+        if tail := self.deployment.tail:
+            tail.catch_up(retry=True)
 
     def check(self) -> None:
         """A file that the watcher has tried can still fail here, as for want of memory. It is tried again."""
@@ -94,6 +122,8 @@ class Reloader:
         current, before = self._current, self._in_use
         if is_new := current.model != before.model:
             deployment = warmed(Deployment.opened(self._folder / current.model, self.options))
+            if self._store:  # The model and the events that it lacks come into use together.
+                deployment = replace(deployment, tail=Tail(deployment.model.snapshot, self._store))
         elif current.deny != before.deny:
             deployment = self.deployment
         else:

@@ -1,5 +1,6 @@
-"""The routes. Those written with plain `def` run on a thread, so that they hold up no one else."""
+"""The routes. Those written with plain `def` run on a thread, in the lane for their cost."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.resources import files
@@ -10,10 +11,12 @@ from fastapi import FastAPI, Query, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from penchant.serve import answers, catalogue, schemas
+from penchant.serve.live.routes import add_live_routes
 from penchant.serve.metrics import Metrics
+from penchant.serve.plain import PlainLists
 from penchant.serve.reloading import Reloader, polling
 from penchant.serve.schemas import DEFAULT_N, ExplainRequest, Length, ListRequest, Pair, PredictRequest, Share, Text
-from penchant.serve.wire import Json, JsonRoute, handle_errors
+from penchant.serve.wire import Json, JsonRoute, Lanes, handle_errors
 
 _PAGE = {
     "/": ("index.html", "text/html"),
@@ -29,15 +32,13 @@ _PAGE_HEADERS = {
 OPEN_PATHS = frozenset(["/ping", *_PAGE])
 """These say nothing of the model, and need no token."""
 
-_THREADS = 4  # More would only take the interpreter from the event loop more often.
 
-
-def make_routes(reloader: Reloader, metrics: Metrics) -> FastAPI:
+def make_routes(reloader: Reloader, metrics: Metrics, plain_lists: PlainLists) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        to_thread.current_default_thread_limiter().total_tokens = _THREADS
-        with polling(reloader.check):
+        with polling(reloader.check), polling(reloader.catch_up):
             yield
+            stop_updates()
 
     app = FastAPI(
         title="Penchant",
@@ -50,7 +51,9 @@ def make_routes(reloader: Reloader, metrics: Metrics) -> FastAPI:
         responses={"4XX": {"model": schemas.Problem, "description": "Refused, with the field at fault"}},
     )
     app.router.route_class = JsonRoute
+    app.state.lanes = lanes = Lanes.new()
     handle_errors(app)
+    stop_updates = add_live_routes(app, reloader, metrics, lanes)
 
     @app.get("/ping", status_code=204, openapi_extra={"security": []})
     async def ping() -> Response:
@@ -60,26 +63,29 @@ def make_routes(reloader: Reloader, metrics: Metrics) -> FastAPI:
     @app.get("/recommend", response_model=schemas.Listing)
     async def recommend_to_user(user: Text, n: Length = DEFAULT_N) -> Response:
         """A stored user's best unseen items. Someone unknown gets the popular ones, with `fallback` true."""
-        deployment = reloader.deployment
-        if deployment.quick:
-            return Json(metrics.counted(answers.recommend_plainly(deployment, user, n)))
-        return Json(metrics.counted(await to_thread.run_sync(answers.recommend_plainly, deployment, user, n)))
+        if n <= schemas.MOST_CHEAP:
+            return Json(metrics.counted(await plain_lists(user, n)))
+        async with lanes.costly.turn():
+            (found,) = await to_thread.run_sync(
+                lambda: answers.recommend_plainly(reloader.current(), [(user, n, False)])
+            )
+        return Json(metrics.counted(found))
 
     @app.post("/recommend", response_model=schemas.Listing | schemas.Listings)
     def recommend(request: ListRequest) -> Response:
         """The best items for a user, a visitor's history, or a batch of `users`."""
-        return Json(metrics.counted(answers.recommend(reloader.deployment, request)))
+        return Json(metrics.counted(answers.recommend(reloader.current(), request)))
 
     @app.get("/predict", response_model=schemas.Prediction)
     def predict_pair(user: schemas.QueryId, item: schemas.QueryId, interval: Share | None = None) -> Response:
         """One pair's score; for a rating model, the rating."""
         request = PredictRequest(pairs=[Pair(user=user, item=item)], interval=interval)
-        return Json(answers.predict(reloader.deployment, request)["predictions"][0])
+        return Json(answers.predict(reloader.current(), request)["predictions"][0])
 
     @app.post("/predict", response_model=schemas.Predictions)
     def predict(request: PredictRequest) -> Response:
         """Many pairs' scores, in order."""
-        return Json(answers.predict(reloader.deployment, request))
+        return Json(answers.predict(reloader.current(), request))
 
     @app.get("/similar", response_model=schemas.Listing | schemas.Neighbors)
     def similar(
@@ -89,52 +95,53 @@ def make_routes(reloader: Reloader, metrics: Metrics) -> FastAPI:
         min_users: Annotated[int | None, Query(ge=0, le=1 << 31)] = None,
     ) -> Response:
         """The items most like `item`, of those that at least `min_users` touched; or the users most like `user`."""
-        return Json(answers.similar(reloader.deployment, item, user, schemas.ByAttributes(n=n), min_users))
+        return Json(answers.similar(reloader.current(), item, user, schemas.ByAttributes(n=n), min_users))
 
     @app.post("/similar", response_model=schemas.Listing)
     def similar_under_rules(request: schemas.SimilarRequest) -> Response:
         """The items most like `item`, under rules about their attributes."""
-        return Json(answers.similar(reloader.deployment, request.item, None, request, request.min_users))
+        return Json(answers.similar(reloader.current(), request.item, None, request, request.min_users))
 
     @app.get("/audience", response_model=schemas.Neighbors)
     def audience(item: Text, n: Length = DEFAULT_N, include_seen: bool = False) -> Response:
         """The users who are most likely to want `item`, without those who have it."""
-        return Json(catalogue.audience(reloader.deployment, item, n, include_seen))
+        return Json(catalogue.audience(reloader.current(), item, n, include_seen))
 
     @app.get("/columns", response_model=schemas.Columns)
     def columns() -> Response:
         """The items' attributes: each column's kind, and its commonest values or its range."""
-        return Json({"columns": reloader.deployment.columns})
+        return Json({"columns": reloader.current().columns})
 
     @app.get("/embedding", response_model=schemas.Embedding)
     def embedding(item: Text | None = None, user: Text | None = None, biases: bool = False) -> Response:
         """An item's or a user's vector. With `biases`, their dot product gives the model's ranking."""
-        return Json(catalogue.embedding(reloader.deployment, item, user, biases))
+        return Json(catalogue.embedding(reloader.current(), item, user, biases))
 
     @app.get("/explain", response_model=schemas.Explanation)
     def explain_to_user(user: schemas.QueryId, item: schemas.QueryId) -> Response:
         """What each of a stored user's items contributes to the score of `item`."""
-        return Json(answers.explain(reloader.deployment, ExplainRequest(user=user, item=item)))
+        return Json(answers.explain(reloader.current(), ExplainRequest(user=user, item=item)))
 
     @app.post("/explain", response_model=schemas.Explanation)
     def explain(request: ExplainRequest) -> Response:
         """The same for a visitor."""
-        return Json(answers.explain(reloader.deployment, request))
+        return Json(answers.explain(reloader.current(), request))
 
     @app.get("/items", response_model=schemas.Found)
     def items(q: Annotated[str, Query(max_length=schemas.MOST_CHARACTERS)] = "", n: Length = DEFAULT_N) -> Response:
         """Items whose titles hold the words of `q`, the best known first."""
-        return Json(answers.items(reloader.deployment, q, n))
+        return Json(answers.items(reloader.current(), q, n))
 
     @app.get("/history", response_model=schemas.History)
     def history(user: Text, n: Length = schemas.MOST_N) -> Response:
         """A stored user's items, highest value first."""
-        return Json(answers.history(reloader.deployment, user, n))
+        return Json(answers.history(reloader.current(), user, n))
 
     @app.get("/health", response_model=schemas.Health)
     async def health() -> Response:
         """The model in use, and when and on how many rows it was trained."""
-        return Json(answers.health(reloader.deployment, reloader.problems))
+        deployment = await asyncio.to_thread(reloader.current) if reloader.options.events else reloader.current()
+        return Json(answers.health(deployment, reloader.problems))
 
     @app.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
     async def prometheus() -> Response:

@@ -11,7 +11,7 @@ import socket
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -21,15 +21,20 @@ from threadpoolctl import threadpool_limits
 from uvicorn.supervisors import Multiprocess
 
 from penchant.errors import PenchantError
+from penchant.io.replace import check_writable
 from penchant.runtime.sharing import share_through
 from penchant.serve.folder import private_folder
 from penchant.serve.gate import Gate
+from penchant.serve.live.store import EventStore
+from penchant.serve.live.updating import Schedule
 from penchant.serve.metrics import FOLDER_VARIABLE
 from penchant.serve.options import Options
+from penchant.serve.protocol import LimitedProtocol
 from penchant.serve.reloading import Reloader, polling
 from penchant.serve.watching import FileWatcher
 
 UVICORN: dict[str, Any] = {
+    "http": LimitedProtocol,
     "access_log": False,  # It would hold users' ids, and halve the speed.
     "log_level": "warning",
     "proxy_headers": False,
@@ -38,6 +43,8 @@ UVICORN: dict[str, Any] = {
     "ws": "none",
 }
 _WORKER_VARIABLE = "PENCHANT_WORKER"
+# A list lets go of the interpreter a hundred times, and each time a costly request may keep it for this long.
+_SWITCH_SECONDS = 1e-4
 _log = logging.getLogger("penchant")
 
 
@@ -47,8 +54,15 @@ def run(options: Options) -> None:
     _log.setLevel(logging.INFO)
     options = replace(options, port=_free_port(options))
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # By default it would leave the folder behind.
-    with private_folder() as folder:
+    with private_folder() as folder, ExitStack() as stack:
         watcher, announcer = FileWatcher(options, folder), _Announcer(options, folder.path)
+        if options.events:
+            store = stack.enter_context(closing(EventStore(options.events, create=True)))
+        if options.update_every:
+            check_writable(options.model_file)
+            schedule = Schedule(options, store, watcher.report)
+            stack.enter_context(polling(schedule.check))
+            stack.callback(schedule.stop)
         os.environ[_WORKER_VARIABLE] = json.dumps([asdict(options), str(folder.path)])
         if options.workers > 1:
             os.environ[FOLDER_VARIABLE] = str(folder.path)
@@ -57,8 +71,8 @@ def run(options: Options) -> None:
 
 
 def _run_workers(options: Options) -> None:
-    address: dict[str, Any] = {"host": options.host, "port": options.port}
-    config = uvicorn.Config(f"{__name__}:worker", factory=True, workers=options.workers, **address, **UVICORN)
+    given: dict[str, Any] = {"host": options.host, "port": options.port, "timeout_keep_alive": options.keep_alive}
+    config = uvicorn.Config(f"{__name__}:worker", factory=True, workers=options.workers, **given, **UVICORN)
     hangup = getattr(signal, "SIGHUP", None)
     stops = hangup and signal.getsignal(hangup) != signal.SIG_IGN  # Unless it runs under nohup.
     supervisor = Multiprocess(config, [config.bind_socket()]) if options.workers > 1 else None
@@ -75,6 +89,7 @@ def worker() -> Gate:
     if options.workers > 1:
         share_through(folder)
         threading.Thread(target=_end_with_parent, args=[folder], daemon=True).start()
+    sys.setswitchinterval(_SWITCH_SECONDS)
     gc.collect()
     gc.freeze()  # Otherwise each full collection stops all requests to walk through the imported modules.
     gate = Gate(Reloader(options, folder))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any, Literal, TypedDict
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, StringConstraints
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, StringConstraints, model_validator
 
 from penchant.data.values import LARGEST_VALUE
 from penchant.errors import DataError, SettingError
@@ -23,7 +23,14 @@ MOST_RERANKED = 100  # both n and users
 MOST_WITH_COLUMNS = 10_000  # users × n
 MOST_RULES = 20  # columns in one rule, and values that each cost a pass over the catalogue
 MOST_VALUES = 1000
+MOST_EVENTS = 10_000
+MOST_KEYS = 1000  # of any one object
+MOST_ENTRIES_LEFT_OUT = 200_000  # the length of a history × how many of its items are left out in turn to explain
 DEFAULT_N = 10
+
+MOST_CHEAP = 100
+"""A request for more places, pairs or events than this waits behind the other costly ones."""
+COSTLY_PATHS = ("/explain", "/audience")
 
 
 class Refusal(Exception):
@@ -44,17 +51,19 @@ def blaming(field: str) -> Iterator[None]:
 Text = Annotated[str, StringConstraints(min_length=1, max_length=MOST_CHARACTERS)]
 
 
-def _id(given: Any) -> int | str:
+def checked_id(given: Any) -> int | str:
     """One message, where a union would give one for each of its members."""
     if type(given) is float and given.is_integer() and abs(given) < 2**53:
         return int(given)
-    if type(given) is int or (type(given) is str and given.strip() and len(given) <= MOST_CHARACTERS):
+    if type(given) is int or (
+        type(given) is str and given.strip() and len(given) <= MOST_CHARACTERS and "\0" not in given
+    ):
         return given
     raise ValueError(f"an id is a whole number, or text of at most {MOST_CHARACTERS} characters that is not blank")
 
 
-Id = Annotated[int | str, PlainValidator(_id, json_schema_input_type=int | Text)]
-QueryId = Annotated[Text, AfterValidator(_id)]
+Id = Annotated[int | str, PlainValidator(checked_id, json_schema_input_type=int | Text)]
+QueryId = Annotated[Text, AfterValidator(checked_id)]
 Length = Annotated[int, Field(ge=1, le=MOST_N)]
 Share = Annotated[float, Field(gt=0, le=0.999999)]
 _Number = Annotated[float, Field(ge=-LARGEST_VALUE, le=LARGEST_VALUE)]
@@ -67,11 +76,46 @@ _Cell = Annotated[str, StringConstraints(max_length=MOST_CHARACTERS)] | bool | i
 Cells = Annotated[dict[Text, _Cell | Annotated[list[_Cell], Field(max_length=100)] | None], Field(max_length=1000)]
 
 
-class _Body(BaseModel):
+def _fail_fast(schema: Any) -> None:
+    """Otherwise a body of a hundred thousand mistakes gets as many messages, for each member of a union."""
+    if isinstance(schema, dict) and schema.get("type") in ("list", "dict"):
+        schema["fail_fast"] = True
+    for part in schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list | tuple) else ():
+        _fail_fast(part)
+
+
+def _check_keys(given: dict[str, Any], depth: int = 3) -> None:
+    if len(given) > MOST_KEYS:
+        raise ValueError(f"an object has at most {MOST_KEYS:,} keys")
+    for name, part in given.items() if depth else ():
+        if type(part) is dict:
+            try:
+                _check_keys(part, depth - 1)
+            except ValueError as error:
+                raise Refusal(name[:MOST_CHARACTERS], f"{error}.") if depth == 3 else error from None
+
+
+class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
+    @property
+    def is_costly(self) -> bool:
+        return False
 
-class Who(_Body):
+    @model_validator(mode="before")
+    @classmethod
+    def _has_few_keys(cls, given: Any) -> Any:
+        if type(given) is dict:
+            _check_keys(given)
+        return given
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
+        _fail_fast(schema := handler(source))
+        return schema
+
+
+class Who(Body):
     user: Id | None = None
     history: _History | None = Field(
         default=None, description="Items, latest last, or {item: value}; adds to a user's own"
@@ -80,7 +124,7 @@ class Who(_Body):
     context: Cells | None = Field(default=None, description="For FM: the circumstances")
 
 
-_Values = _Cell | Annotated[list[_Cell | None], Field(max_length=MOST_VALUES)] | None
+_Values = _Cell | Annotated[list[_Cell | None], Field(max_length=MOST_VALUES, fail_fast=True)] | None
 _Bound = Annotated[str, StringConstraints(max_length=MOST_CHARACTERS)] | int | float
 _Boost = Annotated[float, Field(gt=0)]
 _Portion = Annotated[float, Field(ge=0, le=1)]
@@ -100,7 +144,7 @@ def _few_by_value(boost: dict[str, Any]) -> dict[str, Any]:
     return boost
 
 
-class ByAttributes(_Body):
+class ByAttributes(Body):
     n: Length = DEFAULT_N
     where: Annotated[dict[Text, _Condition | _Values], Field(max_length=MOST_RULES)] | None = Field(
         default=None, description="Conditions on the items' attributes, whose names and values /columns gives"
@@ -111,6 +155,10 @@ class ByAttributes(_Body):
     columns: Annotated[list[Text], Field(max_length=MOST_VALUES)] | bool | None = Field(
         default=None, description="The attributes to give with each item; true for all"
     )
+
+    @property
+    def is_costly(self) -> bool:
+        return self.n > MOST_CHEAP
 
 
 class SimilarRequest(ByAttributes):
@@ -134,22 +182,60 @@ class ListRequest(ByAttributes, Who):
         default=0, ge=0, le=10, description="How many items of the history to name for each one listed"
     )
 
+    @property
+    def is_costly(self) -> bool:
+        return bool(self.reasons) or len(self.users or [0]) * max(self.n, DEFAULT_N) > MOST_CHEAP
+
 
 class ExplainRequest(Who):
     item: Id
 
+    @property
+    def is_costly(self) -> bool:
+        return True
 
-class Pair(_Body):
+
+class Pair(Body):
     user: Id
     item: Id
 
 
-class PredictRequest(_Body):
+class PredictRequest(Body):
     pairs: list[Pair] = Field(max_length=MOST_PAIRS)
     context: Cells | None = None
     interval: Share | None = Field(
         default=None, description="For Bayesian models: the share of ratings from low to high"
     )
+
+    @property
+    def is_costly(self) -> bool:
+        return len(self.pairs) > MOST_CHEAP
+
+
+class EventsRequest(Body):
+    events: list[dict[str, Any]] = Field(
+        max_length=MOST_EVENTS,
+        description="Each has a user and an item, and may have an id, a value, an event type and a time",
+        examples=[[{"id": "order-17/1", "user": "ann", "item": "tea"}]],
+    )
+
+    @property
+    def is_costly(self) -> bool:
+        return len(self.events) > MOST_CHEAP
+
+
+class ForgetRequest(Body):
+    users: list[Id] = Field(min_length=1, max_length=MOST_USERS)
+
+
+class Receipt(BaseModel):
+    stored: int
+    repeats: int = Field(description="Those whose id the store has had")
+    dropped: int = Field(description="Those with the training data's code for no user, no item or no rating")
+
+
+class Forgotten(BaseModel):
+    erased_events: int
 
 
 class Item(BaseModel):
@@ -277,7 +363,8 @@ class Health(BaseModel):
     scale: Scale
     denied: int
     reveals_histories: bool
-    problems: dict[str, str] = Field(description="Why the latest model or deny file is not the one in use")
+    waiting_events: int | None = Field(description="With a store, the records that the model has not taken in")
+    problems: dict[str, str] = Field(description="Why a new file is not in use, or the store or an update fails")
 
 
 class Problem(BaseModel):

@@ -59,15 +59,21 @@ class FileWatcher:
         self._retry_at: dict[str, float] = {}
         self._deny_lists: dict[str, bytes] = {}
         self._deny_whole_at = 0.0
+        self._reported: dict[str, str | None] = {}
         self._items: Ids
         for kind in self._sources:
             self._admit(kind)
         self._current.write(folder.path)
         give_back_memory()
 
+    def report(self, kind: str, problem: str | None) -> None:
+        """For other threads: a problem that workers should show, or None once it is over."""
+        self._reported = self._reported | {kind: problem}
+
     def check(self) -> None:
         before, now = self._current.noticed, {kind: stamp(path) for kind, path in self._sources.items()}
-        self._publish(noticed=now)
+        problems = (self._current.problems | self._reported).items()
+        self._publish(noticed=now, problems={kind: problem for kind, problem in problems if problem})
         if not (self._folder.path / self._current.model).exists():
             self._retry_at.setdefault("model", 0)
         for kind in self._sources:

@@ -1,19 +1,28 @@
 """JSON in and out, and one form for every refusal."""
 
-from collections.abc import Callable, Coroutine
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Coroutine, Sequence
+from inspect import iscoroutinefunction
+from typing import Any, NamedTuple, get_origin
 
 import orjson
+from anyio import to_thread
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
+from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from penchant.errors import DataError, SettingError
-from penchant.serve.schemas import MOST_BODY_BYTES, Refusal
+from penchant.runtime.pool import using_threads
+from penchant.serve.lanes import Lane
+from penchant.serve.live.store import StoreError
+from penchant.serve.schemas import COSTLY_PATHS, MOST_BODY_BYTES, MOST_CHEAP, Body, Refusal
 
 _MOST_QUOTED = 300
+_MOST_BYTES_ON_THE_LOOP = 1 << 15
+_MOST_COSTLY_WAITING = 64  # Each may hold a parsed body of several megabytes.
 
 
 class Json(Response):
@@ -24,14 +33,26 @@ class Json(Response):
 
 
 def refused(refusal: Refusal, headers: Any = None) -> Response:
-    return Json(refusal.body, refusal.status, headers)
+    return Json(refusal.body, refusal.status, {"Retry-After": "1"} if refusal.status == 503 else headers)
+
+
+class Lanes(NamedTuple):
+    cheap: Lane
+    costly: Lane
+
+    @classmethod
+    def new(cls) -> Lanes:
+        return cls(Lane(2), Lane(1, _MOST_COSTLY_WAITING))
+
+    def of(self, is_costly: bool) -> Lane:
+        return self.costly if is_costly else self.cheap
 
 
 class _ReadRequest(Request):
     """One whose body has been read within the limit, and parsed strictly: no NaN, no half characters."""
 
-    async def read(self) -> None:
-        if "json" not in self.headers.get("content-type", "").lower():
+    async def read(self) -> bytes:
+        if "json" not in self.headers.get("content-type", "").partition(";")[0].lower():
             raise Refusal("Content-Type", "send application/json.", 415)
         body = bytearray()
         try:
@@ -39,26 +60,65 @@ class _ReadRequest(Request):
                 body += chunk
                 if len(body) > MOST_BODY_BYTES:
                     raise Refusal("body", f"at most {MOST_BODY_BYTES:,} bytes.", 413)
-            self._body, self._json = bytes(body), orjson.loads(body)
-        except (orjson.JSONDecodeError, ClientDisconnect) as error:
+        except ClientDisconnect:
+            raise Refusal("body", "it was cut short.", 400) from None
+        self._body = bytes(body)
+        return self._body
+
+    def parse(self, kind: type[Body]) -> Body:
+        """FastAPI would do it on the event loop. It takes the finished object as it is."""
+        try:
+            self._json = kind.model_validate(orjson.loads(self._body))
+        except orjson.JSONDecodeError as error:
             raise Refusal("body", f"not JSON: {error}.", 400) from None
+        except ValidationError as error:
+            faults = error.errors(include_url=False, include_context=False, include_input=False)
+            raise _invalid([fault | {"loc": ("body", *fault["loc"])} for fault in faults]) from None
+        return self._json
 
 
 class JsonRoute(APIRoute):
+    """It refuses parameters that the route does not have, and has work on threads wait in the lane for its cost."""
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
+        handle, on_thread = super().get_route_handler(), not iscoroutinefunction(self.endpoint)
+        kind: Any = self.body_field and self.body_field.field_info.annotation
+        parameters = {field.alias: get_origin(field.field_info.annotation) for field in self.dependant.query_params}
 
         async def read_and_handle(request: Request) -> Response:
-            read = _ReadRequest(request.scope, request.receive)
-            await read.read()
-            return await handle(read)
+            lanes: Lanes = request.app.state.lanes
+            if request.scope["query_string"] and self.path != "/ping":
+                _check_parameters(request, parameters)
+            if kind:
+                request = _ReadRequest(request.scope, request.receive)
+                if is_costly := len(await request.read()) > _MOST_BYTES_ON_THE_LOOP:
+                    async with lanes.costly.turn():
+                        await to_thread.run_sync(request.parse, kind)
+                else:
+                    is_costly = request.parse(kind).is_costly
+            if not on_thread:
+                return await handle(request)
+            if not kind:
+                n = request.query_params.get("n", "")
+                is_costly = self.path in COSTLY_PATHS or (n.isdecimal() and float(n) > MOST_CHEAP)
+            async with lanes.of(is_costly).turn():
+                with using_threads(1):
+                    return await handle(request)
 
-        return read_and_handle if self.body_field else handle
+        return read_and_handle
 
 
-def _invalid(error: RequestValidationError) -> Refusal:
+def _check_parameters(request: Request, known: dict[str, Any]) -> None:
+    for name, count in Counter(name for name, _ in request.query_params.multi_items()).items():
+        if name not in known:
+            takes = f"This route takes {', '.join(known) or 'no parameters'}; see /openapi.json for what POST takes."
+            raise Refusal(name[:_MOST_QUOTED], f"is unknown. {takes}")
+        if count > 1 and known[name] is None:
+            raise Refusal(name, "is given more than once.")
+
+
+def _invalid(faults: Sequence[Any]) -> Refusal:
     """The first field at fault. Of a union's complaints, the deepest is about the form that was meant."""
-    faults = error.errors()
     faults = [fault for fault in faults if fault["loc"][:2] == faults[0]["loc"][:2]]
     fault = max(faults, key=lambda fault: (len(fault["loc"]), not fault["type"].endswith("_type")))
     where, *path = fault["loc"]
@@ -72,8 +132,10 @@ def handle_errors(app: FastAPI) -> None:
         if isinstance(error, HTTPException):
             return refused(Refusal(None, f"{error.detail}. See /openapi.json.", error.status_code), error.headers)
         if isinstance(error, RequestValidationError):
-            error = _invalid(error)
+            error = _invalid(error.errors())
+        if isinstance(error, StoreError):
+            error = Refusal(None, str(error), 503)
         return refused(error if isinstance(error, Refusal) else Refusal("body", str(error)))
 
-    for kind in (HTTPException, RequestValidationError, Refusal, DataError, SettingError):
+    for kind in (HTTPException, RequestValidationError, Refusal, DataError, SettingError, StoreError):
         app.add_exception_handler(kind, handle)

@@ -44,3 +44,5 @@ class Metadata:
     """The rows that have come since the model last learned from all of them."""
     last_update: UpdateReport | None = None
     choice: Choice | None = None
+    event_mark: tuple[str, int] | None = None
+    """The id of the event store that it was updated from, and the last number that it took in."""

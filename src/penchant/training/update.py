@@ -1,13 +1,14 @@
 """`update` and `forget`: from one snapshot to the next, without touching the first."""
 
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from penchant.data.dataset import Dataset
 from penchant.data.id_map import IdMap
 from penchant.data.ids import Ids, Side
+from penchant.data.interactions import Interactions
 from penchant.data.statistics import Biases
 from penchant.errors import DataError
 from penchant.io.id_lists import flagged
@@ -27,12 +28,19 @@ _MOST_INCREMENTAL = 0.2  # With more new rows than this share, what they teach r
 _GROWTH_TO_CHOOSE_AGAIN = 1.5
 
 
+class NewRows(NamedTuple):
+    """Rows that were checked and are known to be new, as an event store's are. None is taken for a retry."""
+
+    rows: Interactions
+
+
 def updated(
     before: Snapshot, source: Any, features: dict[Side, Any], titles: Any, loop: Loop, kinds: Any = None
 ) -> Snapshot:
     model, data = cast(Trainable, before.model), before.dataset
-    given, counts = read_like(data, source), np.zeros(0, np.bool_)
-    if len(given):
+    given = source.rows if isinstance(source, NewRows) else read_like(data, source)
+    counts = np.ones(len(given), np.bool_)
+    if len(given) and not isinstance(source, NewRows):
         check_batch(data, given)
         data, counts = unheld(data, given)
     rows = given.take(counts)

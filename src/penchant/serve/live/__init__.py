@@ -1,0 +1,1 @@
+"""Live events: the store, how they are read, and how they reach lists and then the model."""
