@@ -71,6 +71,14 @@ def test_cells_of_workbooks(workbook):
         pc.read(workbook(a=[[], ["Title"], HEADER, [1, 1, 1], [1234567890123456789.0, 1, 1]]))
 
 
+def test_thousands_that_were_typed_as_text(workbook):
+    assert rows_of(workbook(a=[["user", "item", "weight"], [1, 2, 1.125]])) == [[1, 2, 1.125]]
+    path = workbook(a=[["user", "item", "plays"], [1, 2, "1.125"]])
+    with pytest.raises(pc.DataError, match="decimal="):
+        pc.read(path)
+    assert rows_of(path, decimal=",") == [[1, 2, 1125]]
+
+
 def test_workbooks_name_their_extra(workbook, monkeypatch):
     monkeypatch.setitem(sys.modules, "fastexcel", None)
     with pytest.raises(pc.PenchantError, match=r"penchant\[excel\]"):

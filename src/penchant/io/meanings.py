@@ -108,7 +108,9 @@ def _kind(levels: Levels, name: str, named: Kind | None) -> Kind | None:
     return "ratings" if is_verdict else levels.kind()
 
 
-def refuse_placeholder(side: str, encoded: tuple[Ids, Ints], name: str, others: list[str], options: Options) -> None:
+def refuse_placeholder(
+    side: str, encoded: tuple[Ids, Ints], name: str, others: list[str], options: Options, is_settled: bool
+) -> None:
     """Rows whose id stands for nobody would all be one giant user, or one item. `others` are the unused columns."""
     ids, index = encoded
     if (known := options.missing(side)) is False or len(ids) < 3:
@@ -117,7 +119,8 @@ def refuse_placeholder(side: str, encoded: tuple[Ids, Ints], name: str, others: 
     top = np.argsort(-counts, kind="stable")[:_BUSIEST]
     names = dict(zip(ids.listed(found[top]), counts[top].tolist(), strict=True))
     nobodies = (name for name, count in names.items() if _is_nobody(name, count, counts, ids, list(names)))
-    if (busiest := next(nobodies, None)) is None:
+    # In a later batch one user may well have most of the rows, so only a word for nobody counts.
+    if (busiest := next((name for name in nobodies if not is_settled or _NOBODY.fullmatch(str(name))), None)) is None:
         return
     most = names[busiest]
     instead = [f" or use another column with {side}={other!r}," for other in others if roles.has_role(other, side)]

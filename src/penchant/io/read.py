@@ -119,7 +119,7 @@ def read_rows(source: Any, options: Options, *, if_present: bool = False, is_set
     circumstances = read_context(table, context, lambda: parsed["time"])
     unused = [name for name in table.names if name not in (*table.roles.values(), *circumstances, clock)]
     for side in SIDES:
-        refuse_placeholder(side, parsed[side], table.roles[side], unused, options)
+        refuse_placeholder(side, parsed[side], table.roles[side], unused, options, is_settled)
     numbers, barring, scale = _values(columns, parsed, options, rows, is_settled)
 
     lines = ragged[min(ragged)].place() if ragged else ""

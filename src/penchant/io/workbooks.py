@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from penchant.data.column import matches
+from penchant.data.column import is_text, matches
 from penchant.errors import DataError, extra
 from penchant.io.layout import find_header
 from penchant.io.locations import File
@@ -60,7 +60,24 @@ def _sheet(book: Any, name: str, label: str, header: bool | None, chosen: Collec
     body = {at: cells[top + header :] for at, cells in enumerate(grid.columns)}
     body = {at: cells for at, cells in body.items() if cells.null_count < len(cells) or (header and rows[top][at])}
     columns = [_exact(book, name, at, cells) for at, cells in body.items()]
-    return InMemory(label, [rows[top][at] for at in body] if header else range(len(body)), columns, "\t")
+    # Numbers that were typed as text may have points between thousands, as those among semicolons may.
+    doubtful = any(
+        _may_be_thousands(cells) and is_text(_typed(book, name, at, len(cells))) for at, cells in body.items()
+    )
+    return InMemory(
+        label, [rows[top][at] for at in body] if header else range(len(body)), columns, ";" if doubtful else "\t"
+    )
+
+
+def _may_be_thousands(cells: Any) -> bool:
+    grouped = matches(cells, r"[1-9]\d{0,2}\.\d{3}")
+    return bool(grouped.any()) and not (matches(cells, r"-?\d*\.\d+") & ~grouped).any()
+
+
+def _typed(book: Any, sheet: str, at: int, count: int) -> Any:
+    """The last `count` cells of a column, in the type that the workbook holds."""
+    above = len(book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="string").to_arrow()) - count
+    return book.load_sheet(sheet, header_row=None, skip_rows=above, schema_sample_rows=None).to_arrow().column(at)
 
 
 def _exact(book: Any, sheet: str, at: int, cells: Any) -> Any:
@@ -68,8 +85,7 @@ def _exact(book: Any, sheet: str, at: int, cells: Any) -> Any:
         return pc.replace_substring_regex(cells, _NO_DATE, "")
     if matches(cells, r"\d{16,}").any():
         # Stored as numbers, these have lost their last digits. As floats they are refused where they are ids.
-        above = len(book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="string").to_arrow()) - len(cells)
-        typed = book.load_sheet(sheet, header_row=None, skip_rows=above, schema_sample_rows=None).to_arrow()
-        if pa.types.is_floating(typed.column(at).type):
-            return typed.column(at)
+        typed = _typed(book, sheet, at, len(cells))
+        if pa.types.is_floating(typed.type):
+            return typed
     return cells
