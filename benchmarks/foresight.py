@@ -37,7 +37,7 @@ def _last_rows(rows: pd.DataFrame) -> Split:
     return _cut(rows, ~rows.duplicated("user", keep="last"))
 
 
-def _orders(folder: Path) -> pd.DataFrame:
+def orders(folder: Path) -> pd.DataFrame:
     rows = pd.read_parquet(folder / "online-retail/orders.parquet").query("CustomerID.notna() and Quantity > 0")
     names = {"CustomerID": "user", "StockCode": "item", "Quantity": "quantity", "InvoiceDate": "time"}
     return rows[list(names)].rename(columns=names).astype({"user": int})
@@ -49,7 +49,7 @@ def log(data: Datasets, name: str) -> Split:
 
     match name:
         case "Retail":
-            return _last_days(_orders(data.folder))
+            return _last_days(orders(data.folder))
         case "Toys":
             return _last_tenth(table("amazon-toys/ratings"))
         case "Toys, next":

@@ -32,7 +32,7 @@ _SECONDS = 2
 _CONNECTIONS = 16
 _SWAPS = 20
 _WORKERS = 4
-_PLAIN = "/recommend?user=%d&n=10"
+PLAIN = "/recommend?user=%d&n=10"
 # Every user in turn, in a scattered order, so that no cache is flattered.
 _SCRIPT = """
 local requests, at = {}, 0
@@ -40,6 +40,8 @@ function init(words)
   for user in io.lines(words[2]) do requests[#requests + 1] = wrk.format("GET", words[1]:format(tonumber(user))) end
 end
 function request() at = at % #requests + 1; return requests[at] end
+"""
+REPORT = """
 function done(summary, latency)
   local errors = summary.errors
   print(("[%d, %f, %f, %f, %d]"):format(
@@ -75,11 +77,11 @@ def _wmf(data: Datasets, name: str = "Gowalla", seed: int = 0) -> pc.Model:
 
 
 @contextmanager
-def _folder(model: pc.Model) -> Iterator[Path]:
+def model_folder(model: pc.Model) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         model.save(folder / "model")
-        (folder / "script.lua").write_text(_SCRIPT)
+        (folder / "script.lua").write_text(_SCRIPT + REPORT)
         np.savetxt(folder / "users", np.random.default_rng(0).permutation(model.snapshot.dataset.users.values), "%d")
         yield folder
 
@@ -100,19 +102,21 @@ def _server(*words: object) -> Iterator[Server]:
             process.terminate()
 
 
-def _penchant(folder: Path, *flags: object) -> Any:
+def penchant_server(folder: Path, *flags: object) -> Any:
     return _server("penchant", "serve", folder / "model", *flags, "--port")
 
 
-def _wrk(server: Server, path: str, folder: Path, seconds: int) -> subprocess.Popen[str]:
-    flags = ["-t1", f"-c{_CONNECTIONS}", f"-d{seconds}s", "-s", folder / "script.lua"]
+def wrk(
+    server: Server, path: str, folder: Path, seconds: int, connections: int = _CONNECTIONS
+) -> subprocess.Popen[str]:
+    flags = ["-t1", f"-c{connections}", f"-d{seconds}s", "-s", folder / "script.lua"]
     return subprocess.Popen(
         ["wrk", *flags, server.url, "--", path, folder / "users"], stdout=subprocess.PIPE, text=True
     )
 
 
-def _result(wrk: subprocess.Popen[str]) -> Load:
-    return Load(*json.loads(wrk.communicate()[0].splitlines()[-1]))
+def result(process: subprocess.Popen[str]) -> Load:
+    return Load(*json.loads(process.communicate()[0].splitlines()[-1]))
 
 
 def _megabytes(pid: int, *kinds: str) -> float:
@@ -123,23 +127,25 @@ def _megabytes(pid: int, *kinds: str) -> float:
 def serving(data: Datasets) -> Iterator[Row]:
     """One worker each, with the same vectors and the same settings of uvicorn."""
     model = _wmf(data)
-    with _folder(model) as folder, ExitStack() as stack:
+    with model_folder(model) as folder, ExitStack() as stack:
         items, user = model.snapshot.dataset.items.values, model.snapshot.dataset.users.values[0]
         np.savetxt(folder / "deny.txt", items[::10], "%d")
-        ours, denying = (stack.enter_context(_penchant(folder, *f)) for f in ((), ("--deny", folder / "deny.txt")))
+        ours, denying = (
+            stack.enter_context(penchant_server(folder, *f)) for f in ((), ("--deny", folder / "deny.txt"))
+        )
         peer, bare = (stack.enter_context(_server(__name__, app, folder / "model")) for app in ("implicit", "bare"))
-        lists = ([entry["item"] for entry in server.get(_PLAIN % user)["items"]] for server in (ours, peer))
+        lists = ([entry["item"] for entry in server.get(PLAIN % user)["items"]] for server in (ours, peer))
         assert next(lists) == next(lists), "The two servers should give the same list."
         routes = {
-            "`/recommend`": (ours, _PLAIN),
-            "`/recommend`, with a tenth of the items denied": (denying, _PLAIN),
+            "`/recommend`": (ours, PLAIN),
+            "`/recommend`, with a tenth of the items denied": (denying, PLAIN),
             "`/recommend`, in a form that FastAPI parses": (ours, "/recommend?n=10&user=%d"),
             "`/ping`, an empty FastAPI route on the same server": (ours, "/ping"),
             "An empty ASGI function, without FastAPI or metrics": (bare, "/"),
-            "implicit in a FastAPI route, `def`": (peer, _PLAIN),
-            "implicit in a FastAPI route, `async def`": (peer, f"/async{_PLAIN}"),
+            "implicit in a FastAPI route, `def`": (peer, PLAIN),
+            "implicit in a FastAPI route, `async def`": (peer, f"/async{PLAIN}"),
         }
-        rounds = [[_result(_wrk(*route, folder, _SECONDS)) for route in routes.values()] for _ in range(ROUNDS)]
+        rounds = [[result(wrk(*route, folder, _SECONDS)) for route in routes.values()] for _ in range(ROUNDS)]
     assert not any(load.failed for loads in rounds for load in loads)
     best = [max(loads, key=lambda load: load.per_second) for loads in zip(*rounds, strict=True)]
     for name, load in zip(routes, best, strict=True):
@@ -151,22 +157,22 @@ def serving_swaps(data: Datasets) -> Iterator[Row]:
     """Two models take turns, and each swap is waited for until the answers show it."""
     models = _wmf(data), _wmf(data, seed=1)
     user = models[0].snapshot.dataset.users.values[0]
-    with _folder(models[0]) as folder, _penchant(folder) as server:
-        wrk, memory, waits = _wrk(server, _PLAIN, folder, 100), [], []
+    with model_folder(models[0]) as folder, penchant_server(folder) as server:
+        loading, memory, waits = wrk(server, PLAIN, folder, 100), [], []
         try:
             for swap in range(1, _SWAPS + 1):
                 model = models[swap % 2]
                 model.save(folder / "model")
                 saved, score = time.perf_counter(), model.recommend_one(user)[0][1]
-                while server.get(_PLAIN % user)["items"][0]["score"] != score:
+                while server.get(PLAIN % user)["items"][0]["score"] != score:
                     assert time.perf_counter() < saved + 30, "The server did not switch."
                     time.sleep(0.02)
                 waits.append(time.perf_counter() - saved)
                 time.sleep(0.2)
                 memory.append(_megabytes(server.pid, "Rss"))
         finally:
-            wrk.send_signal(signal.SIGINT)
-        load = _result(wrk)
+            loading.send_signal(signal.SIGINT)
+        load = result(loading)
     yield {
         "Swaps": str(_SWAPS),
         "Requests": f"{load.requests:,}",
@@ -182,8 +188,8 @@ def serving_memory(data: Datasets) -> Iterator[Row]:
     for size in (200, 400_000):
         pairs = np.random.default_rng(0).integers(size, size=(5 * size, 2)) // (4, 1)
         model = pc.WMF(factors=128, epochs=1).fit(pd.DataFrame(pairs, columns=["user", "item"]))
-        with _folder(model) as folder, _penchant(folder, "--workers", _WORKERS) as server:
-            _result(_wrk(server, _PLAIN, folder, 1))
+        with model_folder(model) as folder, penchant_server(folder, "--workers", _WORKERS) as server:
+            result(wrk(server, PLAIN, folder, 1))
             children = Path(f"/proc/{server.pid}/task/{server.pid}/children").read_text().split()
             private = sorted(_megabytes(int(pid), "Private_Clean", "Private_Dirty") for pid in children)[-_WORKERS:]
             yield {
