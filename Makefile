@@ -33,8 +33,10 @@ test-3.15:
 	build/3.15/bin/python $(INSTALL) ".[excel,plot,sklearn,tune]" pytest xlsxwriter
 	build/3.15/bin/pytest tests/test_installed.py
 
-docs: .venv/installed
+docs: .venv/installed-dev
 	$(BIN)/python docs/make_reference.py
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs --doctree-dir build/doctrees . build/site
+	@echo "The manual is at build/site/index.html"
 
 bench: .venv-bench/installed
 	@test -n "$(DATA)" || { echo "Say where the data sets are: make bench DATA=folder"; exit 2; }

@@ -1,6 +1,12 @@
-"""Write docs/models.md from the models' docstrings and declared settings."""
+"""Write models.md and reference.md from the docstrings and the declared settings."""
 
+import inspect
+import re
+import textwrap
+from annotationlib import Format
 from pathlib import Path
+
+from public import public_names
 
 import penchant as pc
 from penchant.training.settings import Setting
@@ -15,6 +21,14 @@ factors. A number that you pass is used as it stands in the equation. A default 
 
 Every model has these settings:
 """
+_REFERENCE = """# Python reference
+
+<!-- `make docs` writes this page from the source. -->
+
+This page has the docstring of each public function, class and method, which `help()` also shows. `pc` stands for
+`penchant`, and `extend` and `testing` are modules of it. Each model's settings are under [Models](models.md), and
+the base classes for a new model are under [Adding a model](extending.md).
+"""
 
 
 def _table(settings: dict[str, Setting]) -> str:
@@ -25,7 +39,7 @@ def _table(settings: dict[str, Setting]) -> str:
     return "\n".join(["| Setting | Default | Allowed | Meaning |", "| --- | --- | --- | --- |", *rows]) + "\n"
 
 
-def reference() -> str:
+def models_page() -> str:
     parts = [_INTRODUCTION, _table(pc.Model.settings)]
     for name, model in pc.MODELS.items():
         parts.append(f"## {model.__name__}\n\n`--model {name}`, for {' or '.join(model.tags.goals)}.\n")
@@ -35,5 +49,38 @@ def reference() -> str:
     return "\n".join(parts)
 
 
+def parameters(thing: object) -> list[inspect.Parameter]:
+    """Those of a function, or of a class that users construct. Results and errors have none."""
+    if thing in (pc.Blend, pc.FMRegressor, pc.FMClassifier):
+        thing = thing.__init__
+    if not inspect.isfunction(thing):
+        return []
+    found = inspect.signature(thing, annotation_format=Format.STRING).parameters
+    return [one.replace(annotation=one.empty) for name, one in found.items() if name != "self"]
+
+
+def _entry(name: str, thing: object) -> str:
+    parts = [f"### {name}"]
+    if (given := parameters(thing)) or inspect.isfunction(thing):
+        call = name + str(inspect.Signature(given)).replace("'", '"')
+        parts.append(f"```py\n{textwrap.fill(call, 88, subsequent_indent='    ')}\n```")
+    text, _, arguments = (getattr(thing, "description", "") or inspect.getdoc(thing)).partition("\n\nArgs:\n")
+    parts.append(text)
+    if rows := re.findall(r"^ {4}(\S[^:]*): (.*(?:\n {8}.*)*)", arguments, re.MULTILINE):
+        lines = (f"- `{names.replace(', ', '`, `')}`: {' '.join(meaning.split())}" for names, meaning in rows)
+        parts.append("\n".join(lines))
+    return "\n\n".join(parts) + "\n"
+
+
+def reference_page() -> str:
+    parts = [_REFERENCE]
+    for heading, names in public_names().items():
+        parts += [f"## {heading}\n", *(_entry(name, thing) for name, thing in names.items())]
+    return "\n".join(parts)
+
+
+PAGES = {"models.md": models_page, "reference.md": reference_page}
+
 if __name__ == "__main__":
-    Path(__file__).with_name("models.md").write_text(reference(), "utf-8")
+    for name, page in PAGES.items():
+        Path(__file__).with_name(name).write_text(page(), "utf-8")

@@ -1,14 +1,17 @@
 """On a real Ray cluster of three nodes, all on loopback."""
 
 import os
+import re
+import shlex
 import signal
+from pathlib import Path
 
 import httpx2
 import numpy as np
 import pandas as pd
 import pytest
 import ray
-from conftest import all_scores, make_ratings, stored
+from conftest import ROOT, all_scores, make_ratings, stored
 from pandas.testing import assert_frame_equal
 from ray.cluster_utils import Cluster
 from sites import serving
@@ -160,8 +163,16 @@ def test_commands(files, nodes, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert main(["train", files, "-o", "m", "--model", "mf", "--epochs", "2", "--ray", nodes.address]) == 0
     assert pc.load("m").resolved_params["solver"] == "als"
-    assert main(["recommend", "m", "-o", "lists", "--ray", nodes.address]) == 0
-    assert len(pd.read_parquet("lists")) == 4000
+
+
+def test_the_examples_in_the_manual(files, nodes, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "events").symlink_to(Path(files).parent)
+    page = (ROOT / "docs/scale.md").read_text().replace("HEAD:6379", nodes.address)
+    for line in re.findall(r"^    penchant (.*)", page, re.MULTILINE):
+        assert main(shlex.split(line)) == 0
+    exec(re.search(r"```py\n(.*?)```", page, re.DOTALL)[1], {"pc": pc})
+    assert (len(pd.read_parquet("lists")), len(pd.read_parquet("top-20"))) == (4000, 8000)
 
 
 def test_a_killed_worker_and_a_lost_node_cost_only_time(files, nodes, tmp_path, monkeypatch):

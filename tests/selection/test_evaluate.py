@@ -25,7 +25,7 @@ def test_rating_metrics_count_cold_rows(parts):
     assert result["mae"] == pytest.approx(metrics.mean_absolute_error(test.rating, predicted))
     assert result.new["mae"] == pytest.approx(metrics.mean_absolute_error([1, 5], predicted[-3:-1]))
     assert {"new_users": 1, "new_user_rows": 2, "new_item_rows": 1}.items() <= result.counts.items()
-    assert "2 of 1 new users" in repr(result)
+    assert "(1 new). Pairs with a new user: 2;" in repr(result)
 
 
 @pytest.mark.parametrize("model", [pc.WMF(), pc.Popular(), pc.MF()], ids=repr)

@@ -23,7 +23,11 @@ _RETRIES = 6
 
 @contextmanager
 def connected(address: str | None = None) -> Iterator[None]:
-    """Within the block Ray is running: the one in use already, the one at `address`, or for "local" a new one."""
+    """A context manager within which Ray is running. A connection that exists already is used as it is.
+
+    Args:
+        address: that of the cluster to join, or "local" to start one. By default a running one is looked for first.
+    """
     started = join(address)
     try:
         yield

@@ -57,7 +57,7 @@ class SparseSearch(threading.local):
 
 
 def top_k_of_product(left: CSR, right: CSR, n: int, exclude: CSR | None = None) -> CSR:
-    """The n largest cells above zero in each row of left × right, but for those in `exclude`."""
+    """The `n` largest cells above zero in each row of `left` × `right`, leaving out those in `exclude`."""
     exclude = CSR.empty(len(left), right.width) if exclude is None else exclude
     if left.width != len(right) or exclude.shape != (len(left), right.width):
         raise ValueError(f"The shapes {left.shape}, {right.shape} and {exclude.shape} do not go together.")

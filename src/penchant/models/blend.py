@@ -31,7 +31,8 @@ class Blend(Model):
 
     `models` is a list of models, classes or names, and `weights` has a number for each. Weights that are left out are
     chosen on held-out rows, which costs one more fit of each model. For ratings they are the least-squares ones that
-    are not negative and add up to 1; for ranking, those that give the best lists.
+    are not negative and add up to 1; for ranking, those that give the best lists. The other `settings` are those that
+    every model has.
     """
 
     name = "blend"

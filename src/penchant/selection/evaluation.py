@@ -91,9 +91,9 @@ def user_frame(users: Ids, scores: dict[str, Doubles]) -> Any:
 def counts_in_words(counts: Mapping[str, int]) -> str:
     further = "".join(f" {text.format(counts[name])}" for name, text in _FURTHER_COUNTS.items() if counts.get(name))
     return (
-        f"{counts['rows']:,} test pairs of {counts['users']:,} users: {counts['new_user_rows']:,} of "
-        f"{counts['new_users']:,} new users, {counts['new_item_rows']:,} of new items, {counts['overlap_rows']:,} "
-        f"seen before.{further}"
+        f"{counts['rows']:,} test pairs of {counts['users']:,} users ({counts['new_users']:,} new). Pairs with a new "
+        f"user: {counts['new_user_rows']:,}; with a new item: {counts['new_item_rows']:,}; seen before: "
+        f"{counts['overlap_rows']:,}.{further}"
     )
 
 

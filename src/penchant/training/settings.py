@@ -85,7 +85,15 @@ class Setting:
 
 
 def setting(kind: type, help: str, *, default: Any = None, **limits: Any) -> Any:
-    """Declare a setting. Annotate it with the type that it has once it is resolved."""
+    """Declare a setting. Annotate it with the type that it has once it is resolved.
+
+    Args:
+        kind: int, float, bool or str.
+        help: what it means, for `--help` and the manual.
+        default: its value when it is left out. Without one, the model's `defaults` supplies that from the data.
+        **limits: `least`, `above`, `most` or `choices` for the allowed values, and `search` for the two ends of the
+            range that `tune` tries.
+    """
     return Setting(kind, help, default, **limits)
 
 
@@ -128,16 +136,16 @@ class Configurable:
         return cls.settings[name]
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The settings as they were given; None where the data decides."""
+        """The settings as they were given, with None where the data decides. `deep` is only for scikit-learn."""
         return {name: getattr(self, name) for name in self.settings}
 
     def set_params(self, **params: Any) -> Self:
-        """Change settings for the next fit. If one is bad, none is changed."""
+        """Change the settings in `params` for the next fit. If one is bad, none is changed."""
         vars(self).update({name: self.declared(name).checked(name, value) for name, value in params.items()})
         return self
 
     def clone_with(self, **changes: Any) -> Self:
-        """A new object with these settings, and the others as they are. Nothing that was learned is copied."""
+        """A new, untrained object with the settings in `changes`, and the others as they are."""
         return type(self)(**self.get_params() | changes)
 
     def changed_params(self) -> dict[str, Any]:
