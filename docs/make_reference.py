@@ -15,9 +15,15 @@ _INTRODUCTION = """# Models
 
 <!-- `make docs` writes this page from the source. -->
 
-μ is the mean rating, b_u and b_i are biases, b_ui = μ + b_u + b_i, and p_u and q_i are a user's and an item's
-factors. A number that you pass is used as it stands in the equation. A default of "auto" comes from the data, and
-`model.resolved_params` shows it; [Training](training.md) says how. On the command line `lr_decay` is `--lr-decay`.
+This page has each model's equation and settings. [Which model?](which-model.md) says where to start.
+
+In the equations, r_ui is user u's rating of item i, and μ is the mean rating. b_u and b_i are the user's and the item's
+biases, and b_ui = μ + b_u + b_i. p_u and q_i are their vectors of factors.
+
+A number that you pass is used as it stands in the equation. A default of "auto" comes from the data, as
+[Training](training.md#defaults) describes, and `model.resolved_params` shows it after a fit. Some defaults depend on
+another setting: "0 where reg is given" means that the default is 0 once you pass `reg`. On the command line, write
+`lr_decay` as `--lr-decay`.
 
 Every model has these settings:
 """

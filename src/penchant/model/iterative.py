@@ -17,7 +17,10 @@ class IterativeModel(Model):
     """Without `epochs`, a first run on most of the rows finds how many are best, and a second trains on all."""
 
     epochs: int = setting(
-        int, "Passes over the data; by default, until held-out rows stop improving", least=1, most=MOST_EPOCHS
+        int,
+        "The number of passes over the data; by default from a rule or from held-out rows",
+        least=1,
+        most=MOST_EPOCHS,
     )
 
     @abstractmethod

@@ -33,10 +33,8 @@ class Learner(Configurable, ABC):
     tags: ClassVar[Tags]
 
     liked: float = setting(float, "The least value that counts as a like; by default the middle of the scale")
-    seed: int = setting(int, "The same data and seed give the same model", default=0, least=0)
-    threads: int = setting(
-        int, "How many to use, which never changes a result; by default all", least=1, most=MAX_THREADS
-    )
+    seed: int = setting(int, "The random seed; the same data and seed give the same model", default=0, least=0)
+    threads: int = setting(int, "The number of threads; by default one for each core", least=1, most=MAX_THREADS)
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()

@@ -14,7 +14,7 @@ class FromLikes(Model):
 
     strength: Strength = setting(
         str,
-        "A like is 1, log₂(1 + value) or its value; by default log for weighted or faded events",
+        "A like's weight: 1, log₂(1 + value) or its value; by default log for weighted or faded events",
         choices=("binary", "log", "raw"),
     )
 
@@ -25,7 +25,9 @@ class FromLikes(Model):
 class EitherGoal(FromLikes):
     tags = Tags(goals=("rating", "ranking"))
 
-    goal: Goal = setting(str, "By default rating, where the data holds ratings", choices=("rating", "ranking"))
+    goal: Goal = setting(
+        str, "What to learn; by default rating, where the data holds ratings", choices=("rating", "ranking")
+    )
 
     def goal_for(self, scale: Scale) -> Goal:
         return self.goal or ("rating" if scale.is_predictable else "ranking")

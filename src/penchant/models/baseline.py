@@ -35,8 +35,16 @@ class Baseline(Model):
         least=0,
         search=(1, 100),
     )
-    user_shrink: float = setting(float, "The same for a user's bias", default=USER_SHRINK, least=0, search=(1, 100))
-    user_bias: bool = setting(bool, "Without it, the prediction is the item's average", default=True)
+    user_shrink: float = setting(
+        float,
+        "Pulls a user's bias to zero, as this many average ratings would",
+        default=USER_SHRINK,
+        least=0,
+        search=(1, 100),
+    )
+    user_bias: bool = setting(
+        bool, "Whether users have a bias; without it, the prediction is the item's average", default=True
+    )
 
     def arrays(self) -> Declared:
         return {"user_biases": Array("user"), "item_means": Array("item")}

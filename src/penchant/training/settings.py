@@ -36,7 +36,7 @@ class Setting:
         if self.choices or self.kind is bool:
             return " or ".join(self.choices or ("true", "false"))
         limits = (("at least", self.least), ("above", self.above), ("at most", self.most))
-        bounds = " and ".join(f"{word} {limit:g}" for word, limit in limits if limit is not None)
+        bounds = " and ".join(f"{word} {limit:.10g}" for word, limit in limits if limit is not None)
         return ("a whole number" if self.kind is int else "a number") + (f", {bounds}" if bounds else "")
 
     @property

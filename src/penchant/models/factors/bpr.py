@@ -58,15 +58,23 @@ class BPR(FromLikes, IterativeModel):
     tags = Tags(goals=("ranking",))
 
     factors: int = factors_setting()
-    sampler: Literal["hard", "uniform"] = setting(str, "How j is chosen", default="hard", choices=("hard", "uniform"))
-    draws: int = setting(int, "How many the hard sampler chooses from", least=1, most=1000, search=(2, 64))
+    sampler: Literal["hard", "uniform"] = setting(
+        str, "How the negative item j is chosen", default="hard", choices=("hard", "uniform")
+    )
+    draws: int = setting(int, "How many random items the hard sampler chooses from", least=1, most=1000, search=(2, 64))
     lr: float = setting(float, "SGD's learning rate", above=0, is_learning_rate=True, search=(0.01, 0.4))
-    lr_decay: float = setting(float, "Multiplies it after each epoch; 1 where lr is given", above=0, most=1)
+    lr_decay: float = setting(
+        float, "What the learning rate is multiplied by after each epoch; 1 where lr is given", above=0, most=1
+    )
     reg: float = setting(float, "The penalty, each time a vector is used", least=0, search=(0.001, 0.1))
-    user_reg: float = setting(float, "By default reg", follows="reg", least=0)
-    positive_reg: float = setting(float, "By default reg", follows="reg", least=0)
-    negative_reg: float = setting(float, "By default reg", follows="reg", least=0)
-    biases: bool = setting(bool, "Whether there is b_i, whose penalty is q_i's", default=True)
+    user_reg: float = setting(float, "The penalty on the user's vector; by default reg", follows="reg", least=0)
+    positive_reg: float = setting(
+        float, "The penalty on the liked item's vector; by default reg", follows="reg", least=0
+    )
+    negative_reg: float = setting(
+        float, "The penalty on the negative item's vector; by default reg", follows="reg", least=0
+    )
+    biases: bool = setting(bool, "Whether items have a bias b_i, which has the same penalty as q_i", default=True)
     init_sd: float = setting(float, "The standard deviation of the factors at the start", default=0.05, above=0)
 
     def defaults(self, data: Dataset) -> dict[str, Any]:

@@ -51,7 +51,9 @@ class FISM(FromLikes, IterativeModel):
         float, "How much a long history is scaled down", default=0.5, least=0, most=1, search=(0.2, 0.9)
     )
     lr: float = setting(float, "SGD's learning rate", above=0, is_learning_rate=True, search=(0.002, 0.1))
-    lr_decay: float = setting(float, "Multiplies it after each epoch; 1 where lr is given", above=0, most=1)
+    lr_decay: float = setting(
+        float, "What the learning rate is multiplied by after each epoch; 1 where lr is given", above=0, most=1
+    )
     reg: float = setting(float, "The penalty on q_i and b_i, each time they are used", least=0, search=(0.001, 0.1))
     history_reg: float = setting(
         float,

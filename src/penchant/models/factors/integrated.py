@@ -42,7 +42,9 @@ class Integrated(PooledFactors):
     name = "integrated"
 
     factors: int = setting(int, "The length of each vector", least=0, most=MOST_FACTORS, search=(8, 256))
-    neighbors: int = setting(int, "K", default=300, least=1, most=30_000, search=(20, 500))
+    neighbors: int = setting(
+        int, "K, the number of most similar items that count", default=300, least=1, most=30_000, search=(20, 500)
+    )
     shrink: float = setting(
         float, "A similarity from n users is multiplied by n / (n + shrink)", default=100.0, least=0
     )
@@ -55,12 +57,16 @@ class Integrated(PooledFactors):
         search=(2e-4, 0.01),
     )
     neighbor_reg: float = setting(
-        float, "Its penalty, each time it is used; reg where that is given", follows="reg", least=0, search=(0.01, 1)
+        float,
+        "The penalty on w, each time it is used; reg where that is given",
+        follows="reg",
+        least=0,
+        search=(0.01, 1),
     )
     offset_lr: float = setting(
         float, "The learning rate of c; neighbor_lr or lr where given", follows="lr", above=0, is_learning_rate=True
     )
-    offset_reg: float = setting(float, "Its penalty; neighbor_reg or reg where given", follows="reg", least=0)
+    offset_reg: float = setting(float, "The penalty on c; neighbor_reg or reg where given", follows="reg", least=0)
 
     def defaults(self, data: Dataset) -> dict[str, Any]:
         like_w = {"offset_lr": self.neighbor_lr, "offset_reg": self.neighbor_reg}

@@ -41,8 +41,12 @@ class MF(BiasedFactors):
     name = "mf"
     tags = Tags(goals=("rating",), on_cluster={"solver": "als"})
 
-    solver: Literal["sgd", "als"] = setting(str, "By default SGD, and on a cluster ALS", choices=("sgd", "als"))
-    biases: bool = setting(bool, "Without them (and μ), the prediction is q_i·p_u alone", default=True)
+    solver: Literal["sgd", "als"] = setting(
+        str, "How to train; by default SGD, and on a cluster ALS", choices=("sgd", "als")
+    )
+    biases: bool = setting(
+        bool, "Whether μ and the biases are used; without them, the prediction is q_i·p_u alone", default=True
+    )
 
     def _usual(self, data: Dataset) -> dict[str, Any]:
         # SGD is also held back by its small start and by stopping early; ALS is not.

@@ -37,14 +37,21 @@ class _Probabilistic(IterativeModel):
     tags = Tags(goals=("rating",))
 
     factors: int = factors_setting()
-    link: Literal["logistic", "identity"] = setting(str, "g", default="logistic", choices=("logistic", "identity"))
+    link: Literal["logistic", "identity"] = setting(
+        str,
+        "The function g, which maps a dot product to the ratings' range",
+        default="logistic",
+        choices=("logistic", "identity"),
+    )
     lr: float = setting(float, "SGD's learning rate", above=0, is_learning_rate=True, search=(0.02, 1))
-    lr_decay: float = setting(float, "Multiplies it after each epoch; 1 where lr is given", above=0, most=1)
+    lr_decay: float = setting(
+        float, "What the learning rate is multiplied by after each epoch; 1 where lr is given", above=0, most=1
+    )
     reg: float = setting(
         float, "λ, the noise variance over the prior's, for each user and item", least=0, search=(0.05, 5)
     )
-    user_reg: float = setting(float, "λ_U; by default reg", follows="reg", least=0)
-    item_reg: float = setting(float, "λ_V; by default reg", follows="reg", least=0)
+    user_reg: float = setting(float, "The penalty λ_U on users' vectors; by default reg", follows="reg", least=0)
+    item_reg: float = setting(float, "The penalty λ_V on items' vectors; by default reg", follows="reg", least=0)
     centred: bool = setting(bool, "Whether the priors start out predicting the mean rating; not where reg is given")
     init_sd: float = setting(float, "The standard deviation of the factors at the start", above=0)
 
@@ -105,7 +112,7 @@ class PMF(_Probabilistic):
     )
     covariance: Literal["spherical", "diagonal"] = setting(
         str,
-        "An adaptive prior has one variance, or one for each factor",
+        "Whether an adaptive prior has one variance, or one for each factor",
         default="diagonal",
         choices=("spherical", "diagonal"),
     )
@@ -127,11 +134,19 @@ class ConstrainedPMF(_Probabilistic):
 
     name = "constrainedpmf"
 
-    history_reg: float = setting(float, "λ_W; reg where that is given", follows="reg", least=0, search=(0.001, 1))
+    history_reg: float = setting(
+        float,
+        "The penalty λ_W on the history's vectors; reg where that is given",
+        follows="reg",
+        least=0,
+        search=(0.001, 1),
+    )
     history_lr: float = setting(
         float, "The learning rate of W; lr where that is given", follows="lr", above=0, is_learning_rate=True
     )
-    shrink: float = setting(float, "Added to n; 0 where reg is given", least=0)
+    shrink: float = setting(
+        float, "What is added to n, so that short histories count less; 0 where reg is given", least=0
+    )
 
     def defaults(self, data: Dataset) -> dict[str, Any]:
         defaults, per_user = super().defaults(data), data.histories.size / data.n_users

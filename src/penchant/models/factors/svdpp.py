@@ -39,10 +39,17 @@ class PooledFactors(BiasedFactors):
         is_learning_rate=True,
     )
     history_reg: float = setting(
-        float, "Their penalty, for each rating of each user who has the item", follows="reg", least=0
+        float,
+        "The penalty on the history's factors, for each rating of each user who has the item",
+        follows="reg",
+        least=0,
     )
     history_ridge: float = setting(
-        float, "Their penalty, for each item; 0 where reg is given", follows="ridge", least=0, search=(1, 300)
+        float,
+        "The penalty on the history's factors, for each item; 0 where reg is given",
+        follows="ridge",
+        least=0,
+        search=(1, 300),
     )
 
     def _usual(self, data: Dataset) -> dict[str, Any]:

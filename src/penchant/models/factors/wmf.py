@@ -60,21 +60,33 @@ class WMF(IterativeModel):
     reg: float = setting(float, "The penalty on the squares of all factors", least=0, search=(1, 1000))
     alpha: float = setting(float, "How fast confidence grows with the count", least=0, search=(0.3, 300))
     confidence: Literal["linear", "log"] = setting(
-        str, "By default log where counts differ, unless alpha is given", choices=("linear", "log")
+        str,
+        "How confidence grows with the count; by default log where counts differ and alpha is not given",
+        choices=("linear", "log"),
     )
-    epsilon: float = setting(float, "The unit of counts in log confidence; by default the least", above=0)
-    dislike_count: float = setting(float, "The count of a low rating or a count of 0; at 0 they are missing", least=0)
+    epsilon: float = setting(float, "The unit of counts in log confidence; by default the smallest count", above=0)
+    dislike_count: float = setting(
+        float, "The count that a low rating or a count of 0 is given; with 0, they are missing cells", least=0
+    )
     missing: Literal["uniform", "popularity"] = setting(
-        str, "How missing cells weigh; by popularity if c0 or its exponent is given", choices=("uniform", "popularity")
+        str,
+        "How missing cells are weighted; by popularity if c0 or popularity_exponent is given",
+        choices=("uniform", "popularity"),
     )
-    c0: float = setting(float, "What a row of missing cells weighs; by default, 1 for each item", above=0)
-    popularity_exponent: float = setting(float, "a, in the weights by popularity", least=0, most=2, search=(0, 0.75))
+    c0: float = setting(float, "The total weight of a row of missing cells; by default 1 for each item", above=0)
+    popularity_exponent: float = setting(
+        float, "The exponent a in the weights by popularity", least=0, most=2, search=(0, 0.75)
+    )
     reg_exponent: float = setting(
         float, "How the penalty grows with a row's weight; 0 where reg is given", least=0, most=2
     )
-    solver: Literal["als", "sgd"] = setting(str, "How to minimise", default="als", choices=("als", "sgd"))
+    solver: Literal["als", "sgd"] = setting(
+        str, "Alternating least squares, or stochastic gradient descent", default="als", choices=("als", "sgd")
+    )
     lr: float = setting(float, "SGD: the learning rate", above=0, is_learning_rate=True)
-    lr_decay: float = setting(float, "SGD: multiplies it after each epoch; 1 where lr is given", above=0, most=1)
+    lr_decay: float = setting(
+        float, "SGD: what the learning rate is multiplied by after each epoch; 1 where lr is given", above=0, most=1
+    )
     negatives: int = setting(int, "SGD: random cells for each observed one", least=1, most=1000)
     cg_steps: int = setting(int, "ALS: conjugate gradient steps for each vector in each epoch", least=1, most=1000)
 

@@ -58,7 +58,7 @@ class BayesianMF(IterativeModel):
 
     factors: int = setting(int, "The length of each vector in a draw", least=1, most=512, search=(8, 96))
     history: bool = setting(bool, "Whether who rated what shapes the priors", default=True)
-    epochs: int = setting(int, "Gibbs sweeps; more are better", least=1, most=MOST_EPOCHS)
+    epochs: int = setting(int, "The number of Gibbs sweeps; more are better", least=1, most=MOST_EPOCHS)
 
     def defaults(self, data: Dataset) -> dict[str, Any]:
         pairs = data.histories.size

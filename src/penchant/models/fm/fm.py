@@ -51,12 +51,16 @@ class FM(Machine, FromLikes, IterativeModel):
     tags = Tags(goals=("rating", "ranking"), uses_attributes=True, scores_new_items=True, uses_order=True)
 
     goal: Literal["rating", "ranking", "binary"] = setting(
-        str, "By default rating, where the data holds ratings", choices=("rating", "ranking", "binary")
+        str, "What to learn; by default rating, where the data holds ratings", choices=("rating", "ranking", "binary")
     )
     other_items: bool = setting(bool, "Whether the user's other items are features, each 1/√count", default=False)
-    other_users: bool = setting(bool, "The same for the item's other users, counted as at least 30", default=False)
-    last_item: bool = setting(bool, "Whether the user's previous item is, by time or else by row", default=False)
-    draws: int = setting(int, "Ranking: how many items a negative is the best-scoring of", least=1, most=1000)
+    other_users: bool = setting(
+        bool, "Whether the item's other users are features, counted as at least 30", default=False
+    )
+    last_item: bool = setting(
+        bool, "Whether the user's previous item, by time or else by row, is a feature", default=False
+    )
+    draws: int = setting(int, "Ranking: how many random items each negative is chosen from", least=1, most=1000)
 
     def goal_for(self, scale: Scale) -> Goal:
         if self.goal == "ranking" and self.solver in ("gibbs", "als"):

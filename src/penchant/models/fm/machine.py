@@ -24,14 +24,18 @@ from penchant.training.settings import Configurable, setting
 class Machine(Configurable):
     factors: int = setting(int, "The length of each feature's vector", least=1, most=512, search=(8, 96))
     degree: int = setting(int, "The most features in one product", default=2, least=1, most=MOST_DEGREE)
-    higher_factors: int = setting(int, "The length of its vectors for degree 3 and up", default=8, least=1, most=128)
+    higher_factors: int = setting(
+        int, "The length of each feature's vectors for degree 3 and up", default=8, least=1, most=128
+    )
     solver: Literal["gibbs", "als", "sgd"] = setting(
-        str, "Gibbs sampling by default, and SGD for ranking", choices=("gibbs", "als", "sgd")
+        str, "How to train; by default Gibbs sampling, and for ranking SGD", choices=("gibbs", "als", "sgd")
     )
     reg: float = setting(
         float, "The penalty on vectors: once for ALS, and for each use by SGD", least=0, search=(0.002, 0.3)
     )
-    bias_reg: float = setting(float, "The same on the linear weights; reg where that is given", follows="reg", least=0)
+    bias_reg: float = setting(
+        float, "The penalty on the linear weights; reg where that is given", follows="reg", least=0
+    )
     lr: float = setting(float, "SGD: AdaGrad's learning rate", above=0, is_learning_rate=True, search=(0.02, 0.4))
     init_sd: float = setting(
         float, "The vectors' standard deviation at the start, for targets of variance 1", default=0.05, above=0

@@ -36,7 +36,7 @@ class SLIM(FromLikes):
     tags = Tags(goals=("ranking",), on_cluster={})
 
     l1: float = setting(float, "The penalty on the sizes of the weights", least=0, search=(0.01, 30))
-    l2: float = setting(float, "The penalty on their squares", least=0, search=(10, 5000))
+    l2: float = setting(float, "The penalty on the squares of the weights", least=0, search=(10, 5000))
     positive: bool = setting(bool, "Whether weights must not be negative", default=True)
     max_weights: int = setting(int, "The most weights that lead to one item", least=1, search=(50, 1000))
     tolerance: float = setting(

@@ -33,15 +33,22 @@ _BM25_K1, _BM25_B = 1.2, 0.75
 class _KNN(EitherGoal):
     neighbors: int = setting(int, "K, the number of neighbours that count", least=1, most=10**6, search=(10, 500))
     similarity: Literal["cosine", "pearson", "baseline"] = setting(
-        str, "Of the values; of those less their mean; or of r − b_ui", choices=("cosine", "pearson", "baseline")
+        str,
+        "The cosine of the values, of the values less their mean, or of r − b_ui",
+        choices=("cosine", "pearson", "baseline"),
     )
     shrink: float = setting(
-        float, "A similarity from n in common is multiplied by n / (n + shrink)", least=0, search=(1, 500)
+        float, "A similarity that rests on n shared entries is multiplied by n / (n + shrink)", least=0, search=(1, 500)
     )
     centre: Literal["baseline", "mean"] = setting(
         str, "Ratings: what deviations are taken from", default="baseline", choices=("baseline", "mean")
     )
-    damping: float = setting(float, "Ratings: added to Σ s; 0 where similarity is given", least=0, search=(0.01, 3))
+    damping: float = setting(
+        float,
+        "Ratings: what is added to Σ s, so that weak neighbours count less; 0 where similarity is given",
+        least=0,
+        search=(0.01, 3),
+    )
     candidates: int = setting(int, "Ratings: how many of the most similar are kept to draw the K from", least=1)
     weighting: Literal["none", "bm25"] = setting(
         str, "Ranking: BM25 discounts what nearly everything shares", choices=("none", "bm25")

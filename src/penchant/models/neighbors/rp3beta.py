@@ -31,12 +31,14 @@ class RP3beta(FromLikes):
     name = "rp3beta"
     tags = Tags(goals=("ranking",))
 
-    alpha: float = setting(float, "How little a popular like says", default=0.55, least=0, most=4, search=(0.2, 1.2))
+    alpha: float = setting(
+        float, "How much less a popular item of the history counts", default=0.55, least=0, most=4, search=(0.2, 1.2)
+    )
     beta: float = setting(
         float, "How far popular items are held back", default=0.35, least=0, most=4, search=(0.1, 0.8)
     )
     user_exponent: float = setting(
-        float, "How little a busy user says", default=0.5, least=0, most=4, search=(0.1, 1.2)
+        float, "How much less a user with many likes counts", default=0.5, least=0, most=4, search=(0.1, 1.2)
     )
     neighbors: int = setting(int, "The most weights from one item", default=300, least=1, most=10**6, search=(50, 1000))
 

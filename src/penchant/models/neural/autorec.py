@@ -63,13 +63,21 @@ class AutoRec(Network):
     activation: Activation = activation_setting("sigmoid")
     reg: float = setting(float, "The penalty on weights", least=0, search=(5, 500))
     bias_reg: float = setting(float, "The penalty on the outputs' biases; 0 without the baseline", least=0)
-    baseline: bool = setting(bool, "Without it, b_ui is 0", default=True)
+    baseline: bool = setting(
+        bool, "Whether the network learns on top of the baseline; without it, b_ui is 0", default=True
+    )
     presence: float = setting(
         float, "What an input gains by being rated at all; 0 without the baseline", search=(0.3, 3)
     )
-    unit: float = setting(float, "By default the ratings' standard deviation; 1 where reg is given", above=0)
+    unit: float = setting(
+        float,
+        "What errors are divided by; by default the ratings' standard deviation, or 1 where reg is given",
+        above=0,
+    )
     solver: Literal["adagrad", "lbfgs"] = setting(
-        str, "By default Adagrad; L-BFGS without the baseline, or with a sigmoid output", choices=("adagrad", "lbfgs")
+        str,
+        "How to train; by default Adagrad, but L-BFGS without the baseline or with a sigmoid output",
+        choices=("adagrad", "lbfgs"),
     )
     lr: float = setting(float, "Adagrad's learning rate", above=0, is_learning_rate=True, search=(0.005, 0.1))
     batch: int = batch_setting()

@@ -51,7 +51,7 @@ def usual_batch(cases: int, steps_per_epoch: int) -> int:
 
 
 def averaging_setting(default: float) -> Any:
-    meaning = "The share of the running average of the weights that an epoch leaves"
+    meaning = "The share of the weights' running average that is kept at each epoch"
     return setting(float, meaning, default=default, least=0, most=0.99)
 
 
@@ -66,7 +66,12 @@ def usual_side(data: Dataset) -> Side:
 
 
 def activation_setting(default: Activation) -> Any:
-    return setting(str, "The hidden layer's g", default=default, choices=("sigmoid", "tanh", "relu", "identity"))
+    return setting(
+        str,
+        "The hidden layer's activation function g",
+        default=default,
+        choices=("sigmoid", "tanh", "relu", "identity"),
+    )
 
 
 def slope_of(activation: Activation) -> float:

@@ -34,13 +34,17 @@ class MFNet(Network):
 
     factors: int = factors_setting()
     activation: Activation = activation_setting("tanh")
-    biases: bool = setting(bool, "Without them b_ui, a and b are 0", default=True)
+    biases: bool = setting(bool, "Whether there are biases; without them, b_ui, a and b are 0", default=True)
     reg: float = setting(float, "The penalty on factors, for each rating", least=0, search=(0.005, 0.3))
     ridge: float = setting(
         float, "The penalty on factors, for each user and item; 0 where reg is given", least=0, search=(0.1, 50)
     )
     bias_ridge: float = setting(float, "The penalty on each user's b", default=10.0, least=0)
-    unit: float = setting(float, "By default the ratings' standard deviation; 1 where reg is given", above=0)
+    unit: float = setting(
+        float,
+        "What errors are divided by; by default the ratings' standard deviation, or 1 where reg is given",
+        above=0,
+    )
 
     def defaults(self, data: Dataset) -> dict[str, Any]:
         slope = slope_of(self.activation)

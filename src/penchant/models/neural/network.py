@@ -60,7 +60,10 @@ class Network(IterativeModel):
     tags = Tags(goals=("rating",))
 
     output_activation: Literal["identity", "sigmoid"] = setting(
-        str, "The output layer's f; the sigmoid spans the scale", default="identity", choices=("identity", "sigmoid")
+        str,
+        "The output layer's activation function f; the sigmoid spans the scale",
+        default="identity",
+        choices=("identity", "sigmoid"),
     )
     init_sd: float = setting(float, "The standard deviation of the weights at the start", above=0)
 

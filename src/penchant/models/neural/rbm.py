@@ -71,8 +71,10 @@ class RBM(IterativeModel):
     by: Side = by_setting()
     hidden: int = hidden_setting()
     levels: int = setting(int, "The most levels; more distinct ratings than this are binned", least=2, most=256)
-    conditional: bool = setting(bool, "Without it, D is 0", default=True)
-    baseline: bool = setting(bool, "Without it, t is 0", default=True)
+    conditional: bool = setting(
+        bool, "Whether the hidden units also see what was rated; without it, D is 0", default=True
+    )
+    baseline: bool = setting(bool, "Whether the machine starts at the baseline; without it, t is 0", default=True)
     steps: int = setting(int, "Gibbs steps for each gradient", default=1, least=1, most=1000)
     lr: float = setting(float, "Adagrad's learning rate", above=0, is_learning_rate=True, search=(0.01, 0.3))
     reg: float = setting(float, "The penalty on a weight, each time it is used", least=0, search=(0.001, 0.1))

@@ -31,7 +31,9 @@ class SessionKNN(FromLikes):
     name = "sessionknn"
     tags = Tags(goals=("ranking",), uses_order=True)
 
-    neighbors: int = setting(int, "The sessions that vote", default=200, least=1, most=10**6, search=(30, 1000))
+    neighbors: int = setting(
+        int, "How many of the most similar sessions count", default=200, least=1, most=10**6, search=(30, 1000)
+    )
     memory: float = setting(
         float, "The steps back over which a person's events fade", default=3.0, above=0, most=1e6, search=(0.5, 30)
     )

@@ -48,9 +48,14 @@ class Transitions(FromLikes):
         float, "The steps back over which a person's events fade", default=3.0, above=0, most=1e6, search=(0.5, 30)
     )
     direction: Literal["forward", "backward"] = setting(
-        str, "Backward lists what has come before those items", default="forward", choices=("forward", "backward")
+        str,
+        "Whether to list what has come after the person's items, or before them",
+        default="forward",
+        choices=("forward", "backward"),
     )
-    alpha: float = setting(float, "How little a popular item says", default=0.6, least=0, most=4, search=(0.2, 1))
+    alpha: float = setting(
+        float, "How much less a popular item of the history counts", default=0.6, least=0, most=4, search=(0.2, 1)
+    )
     beta: float = setting(
         float, "How far popular items are held back", default=0.3, least=0, most=4, search=(0.05, 0.7)
     )

@@ -35,7 +35,9 @@ class Trending(FromLikes):
     name = "trending"
     tags = Tags(goals=("ranking",), personal=False, uses_order=True)
 
-    half_life: float | str = duration("The age at which a like counts half; by default the best for the last stretch")
+    half_life: float | str = duration(
+        "The age at which a like counts half; by default the one that best foresees the log's end"
+    )
 
     def defaults(self, data: Dataset) -> dict[str, Any]:
         return super().defaults(data) | {"half_life": share_of_log(calendar(data), 1 / 32)}
