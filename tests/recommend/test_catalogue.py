@@ -8,6 +8,7 @@ import pytest
 import penchant as pc
 from penchant.cli import main
 from penchant.data.words import words_of
+from penchant.models.hybrid.content import guessed_vectors
 from penchant.testing.data import two_tastes
 
 THINGS = ["mug", "tray", "bowl", "jug", "plate", "lamp", "clock", "vase", "box", "mat"]
@@ -93,7 +94,7 @@ def test_a_new_item_on_a_model_that_cannot_list_it(products):
     assert model.audience([20], allow=[1, 2, 3], deny=[2]).user.sort_values().tolist() == [1, 3]
 
 
-@pytest.mark.parametrize("model", [pc.FM(goal="ranking", factors=8, epochs=40)], ids=repr)
+@pytest.mark.parametrize("model", [pc.FM(goal="ranking", factors=8, epochs=40), pc.Hybrid()], ids=repr)
 def test_new_items_are_listed_by_their_words(model, products):
     model.fit(two_tastes(), item_features=products, kinds={"stock": "ignore"})
     lists = model.recommend(n=1, allow=[20, 21])
@@ -103,6 +104,58 @@ def test_new_items_are_listed_by_their_words(model, products):
     model.update(item_features={"item": [22], "name": ["Nordic blue teapot"], "price": [2.5]})
     assert (model.audience([22], n=20).user >= 30).all()
     assert model.recommend_one(history=[10, 11], n=1, allow=[20, 22])[0][0] == 22
+
+
+def test_corrections_keep_the_catalogue_whole(products):
+    rare = pd.DataFrame({"user": [70, 71, 71], "item": [20, 21, 0], "rating": 5.0})
+    table = pd.concat([products, pd.DataFrame({"item": [22, 23], "stock": [8, 9]})])
+    model = pc.Popular().fit(pd.concat([two_tastes(), rare]), item_features=table)
+    model.forget([70]).remove([(71, 21)]).remove_items([22]).merge_items({5: 23}).dismiss([(30, 21)])
+    assert set(model.recommend(["ann"], n=99).item) == {*range(20), 23, 99} - {5}
+    assert len(model.audience([21], n=99)) == model.info()["users"] - 1
+    model.update({"user": [1] * 3, "item": [20, 21, 22], "rating": [5] * 3})
+    stock = model.recommend(["ann"], allow=[20, 21, 22, 23], columns="stock").set_index("item").stock.fillna(0)
+    assert stock.to_dict() == {20: 3, 21: 3, 22: 0, 23: 9}
+
+
+def test_new_items_compete_fairly_in_a_hybrid(tmp_path):
+    """People like two of twelve styles. The catalogue's last items are as good as any, and have not been on sale."""
+    generator, items = np.random.default_rng(0), np.arange(720)
+    words = [f"style{item % 12} sort{item // 12 % 5} {generator.choice(THINGS)}" for item in items]
+    styles = generator.integers(12, size=(500, 2)).repeat(14, axis=0)[np.arange(7000), generator.integers(2, size=7000)]
+    rows = pd.DataFrame({"user": np.arange(500).repeat(14), "item": 12 * generator.integers(60, size=7000) + styles})
+    is_later = generator.random(len(rows)) < 0.2
+    train, test = rows[~is_later & (rows.item < 648)], rows[is_later]
+    table = pd.DataFrame({"item": items, "description": words})
+    model = pc.Hybrid().fit(train, item_features=table[:684]).update(item_features=table[684:])
+    assert not model.last_update["refitted"]
+    model.save(tmp_path / "shop.penchant")
+    lists = pc.load(tmp_path / "shop.penchant").recommend(n=60)
+    assert lists.equals(model.recommend(n=60))
+    new = lists[lists.item >= 648].assign(style=lambda x: x.item % 12)
+    assert 0.02 < len(new) / len(lists) < 0.2 and new.item.max() >= 684
+    assert len(new.merge(train.assign(style=train.item % 12)[["user", "style"]].drop_duplicates())) > 0.95 * len(new)
+    assert pc.evaluate(model, test, "recall@12", allow=items[648:])["recall@12"] > 0.8
+    user, item, score = new.iloc[0][["user", "item", "score"]]
+    parts = model.explain(user, item)
+    assert parts.contribution.sum() == pytest.approx(score, abs=1e-4) and parts.score[0] == score
+    assert parts.item[parts.source == "history"].iloc[0] % 12 == item % 12
+    assert (model.similar_items([719], n=5).similar % 12 == 11).all()
+    assert pc.Hybrid(members=["rp3beta"]).fit(train, item_features=table).recommend_one(
+        history=[0, 12], allow=items[648:]
+    )[0][0] % 12 == 0  # fmt: skip
+
+
+def test_the_ridge_regression_converges(products, monkeypatch):
+    monkeypatch.setattr("penchant.models.hybrid.content._STEPS", 8)
+    snapshot = pc.WMF(factors=4, reg=1, epochs=3).fit(two_tastes(), item_features=products).snapshot
+    content, known = snapshot.catalogue.content.part(slice(0, 21)), np.arange(21) % 4 > 0
+    terms, vectors = content.to_scipy().toarray(), snapshot.scorer.vectors("item")
+    weights = np.linalg.solve(
+        terms[known].T @ terms[known] + 2 * np.eye(content.width), terms[known].T @ vectors[known]
+    )
+    found = guessed_vectors(content, snapshot.scorer, known, ~known)
+    np.testing.assert_allclose(found[~known], terms[~known] @ weights, atol=1e-4)
 
 
 def test_the_command(products, tmp_path, monkeypatch, capsys):

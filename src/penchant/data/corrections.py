@@ -68,11 +68,17 @@ def pruned(before: Dataset, after: Dataset, leaves: Flags | bool, scores_new_ite
     """
     users, items = (_has_rows(before, side) & ~_has_rows(after, side) for side in SIDES)
     described = items & _is_described(after, "item") & ~np.asarray(leaves)
-    if described.any() and not scores_new_items:
-        joining = Described(after.items, after.attributes["item"]).subset(described)
-        after = replace(after, waiting=after.waiting.revised(joining) if after.waiting else joining)
+    after = after if scores_new_items else set_waiting(after, described)
     users, items = users & ~_is_described(after, "user"), items & ~(described & scores_new_items) | leaves
     return after.reindexed(_staying(after.users, users), _staying(after.items, items))
+
+
+def set_waiting(data: Dataset, leaving: Flags) -> Dataset:
+    """Before items go for want of rows: those that are in the catalogue stay in it, and wait for new ones."""
+    if not (described := leaving & _is_described(data, "item")).any():
+        return data
+    joining = Described(data.items, data.attributes["item"]).subset(described)
+    return replace(data, waiting=data.waiting.revised(joining) if data.waiting else joining)
 
 
 def _has_rows(data: Dataset, side: Side) -> Flags:

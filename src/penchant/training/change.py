@@ -40,6 +40,11 @@ class Change:
         return moved.copy() if moved is former and isinstance(moved, np.ndarray) else moved
 
     @property
+    def is_of_attributes(self) -> bool:
+        """Whether it brings and takes no event."""
+        return self.removed is None and self.data.n_rows == self.before.dataset.n_rows
+
+    @property
     def is_slight(self) -> bool:
         """Whether it is small beside a large model, brings no item, and leaves the scale of ratings as it was."""
         before, data = self.before, self.data

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from penchant.data.corrections import set_waiting
 from penchant.data.dataset import Dataset
 from penchant.data.id_map import IdMap
 from penchant.data.ids import Ids, Side
@@ -100,7 +101,7 @@ def without_users(before: Snapshot, names: Any, loop: Loop) -> Snapshot:
     if data.histories.lengths()[~leaves].sum() == 0:
         raise DataError("That would leave the model no rows at all. Delete its file instead.")
     orphaned = (theirs > 0) & (theirs == touched.column_counts())
-    data, maps = data.reindexed(
+    data, maps = set_waiting(data, orphaned).reindexed(
         data.users.subset(~leaves), data.items.subset(~orphaned) if orphaned.any() else data.items
     )
     return renumbered(before, data.with_events(data.events), maps, loop)

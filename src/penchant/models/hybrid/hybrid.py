@@ -1,12 +1,20 @@
 """The default for ranking."""
 
 from dataclasses import replace
+from itertools import compress
 from typing import Any, cast
 
 import numpy as np
 
 from penchant.data.clock import Clock
 from penchant.extend import Array, Arrays, Change, Dataset, Declared, Loop, Model, Snapshot, Tags, setting
+from penchant.models.hybrid.content_scorer import (
+    CONTENT_ARRAYS,
+    VECTORS,
+    content_curves,
+    content_vectors,
+    with_new_items,
+)
 from penchant.models.hybrid.curves import KNOTS, Curves
 from penchant.models.hybrid.horizon import ANY, NEXT, WORDS, Rehearsal, check_horizon, rehearsal, usual_horizon
 from penchant.models.hybrid.lesson import Lesson, learned, priors
@@ -42,7 +50,7 @@ class Hybrid(WithRater):
     """
 
     name = "hybrid"
-    tags = Tags(goals=("ranking",), uses_order=True, reranks_candidates=True)
+    tags = Tags(goals=("ranking",), uses_order=True, reranks_candidates=True, scores_new_items=True)
 
     horizon: float | str = duration(
         "What it foresees: a length of time, the next event, the next few, or any item at all", WORDS
@@ -75,42 +83,62 @@ class Hybrid(WithRater):
             "repeat_rates": Array("item"),
             "knots": Array(2, "signal", KNOTS),
             "slopes": Array(2, "signal", KNOTS + 1),
+            **CONTENT_ARRAYS,
             **self._rater_arrays(),
         }
 
     def train(self, data: Dataset, loop: Loop) -> Arrays:
-        lesson, arrays = self._rehearsed(data, loop)
+        lesson, content, arrays = self._rehearsed(data, loop)
         kept, curves = lesson.kept[: len(self.members)], (lesson.new, lesson.own)
         if arrays is None or not kept.all():
             arrays = self._trained(data, kept, loop, "fit")
-        arrays |= self._rater_trained(data, loop)
+        arrays |= content | self._new_items(data, arrays) | self._rater_trained(data, loop)
         return arrays | {"knots": [one.knots for one in curves], "slopes": [one.slopes for one in curves]}
 
-    def _rehearsed(self, data: Dataset, loop: Loop) -> tuple[Lesson, Arrays | None]:
-        """And the members' arrays, if it took none of `data` away from them."""
+    def _rehearsed(self, data: Dataset, loop: Loop) -> tuple[Lesson, Arrays, Arrays | None]:
+        """Also the curves of new items; and the members' arrays, if it took none of `data` away from them."""
         trial = Rehearsal.given(loop.validation) if loop.validation else rehearsal(data, self.horizon, self.seed)
         trial = trial if trial and trial.query.dataset.tally.size else None
         before, count = trial.query.dataset if trial else data, len(self.members)
         arrays = self._trained(before, np.ones(count, np.bool_), loop, "fit" if before is data else "search")
-        checked = Learned.checked(arrays, self.arrays(), data.n_users, data.n_items, whole=False)
-        snapshot = Snapshot(before, checked, Fallback.of(before, "ranking"), Metadata("ranking"), self)
+        snapshot = self._unfinished(before, arrays)
         sources = self.signals(snapshot, members := self._kept(snapshot))
         # The first member stays, since similar items and embeddings are its.
         may_go = np.array([0 < at < count and at != _guide(members) for at in range(len(sources))])
-        return learned(sources, trial, may_go) if trial else priors(sources), arrays if before is data else None
+        lesson, taste = learned(sources, trial, may_go) if trial else priors(sources), members[0].scorer
+        known = HybridScorer(before, list(compress(sources, lesson.kept)), lesson.new, lesson.own, taste, None)
+        content = content_curves(data, trial, known, taste, self.candidates, self.seed)
+        return lesson, content, arrays if before is data else None
+
+    def _unfinished(self, data: Dataset, arrays: Arrays) -> Snapshot:
+        checked = Learned.checked(arrays, self.arrays(), data.n_users, data.n_items, whole=False)
+        return Snapshot(data, checked, Fallback.of(data, "ranking"), Metadata("ranking"), self)
+
+    def _new_items(self, data: Dataset, arrays: Arrays) -> Arrays:
+        if not data.attributes["item"] or data.item_counts.all():
+            return {}
+        return content_vectors(data, self._snapshots(self._unfinished(data, arrays))[0].scorer)
 
     def _trained(self, data: Dataset, kept: Flags, loop: Loop, stage: str) -> Arrays:
         members = zip(self._members, kept, strict=True)
         parts = [member.train(data, own_loop(loop, member, stage)) if is_kept else {} for member, is_kept in members]
         return together(parts) | self._counted(data) | {"kept": kept}
 
-    def catch_up(self, change: Change) -> Arrays:
+    def catch_up(self, change: Change) -> Arrays | None:
         """The curves stay. Each member follows in its own way, and the counts are made afresh."""
         before, parts = change.before.learned, list[Arrays]()
+        if change.data.attributes["item"] and "content/slopes" not in before:
+            return None
+        if change.is_of_attributes and not before.may_hide(change.before.n_users, change.before.n_items):
+            return self._with_new_items(change.data, before.moved(change.maps))
         for member, own, kept in zip(self._members, self._snapshots(change.before), before["kept"], strict=True):
             arrays = member.catch_up(replace(change, before=own)) if kept else {}
             parts.append(member.train(change.data, Loop(type(member).__name__, False)) if arrays is None else arrays)
-        return dict(before) | together(parts) | self._counted(change.data) | self._rater_caught_up(change)
+        return self._with_new_items(change.data, dict(before) | together(parts) | self._rater_caught_up(change))
+
+    def _with_new_items(self, data: Dataset, arrays: Arrays) -> Arrays:
+        arrays = {name: one for name, one in arrays.items() if name != VECTORS} | self._counted(data)
+        return arrays | self._new_items(data, arrays)
 
     def _counted(self, data: Dataset) -> Arrays:
         likes = Sequences.of(data, data.scale.usual_strength)
@@ -164,7 +192,8 @@ class Hybrid(WithRater):
         sources = self.signals(snapshot, members)
         new, own = map(Curves, learned["knots"], learned["slopes"], strict=True)
         learned.ensure(learned["slopes"].shape[1] == sum(len(source.priors) for source in sources), "slopes")
-        return HybridScorer(data, sources, new, own, members[0].scorer, learned["trends"][USUAL] / data.n_users)
+        known = HybridScorer(data, sources, new, own, members[0].scorer, learned["trends"][USUAL] / data.n_users)
+        return with_new_items(data, learned, known, members[0].scorer, self.candidates)
 
     def info(self) -> dict[str, Any]:
         names = (type(own.model).__name__ for own in cast(Hybrid, self.snapshot.model)._kept(self.snapshot))

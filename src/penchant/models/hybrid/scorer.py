@@ -51,7 +51,13 @@ class HybridScorer(Scorer[Query]):
     """One set of curves scores the items that are new to a person, and another their own."""
 
     def __init__(
-        self, data: Dataset, sources: Sequence[Signals], new: Curves, own: Curves, taste: Scorer[Any], trend: Floats
+        self,
+        data: Dataset,
+        sources: Sequence[Signals],
+        new: Curves,
+        own: Curves,
+        taste: Scorer[Any],
+        trend: Floats | None,
     ) -> None:
         self._data, self._sources, self._new, self._own, self._taste = data, sources, new, own, taste
         self.width, self.trend = data.n_items, trend
