@@ -108,8 +108,8 @@ _DENSE = tuple(
 def foresight(data: Datasets, tasks: tuple[Task, ...] = TASKS) -> Iterator[Row]:
     for name in dict.fromkeys(task.log for task in tasks):
         own, (train, test) = [task for task in tasks if task.log == name], log(data, name)
-        rows, rules = pc.read(train), (pc.Repeat(), pc.Transitions()) if "time" in train else (pc.Popular(),)
-        hybrid, rules = own[0].model().fit(rows), [rule.fit(rows) for rule in (*rules, pc.RP3beta())]
+        rows, rules = pc.read(train), (pc.Trending(), pc.Repeat(), pc.Transitions(), pc.SessionKNN(), pc.RP3beta())
+        hybrid, rules = own[0].model().fit(rows), [rule.fit(rows) for rule in rules]
         for task in own:
             best, rule = max((task.score(rule, test), type(rule).__name__) for rule in rules)
             score = f"**{task.score(hybrid, test):.4f}**"

@@ -90,6 +90,13 @@ def test_repeat_lists_own_items_by_faded_count_and_then_the_trend(log):
     assert model.recommend_one(3, n=ITEMS, include_seen="only") == found[: len(counts)]
 
 
+def test_coming_back_counts_for_more_than_one_large_order(log):
+    orders = pd.DataFrame({"user": 99, "item": [1, 2, 2], "quantity": [50, 1, 1], "time": log.time.max()})
+    rows = pd.concat([log.assign(quantity=1), orders])
+    totals = rows.groupby(["user", "item"], as_index=False).agg({"quantity": "sum", "time": "max"})
+    assert [pc.Repeat().fit(one).recommend_one(99, include_seen=True)[0][0] for one in (rows, totals)] == [2, 1]
+
+
 def test_what_was_returned_is_not_bought_again(log):
     orders = pd.DataFrame({"user": 99, "item": [1, 2, 2, 2, 2], "quantity": [1, 1, 1, 1, -3], "time": log.time.max()})
     model = pc.Repeat().fit(pd.concat([log.assign(quantity=1), orders]))
