@@ -24,6 +24,7 @@ from penchant.recommend.similar import similarities
 from penchant.scoring.cosine import overlap_cosine
 from penchant.scoring.query import Query
 from penchant.serve import schemas
+from penchant.serve.browsing import item_rows
 from penchant.serve.catalogue import one_id, ruled
 from penchant.serve.deployment import Deployment
 from penchant.serve.schemas import (
@@ -36,7 +37,6 @@ from penchant.serve.schemas import (
     Who,
     blaming,
 )
-from penchant.store.snapshot import Snapshot
 
 Answer = dict[str, Any]
 
@@ -111,10 +111,6 @@ def _listing(found: Recommendations) -> Answer:
     for place, columns in enumerate(found.columns or ()):
         items[place]["columns"] = columns
     return {"items": items, "fallback": found.fallback}
-
-
-def _item_rows(snapshot: Snapshot, indices: Any, **columns: Any) -> list[Answer]:
-    return make_frame(snapshot.dataset.item_columns(indices) | columns, "arrow").to_pylist()
 
 
 def recommend_stored(deployment: Deployment, user: str, n: int) -> Answer:
@@ -290,10 +286,6 @@ def similar(
     return {f"{side}s": rows, "fallback": all(row["fallback"] for row in rows) if rows else index < 0}
 
 
-def items(deployment: Deployment, query: str, n: int) -> Answer:
-    return {"items": _item_rows(deployment.model.snapshot, deployment.search.find(query, n))}
-
-
 def history(deployment: Deployment, user: str, n: int) -> Answer:
     deployment.guard("user", "this")
     snapshot = deployment.model.snapshot
@@ -302,7 +294,7 @@ def history(deployment: Deployment, user: str, n: int) -> Answer:
         return {"items": [], "total": 0, "known": False}
     row = Query(snapshot.dataset, np.array([index], np.int32), live if live.size else None).histories
     order = np.lexsort((-deployment.people[row.indices], -row.data))[:n]
-    return {"items": _item_rows(snapshot, row.indices[order], value=row.data[order]), "total": row.size, "known": True}
+    return {"items": item_rows(deployment, row.indices[order], value=row.data[order]), "total": row.size, "known": True}
 
 
 def health(deployment: Deployment, problems: dict[str, str]) -> Answer:
@@ -313,6 +305,7 @@ def health(deployment: Deployment, problems: dict[str, str]) -> Answer:
         "loaded_at": deployment.loaded_at,
         "scale": {"kind": scale.kind, "low": scale.low, "high": scale.high, "like": scale.plain_like},
         "denied": deployment.denied,
+        "min_users": deployment.options.min_users,
         "reveals_histories": deployment.options.reveals,
         "waiting_events": deployment.tail and deployment.tail.waiting,
         "problems": problems,

@@ -10,7 +10,7 @@ from anyio import to_thread
 from fastapi import FastAPI, Query, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from penchant.serve import answers, catalogue, schemas
+from penchant.serve import answers, browsing, catalogue, schemas
 from penchant.serve.live.routes import add_live_routes
 from penchant.serve.metrics import Metrics
 from penchant.serve.plain import PlainLists
@@ -18,11 +18,11 @@ from penchant.serve.reloading import Reloader, polling
 from penchant.serve.schemas import DEFAULT_N, ExplainRequest, Length, ListRequest, Pair, PredictRequest, Share, Text
 from penchant.serve.wire import Json, JsonRoute, Lanes, handle_errors
 
+_PAGE_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _PAGE = {
-    "/": ("index.html", "text/html"),
-    "/page.css": ("page.css", "text/css"),
-    "/page.js": ("page.js", "text/javascript"),
-    "/icon.svg": ("icon.svg", "image/svg+xml"),
+    f"/{file.name}".removesuffix("index.html"): (file.name, _PAGE_TYPES[suffix])
+    for file in files("penchant.serve").joinpath("page").iterdir()
+    if (suffix := file.name.rpartition(".")[2]) in _PAGE_TYPES
 }
 _PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
@@ -128,9 +128,18 @@ def make_routes(reloader: Reloader, metrics: Metrics, plain_lists: PlainLists) -
         return Json(answers.explain(reloader.current(), request))
 
     @app.get("/items", response_model=schemas.Found)
-    def items(q: Annotated[str, Query(max_length=schemas.MOST_CHARACTERS)] = "", n: Length = DEFAULT_N) -> Response:
-        """Items whose titles hold the words of `q`, the best known first."""
-        return Json(answers.items(reloader.current(), q, n))
+    def items(
+        ids: Annotated[list[Text], Query(alias="id", max_length=schemas.MOST_N, default_factory=list)],
+        q: Annotated[str, Query(max_length=schemas.MOST_CHARACTERS)] = "",
+        n: Length = DEFAULT_N,
+    ) -> Response:
+        """Items whose titles or ids match `q`, the closest first; or one for each `id`; or else the best known."""
+        return Json(browsing.items(reloader.current(), q, ids, n))
+
+    @app.get("/latest", response_model=schemas.Latest)
+    def latest(user: Text, n: Length = DEFAULT_N) -> Response:
+        """A user's events, the latest first. A model without times has only the live ones to give."""
+        return Json(browsing.latest(reloader.current(), user, n))
 
     @app.get("/history", response_model=schemas.History)
     def history(user: Text, n: Length = schemas.MOST_N) -> Response:

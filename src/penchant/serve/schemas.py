@@ -305,12 +305,27 @@ class Explanation(BaseModel):
     parts: list[Part]
 
 
+class Described(Item):
+    denied: bool = Field(description="Whether the deny file keeps it out of every list")
+    rare: bool = Field(description="Whether it has fewer users than the server's `min_users`")
+
+
 class Found(BaseModel):
-    items: list[Item]
+    items: list[Described | None] = Field(description="Null for an `id` that the model lacks")
 
 
 class Touched(Item):
     value: float | None
+
+
+class Happened(Touched):
+    time: str | float = Field(description="In UTC; a number where the model's times are not dates")
+    live: bool = Field(description="Whether it is in the event store, and not yet in the model")
+
+
+class Latest(BaseModel):
+    events: list[Happened]
+    total: int
 
 
 class History(BaseModel):
@@ -362,6 +377,7 @@ class Health(BaseModel):
     loaded_at: str
     scale: Scale
     denied: int
+    min_users: int
     reveals_histories: bool
     waiting_events: int | None = Field(description="With a store, the records that the model has not taken in")
     problems: dict[str, str] = Field(description="Why a new file is not in use, or the store or an update fails")
