@@ -32,8 +32,8 @@ _REFERENCE = """# Python reference
 <!-- `make docs` writes this page from the source. -->
 
 This page has the docstring of each public function, class and method, which `help()` also shows. `pc` stands for
-`penchant`, and `extend` and `testing` are modules of it. Each model's settings are under [Models](models.md), and
-the base classes for a new model are under [Adding a model](extending.md).
+`penchant`, and `extend` and `testing` are modules of it. Each model's settings are under [Models](models.md).
+[Adding a model](extending.md) describes the other classes of `extend`.
 """
 
 

@@ -14,14 +14,16 @@ _MEMBERS = {
         *("get_params", "set_params", "clone_with"),
     ],
     pc.Blend: [],
+    extend.Trainer: ["step", "arrays", "finish"],
+    extend.Scorer: ["stored", "fold_in", "part", "score_pairs", "contributions", "vectors"],
     pc.BPR: ["preference"],
     pc.RBM: ["probabilities"],
 }
 """Where a class has further members, which only Penchant itself calls."""
 
 
-def _members(owner: type) -> dict[str, object]:
-    found = {name: inspect.getattr_static(owner, name) for name in _MEMBERS.get(owner, vars(owner))}
+def _members(owner: type, names: list[str] | None = None) -> dict[str, object]:
+    found = {name: inspect.getattr_static(owner, name) for name in names or _MEMBERS.get(owner, vars(owner))}
     return {
         f"{owner.__name__}.{name}": member
         for name, member in found.items()
@@ -50,7 +52,8 @@ def public_names() -> dict[str, dict[str, object]]:
         "Plots": _named(pc.plots, "pc.plots", pc.plots.__all__),
         "Clusters": _named(pc.cluster, "pc.cluster", pc.cluster.__all__),
         "Estimators for scikit-learn": _named(pc, "pc", "FMRegressor FMClassifier"),
-        "Models of your own": _named(extend, "extend", "setting top_k_of_product")
+        "Models of your own": _members(pc.Model, ["defaults", "arrays", "train", "trainer", "scorer", "catch_up"])
+        | _named(extend, "extend", "setting Trainer Scorer top_k_of_product")
         | _named(testing, "testing", "check_model checks_for ConformanceError"),
         "Errors": _named(pc, "pc", [name for name in errors if name in pc.__all__]),
     }

@@ -387,11 +387,14 @@ class Model(Learner):
         return result.set_index(side) if frame == "pandas" else result
 
     def item_weights(self) -> LabelledMatrix:
-        """For SLIM, EASE, ItemKNN and their kin: what each item of a history (row) adds to each item (column)."""
+        """What each item of a history (row) adds to each item (column), for models such as SLIM, EASE and ItemKNN.
+
+        Like `to_csr`, it returns a SciPy matrix and the ids of its rows and of its columns.
+        """
         return item_weights(self.snapshot)
 
     def to_csr(self) -> LabelledMatrix:
-        """The data that the model holds now, with a row for each user and a column for each item."""
+        """The data that the model holds now, as a SciPy matrix of users by items and the ids of both."""
         return training_matrix(self.snapshot.dataset)
 
     def save(self, path: StrPath) -> None:

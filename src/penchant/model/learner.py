@@ -57,7 +57,7 @@ class Learner(Configurable, ABC):
         return True
 
     def defaults(self, data: Dataset) -> Mapping[str, Any]:
-        """Values, from the data, for the settings that may be left out."""
+        """Values for the settings that may be left out, worked out from `data`, which is a `Dataset`."""
         return {}
 
     def arrays(self) -> Declared:
@@ -66,10 +66,14 @@ class Learner(Configurable, ABC):
 
     @abstractmethod
     def train(self, data: Dataset, loop: Loop) -> Arrays:
-        """The arrays that the scorer needs."""
+        """Learn from `data`, and return the declared arrays by their names.
+
+        `loop` shows the progress and keeps checkpoints. A model that trains in one step can ignore it.
+        """
 
     @abstractmethod
-    def scorer(self, snapshot: Snapshot) -> Scorer[Any]: ...
+    def scorer(self, snapshot: Snapshot) -> Scorer[Any]:
+        """What scores for this `snapshot`. It is called after each fit, update and load."""
 
     def search(self, data: Dataset) -> Search | None:
         """The settings whose defaults are only a start for a short search on held-out rows."""
@@ -80,6 +84,7 @@ class Learner(Configurable, ABC):
         return None
 
     def trainer(self, data: Dataset, generator: np.random.Generator) -> Trainer:
+        """For a model that trains in epochs, a new run on `data`, with its random numbers from `generator`."""
         raise NotImplementedError(f"{type(self).__name__} does not train in epochs.")
 
     def inactive_params(self) -> set[str]:
@@ -91,7 +96,7 @@ class Learner(Configurable, ABC):
         return resolved(self, data, loop, validation, lr_divisor)
 
     def catch_up(self, change: Change) -> Arrays | None:
-        """The arrays after an update, or None to learn them again from all the data.
+        """The arrays after the `change` of an update, or None to learn them again from all the data.
 
         A large model follows small changes in its users' histories with its items fixed, and is retrained only later.
         """

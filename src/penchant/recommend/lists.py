@@ -47,7 +47,12 @@ class Lists(NamedTuple):
 
 
 class Recommendations(list[tuple[Id, float]]):
-    """(item, score) pairs, best first."""
+    """The result of `recommend_one`: a list of (item, score) pairs, best first.
+
+    `fallback` says whether too little was known of the person. `titles`, `ratings` and `columns` have an entry for
+    each item, or are None. `filled` has the positions of the popular items that only fill up the list, and `explored`
+    those of the items that were drawn by lot.
+    """
 
     fallback: bool = False
     """True if nothing was known of the person, so that these are the popular items."""

@@ -48,15 +48,15 @@ class Ranker[Encoded](ABC):
 
     @abstractmethod
     def stored(self, indices: Ints) -> Encoded:
-        """For those whom the model was trained on, with nothing added."""
+        """The encoded queries of the users with these `indices`, as the model holds them."""
 
     @abstractmethod
     def part(self, queries: Encoded, span: slice) -> Encoded:
-        """Some of a batch."""
+        """The `span` of a batch of encoded `queries`."""
 
     @abstractmethod
     def score_pairs(self, queries: Encoded, which: Ints, items: Ints) -> Floats:
-        """The score of each item for its query `which`. Equal queries come together."""
+        """The score of each of `items` for the one of `queries` that `which` names. Equal queries come together."""
 
     def score_all(self, queries: Encoded, count: int) -> OutMatrix:
         """Every score for `count` queries, with the very bits that `score_pairs` gives."""
@@ -79,7 +79,7 @@ class Ranker[Encoded](ABC):
 
 
 class Scorer[Encoded](Ranker[Encoded]):
-    """A ranker of items for people. Only `fold_in` must be added; the rest are optional."""
+    """Scores items for people. A subclass sets `width`, the number of items, and adds the abstract methods."""
 
     trend: Floats | None = None
     """A score for each item, for people of whom nothing is known. By default they get the popular items."""
@@ -93,14 +93,17 @@ class Scorer[Encoded](Ranker[Encoded]):
 
     @abstractmethod
     def fold_in(self, query: Query) -> Encoded:
-        """From the query's histories or events, whether or not its people are stored."""
+        """Encode a `query` from its histories or events, whether or not its people are stored."""
 
     def places(self, query: Query) -> Flags | bool:
         """Which people the model can place by their attributes alone."""
         return False
 
     def contributions(self, query: Query, item: int) -> Doubles | None:
-        """Where one person's score is a sum over their history, each entry's term. The rest of it is the base."""
+        """Where the score of `item` for a `query` of one person is a sum over their history, each entry's term.
+
+        What the terms leave of the score is the base.
+        """
         return None
 
     def reasons(self, query: Query, item: int) -> list[Reasons] | None:
@@ -112,7 +115,7 @@ class Scorer[Encoded](Ranker[Encoded]):
         return None
 
     def vectors(self, side: Side) -> Matrix | None:
-        """A vector for each user or item, where the model has them."""
+        """A vector for each user or item, as `side` says, where the model has them."""
         return None
 
     def item_weights(self) -> CSR | None:

@@ -38,7 +38,7 @@ class Trainer(Stateful, ABC):
 
     @abstractmethod
     def step(self, epoch: int) -> float:
-        """Train for one epoch, counted from 0, and return the training loss."""
+        """Train for one `epoch`, counted from 0, and return the training loss."""
 
     @abstractmethod
     def arrays(self) -> Arrays:
