@@ -151,7 +151,7 @@ def _median_seconds(call: Callable[[Any], Any], arguments: list[Any]) -> float:
 
 
 def foresight_speed(
-    data: Datasets, names: tuple[str, ...] = ("ML-1M, next", "Ta-Feng", "Gowalla", "Diginetica"), rounds: int = 3
+    data: Datasets, names: tuple[str, ...] = ("ML-1M, next", "Ta-Feng", "Gowalla", "Diginetica"), rounds: int = 2
 ) -> Iterator[Row]:
     pc.Hybrid().fit(_generated(20_000))  # so that compiling is not timed
     for name in names:
