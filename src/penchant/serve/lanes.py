@@ -58,12 +58,19 @@ class Batcher[Task, Result]:
     async def _drain(self) -> None:
         try:
             while self._waiting:
+                await self._gather()
                 batch, self._waiting = self._waiting[: self._most], self._waiting[self._most :]
                 await self._do([task for task, _ in batch], [future for _, future in batch])
-                if self._waiting:
-                    await asyncio.sleep(0)
         finally:
             self._draining = None
+
+    async def _gather(self) -> None:
+        """Take in what is already on its way. A request needs two turns of the loop from its socket to here."""
+        count = 0
+        while count < len(self._waiting) and count < self._most:
+            count = len(self._waiting)
+            for _ in range(2):
+                await asyncio.sleep(0)
 
     async def _do(self, tasks: list[Task], futures: list[asyncio.Future[Result]]) -> None:
         outcomes: list[Any]
