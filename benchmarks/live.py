@@ -121,7 +121,8 @@ def _costliest(model: pc.Model) -> dict[str, tuple[str, Any]]:
         ),
         "10,000 predictions": ("/predict", {"pairs": pairs}),
         "An audience of 1,000": (f"/audience?item={items[0]}&n=1000", None),
-        "10,000 events": ("/events", {"events": [pair | {"id": f"@-{at}"} for at, pair in enumerate(pairs)]}),
+        "1,000 events": ("/events", {"events": [pair | {"id": f"@-{at}"} for at, pair in enumerate(pairs[:1000])]}),
+        "A body of 500,000 ids, which is refused": ("/recommend", {"user": 1, "deny": [1] * 500_000}),
         "A body of 300,000 mistakes": ("/recommend", {"user": 1, "context": dict.fromkeys(range(3000), [[]] * 100)}),
     }  # fmt: skip
 
@@ -138,7 +139,7 @@ def live_costly(data: Datasets) -> Iterator[Row]:
                 plain = result(wrk(server, PLAIN, folder, 2, connections=4))
                 costly.send_signal(signal.SIGINT)
                 theirs = result(costly)
-                assert not plain.failed and (not theirs.failed or "mistakes" in what), what
+                assert not plain.failed and (not theirs.failed or "A body" in what), what
                 server.get("/explain?user=0&item=0")  # It waits behind those that are left.
                 yield {
                     "Eight clients ask for": what,

@@ -68,10 +68,10 @@ def test_a_request_has_limits_of_time_and_size(sent, statuses, address, monkeypa
     "body",
     [
         {"user": 10, "context": {f"k{key}": [[]] * 100 for key in range(3000)}},
-        {"user": 10, "attributes": {f"k{key}": [[]] * 100 for key in range(1000)}},
-        {"user": 10, "where": {f"k{key}": {"in": [[]] * 1000} for key in range(200)}},
+        {"user": 10, "attributes": {f"k{key}": [None] * 100 for key in range(1000)}},
+        {"user": 10, "where": {f"k{key}": {"in": [[]] * 500} for key in range(20)}},
         {"user": 10, "boost": {f"k{key}": dict.fromkeys("abcdefghij", "") for key in range(9000)}},
-        {"user": 10, "deny": [[]] * 50_000},
+        {"user": 10, "deny": [None] * 50_000},
         {"history": dict.fromkeys(map(str, range(60_000)), "")},
         dict.fromkeys(map(str, range(80_000)), 0),
     ],
@@ -82,6 +82,10 @@ def test_a_body_full_of_mistakes_is_refused_at_the_first_few(body, site, monkeyp
     monkeypatch.setattr(wire, "_invalid", lambda faults: counts.append(len(faults)) or invalid(faults))
     assert site.client.post("/recommend", json=body).status_code == 422
     assert sum(counts) < 100
+
+
+def test_brackets_in_ids_are_no_lists(site):
+    assert site.post("/recommend", user=10, deny=['\\"[{'] * 20_000 + [1000])["items"]
 
 
 def test_cheap_requests_pass_costly_ones_and_too_many_are_turned_away(site, monkeypatch):

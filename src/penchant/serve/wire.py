@@ -1,5 +1,6 @@
 """JSON in and out, and one form for every refusal."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Coroutine, Sequence
 from inspect import iscoroutinefunction
@@ -18,9 +19,10 @@ from penchant.errors import DataError, SettingError
 from penchant.runtime.pool import using_threads
 from penchant.serve.lanes import Lane
 from penchant.serve.live.store import StoreError
-from penchant.serve.schemas import COSTLY_PATHS, MOST_BODY_BYTES, MOST_CHEAP, Body, Refusal
+from penchant.serve.schemas import COSTLY_PATHS, MOST_BODY_BYTES, MOST_CHEAP, MOST_CONTAINERS, Body, Refusal
 
 _MOST_QUOTED = 300
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _MOST_BYTES_ON_THE_LOOP = 1 << 15
 _MOST_COSTLY_WAITING = 64  # Each may hold a parsed body of several megabytes.
 
@@ -67,6 +69,8 @@ class _ReadRequest(Request):
 
     def parse(self, kind: type[Body]) -> Body:
         """FastAPI would do it on the event loop. It takes the finished object as it is."""
+        if _has_too_many_containers(self._body):
+            raise Refusal("body", f"at most {MOST_CONTAINERS:,} lists and objects.")
         try:
             self._json = kind.model_validate(orjson.loads(self._body))
         except orjson.JSONDecodeError as error:
@@ -75,6 +79,17 @@ class _ReadRequest(Request):
             faults = error.errors(include_url=False, include_context=False, include_input=False)
             raise _invalid([fault | {"loc": ("body", *fault["loc"])} for fault in faults]) from None
         return self._json
+
+
+def _has_too_many_containers(body: bytes) -> bool:
+    """Making hundreds of thousands would stop every other thread for as long. What is cut short makes none."""
+
+    def count(text: bytes) -> int:
+        return text.count(b"[") + text.count(b"{")
+
+    if count(body) <= MOST_CONTAINERS or not body.rstrip().endswith((b"]", b"}")):
+        return False
+    return count(_STRING.sub(b"", body)) > MOST_CONTAINERS
 
 
 class JsonRoute(APIRoute):
