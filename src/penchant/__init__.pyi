@@ -31,6 +31,7 @@ from .models.fm.estimators import FMRegressor as FMRegressor
 from .models.fm.fm import FM as FM
 from .models.hybrid.hybrid import Hybrid as Hybrid
 from .models.linear.ease import EASE as EASE
+from .models.linear.graph_filter import GraphFilter as GraphFilter
 from .models.linear.slim import SLIM as SLIM
 from .models.neighbors.knn import ItemKNN as ItemKNN
 from .models.neighbors.knn import UserKNN as UserKNN

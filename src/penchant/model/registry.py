@@ -11,7 +11,8 @@ from penchant.errors import PenchantError, unknown_choice
 ENTRY_POINTS = "penchant.models"
 BUILT_IN = {
     "Popular": "popular", "WMF": "factors.wmf", "BPR": "factors.bpr", "SLIM": "linear.slim", "EASE": "linear.ease",
-    "RP3beta": "neighbors.rp3beta", "FISM": "factors.fism", "CDAE": "neural.cdae",
+    "RP3beta": "neighbors.rp3beta", "GraphFilter": "linear.graph_filter",
+    "FISM": "factors.fism", "CDAE": "neural.cdae",
     "Trending": "sequence.trending", "Repeat": "sequence.repeat", "Transitions": "sequence.transitions",
     "SessionKNN": "sequence.session_knn", "Hybrid": "hybrid.hybrid",
     "Baseline": "baseline", "MF": "factors.mf", "SVDpp": "factors.svdpp", "AsymmetricSVD": "factors.svdpp",

@@ -7,16 +7,14 @@ from typing import Any, Self
 import numpy as np
 
 from penchant.data.dataset import Dataset, Goal
-from penchant.data.ids import Side
 from penchant.data.values import Scale
 from penchant.errors import SettingError
 from penchant.model.base import Model
 from penchant.model.learner import Learner
 from penchant.models.blend_weights import Blender
 from penchant.models.members import members_of, own_loop, portable, snapshots_of, together
-from penchant.runtime.jit import Doubles, Floats, Ints, Matrix, OutMatrix
-from penchant.scoring.query import Query
-from penchant.scoring.scorer import CELLS_PER_BLOCK, Scorer
+from penchant.scoring.scorer import Scorer
+from penchant.scoring.sums import SumScorer
 from penchant.store.learned import Arrays, Declared
 from penchant.store.snapshot import Snapshot
 from penchant.training.change import Change
@@ -101,54 +99,12 @@ class Blend(Model):
         return together(learned)
 
     def scorer(self, snapshot: Snapshot) -> Scorer[Any]:
-        return _Sum([own.scorer for own in snapshots_of(self._members, snapshot)], np.array(self.weights, np.float32))
+        return SumScorer(
+            [own.scorer for own in snapshots_of(self._members, snapshot)], np.array(self.weights, np.float32)
+        )
 
 
 def _check_weights(weights: Any, count: int) -> None:
     numbers = np.array([1] * count if weights is None else weights)
     if numbers.shape != (count,) or numbers.dtype.kind not in "iuf" or not (abs(numbers) < 1e9).all():
         raise SettingError(f"weights needs a number for each of the {count} models, not {weights!r:.60}.")
-
-
-class _Sum(Scorer[list[Any]]):
-    cells_per_block = CELLS_PER_BLOCK
-
-    def __init__(self, scorers: list[Scorer[Any]], weights: Floats) -> None:
-        self._scorers, self._weights, self.width = scorers, weights, scorers[0].width
-
-    def _added(self, parts: Any) -> Any:
-        terms = (weight * part for weight, part in zip(self._weights, parts, strict=True))
-        result = next(terms)
-        for term in terms:
-            result += term
-        return result
-
-    def encode(self, query: Query) -> list[Any]:
-        return [scorer.encode(query) for scorer in self._scorers]
-
-    def stored(self, indices: Ints) -> list[Any]:
-        return [scorer.stored(indices) for scorer in self._scorers]
-
-    def fold_in(self, query: Query) -> list[Any]:
-        return [scorer.fold_in(query) for scorer in self._scorers]
-
-    def part(self, queries: list[Any], span: slice) -> list[Any]:
-        return [scorer.part(own, span) for scorer, own in zip(self._scorers, queries, strict=True)]
-
-    def score_pairs(self, queries: list[Any], which: Ints, items: Ints) -> Floats:
-        return self._added(
-            scorer.score_pairs(own, which, items) for scorer, own in zip(self._scorers, queries, strict=True)
-        )
-
-    def score_all(self, queries: list[Any], count: int) -> OutMatrix:
-        return self._added(scorer.score_all(own, count) for scorer, own in zip(self._scorers, queries, strict=True))
-
-    def contributions(self, query: Query, item: int) -> Doubles | None:
-        parts = [scorer.contributions(query, item) for scorer in self._scorers]
-        return None if any(part is None for part in parts) else self._added(parts)
-
-    def vectors(self, side: Side) -> Matrix | None:
-        """Those of the models that have any, side by side, each at a length that goes with its weight."""
-        found = ((scorer.vectors(side), weight) for scorer, weight in zip(self._scorers, self._weights, strict=True))
-        parts = [vectors * np.sqrt(abs(weight)) for vectors, weight in found if vectors is not None]
-        return np.hstack(parts) if parts else None

@@ -10,7 +10,7 @@ from penchant.model.registry import model_named
 
 _ORDER = {
     "rating": ("bayesianmf", "integrated", "autorec", "mf", "itemknn", "rbm", "svdpp", "constrainedpmf"),
-    "ranking": ("hybrid", "wmf", "ease", "slim", "rp3beta", "bpr", "itemknn", "cdae", "userknn", "fism"),
+    "ranking": ("hybrid", "wmf", "graphfilter", "ease", "slim", "rp3beta", "bpr", "itemknn", "cdae", "userknn", "fism"),
 }
 _TRIVIAL = {"rating": "baseline", "ranking": "popular"}
 

@@ -49,7 +49,12 @@ class Change:
         """Whether it is small beside a large model, brings no item, and leaves the scale of ratings as it was."""
         before, data = self.before, self.data
         same_frame = -1 not in self.maps["item"].sources and (before.goal == "ranking" or data.scale == before.scale)
-        return same_frame and self.share <= _SLIGHT_SHARE and data.size > _LARGE
+        return same_frame and self.share <= _SLIGHT_SHARE and self.is_large
+
+    @property
+    def is_large(self) -> bool:
+        """Whether there are so many pairs that a refit is worth sparing."""
+        return self.data.size > _LARGE
 
     def followed(self) -> Arrays | None:
         """The learned arrays, with each user's rows moved as far as the new entries would move a visitor's."""
