@@ -158,6 +158,10 @@ def test_pruned_search_is_exact(seed, width):
     np.testing.assert_array_equal(search.top_k_for(probes, count - 1, n, exclude), top_k_of_matrix(scores[-1:], n))
     scores[:, ~allowed] = -np.inf
     np.testing.assert_array_equal(search.top_k(probes, n, exclude, allowed), top_k_of_matrix(scores, n))
+    few = allowed & (generator.random(members) < 0.15)
+    few.flags.writeable, scores[:, ~few] = False, -np.inf
+    for _ in range(3):  # From the second time on, these rows have panels of their own.
+        np.testing.assert_array_equal(search.top_k(probes, n, exclude, few), top_k_of_matrix(scores, n))
 
 
 @seeds

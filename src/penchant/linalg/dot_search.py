@@ -14,6 +14,7 @@ import numpy as np
 from penchant.linalg.csr import CSR
 from penchant.linalg.topk import TopK, blank_lists, clear, offer, unload, worst_kept
 from penchant.runtime.jit import (
+    Doubles,
     Flags,
     Floats,
     Ints,
@@ -23,6 +24,7 @@ from penchant.runtime.jit import (
     OutIntMatrix,
     OutInts,
     OutLongMatrix,
+    OutLongs,
     OutMatrix,
     helper,
     kernel,
@@ -34,6 +36,7 @@ from penchant.runtime.simd import LANES, Lanes, at_least, fma, load, lowest_bit,
 _PANEL = 2 * LANES  # rows scored at once; with four queries that is eight accumulators
 _BLOCK = 64  # queries that share a panel while it is in the first-level cache
 _PAIRS_PER_TASK = 1 << 15
+_MOST_STANDING, _SPARSE = 64, 6  # A filter that keeps under a sixth of the rows is worth panels of its own.
 
 
 class QueryVectors(NamedTuple):
@@ -55,7 +58,7 @@ class _Panels(NamedTuple):
 class DotSearch:
     def __init__(self, table: Matrix, biases: Floats) -> None:
         self.table, self.biases, self._per_thread = table, biases, threading.local()
-        self._standing: tuple[Flags, Longs] | None = None
+        self._standing: dict[int, tuple[Flags, _Panels, Longs, bool]] = {}
 
     def score_pairs(self, probes: QueryVectors, which: Ints, rows: Ints) -> Floats:
         """The score of each probe `which[k]` with table row `rows[k]`."""
@@ -76,11 +79,10 @@ class DotSearch:
 
     def top_k(self, probes: QueryVectors, n: int, exclude: CSR, allowed: Flags | None) -> TopK:
         """Each probe's n best rows, among those `allowed` to all and not `exclude` to it."""
-        panels, count = self._panels, len(probes.vectors)
-        open_to_all = self._all_open if allowed is None else self._open(allowed)
-        if count == 1:
-            indices, scores = self.top_k_for(probes, 0, n, exclude, open_to_all)
+        if (count := len(probes.vectors)) == 1:
+            indices, scores = self.top_k_for(probes, 0, n, exclude, allowed)
             return TopK(indices.copy(), scores.copy())
+        panels, open_to_all = (self._panels, self._all_open) if allowed is None else self._open(allowed)
         best, block = blank_lists(count, n), min(_BLOCK, count)
 
         def work(span: slice) -> None:
@@ -93,7 +95,7 @@ class DotSearch:
         run(work, spans(count, 4 * _BLOCK))
         return best
 
-    def top_k_for(self, probes: QueryVectors, row: int, n: int, exclude: CSR, open_to_all: Longs | None = None) -> TopK:
+    def top_k_for(self, probes: QueryVectors, row: int, n: int, exclude: CSR, allowed: Flags | None = None) -> TopK:
         """`best` for one row of `probes` and of `exclude`, valid until this thread calls again.
 
         The search takes a few microseconds, which allocating its arrays would double.
@@ -103,51 +105,81 @@ class DotSearch:
             best = blank_lists(1, n)
             kept.update(best=best, space=(*self._scratch(1, n), *best), n=n)
         one = slice(row, row + 1)
+        panels, open_to_all = (self._panels, self._all_open) if allowed is None else self._open(allowed)
         _search(
-            probes.vectors[one], probes.offsets[one], exclude.indptr[row:], exclude.indices, *self._panels,
-            self._all_open if open_to_all is None else open_to_all, *kept["space"],
+            probes.vectors[one], probes.offsets[one], exclude.indptr[row:], exclude.indices, *panels, open_to_all,
+            *kept["space"],
         )  # fmt: skip
         return kept["best"]
 
-    def _open(self, allowed: Flags) -> Longs:
+    def _open(self, allowed: Flags) -> tuple[_Panels, Longs]:
         """Reordering the flags takes longer than a search, so it is done once for flags that cannot change."""
-        if (standing := self._standing) and standing[0] is allowed:
-            return standing[1]
-        bits = self._bits(allowed.take(self._panels.row_at))
+        if (standing := self._standing.get(id(allowed))) is None:
+            bits = np.empty_like(self._all_open)
+            count = _open_bits(np.ascontiguousarray(allowed), self._panels.row_at, bits)
+            standing = allowed, self._panels, bits, 0 < count * _SPARSE < len(allowed)
+        elif standing[3]:  # They have come again, so a copy of their rows will pay.
+            rows = self._panels.row_at[allowed[self._panels.row_at]]
+            standing = allowed, self._panels_of(rows), self._first_open(len(rows)), False
+        else:
+            return standing[1], standing[2]
         if allowed.flags.owndata and not allowed.flags.writeable:
-            self._standing = allowed, bits
-        return bits
+            kept = list(self._standing.values())
+            copied = sum(len(one[1].row_at) for one in kept if one[1] is not self._panels)
+            if len(kept) >= _MOST_STANDING or copied > len(allowed):
+                self._standing = {}
+            self._standing[id(allowed)] = standing
+        return standing[1], standing[2]
 
     def _scratch(self, block: int, n: int) -> tuple[OutLongMatrix, OutLongMatrix, OutInts, OutMatrix]:
         heaps, closed = np.empty((block, n), np.int64), np.zeros((block, len(self._all_open)), np.int64)
         return heaps, closed, np.empty(block, np.int32), np.empty((3, _BLOCK), np.float32)
 
     @cached_property
+    def _norms(self) -> Doubles:
+        return np.sqrt(np.einsum("ij,ij->i", self.table, self.table, dtype=np.float64))
+
+    @cached_property
     def _panels(self) -> _Panels:
-        count, width = self.table.shape
-        norms = np.sqrt(np.einsum("ij,ij->i", self.table, self.table, dtype=np.float64))
         # Any order is exact; this one guesses that a probe is as long as a typical row.
-        row_at = np.argsort(-(norms * norms.mean() + self.biases), kind="stable").astype(np.int32)
-        place_of = np.empty(count, np.int32)
-        place_of[row_at] = np.arange(count)
-        firsts = np.arange(0, count, _PANEL)
-        factors, biases = padded_zeros(len(firsts) * width, _PANEL), padded_zeros(len(firsts), _PANEL)
+        row_at = np.argsort(-(self._norms * self._norms.mean() + self.biases), kind="stable").astype(np.int32)
+        panels = self._panels_of(row_at)
+        return panels._replace(factors=shared(panels.factors))
+
+    def _panels_of(self, row_at: Ints) -> _Panels:
+        """Of these rows. Any others have the place after the last, which is never open."""
+        place_of = np.full(len(self.table), len(row_at), np.int32)
+        place_of[row_at] = np.arange(len(row_at))
+        firsts = np.arange(0, len(row_at), _PANEL)
+        factors, biases = padded_zeros(len(firsts) * self.table.shape[1], _PANEL), padded_zeros(len(firsts), _PANEL)
         _pack(self.table, self.biases, row_at, factors, biases)
         norm_ahead, bias_ahead = (
             np.maximum.accumulate(values[row_at][::-1])[::-1][firsts].astype(np.float32)
-            for values in (norms, self.biases)
+            for values in (self._norms, self.biases)
         )
-        return _Panels(shared(factors), biases, norm_ahead, bias_ahead, row_at, place_of)
+        return _Panels(factors, biases, norm_ahead, bias_ahead, row_at, place_of)
 
     @cached_property
     def _all_open(self) -> Longs:
-        return self._bits(np.ones(len(self.table), np.bool_))
+        return self._first_open(len(self.table))
 
     @staticmethod
-    def _bits(flags: Flags) -> Longs:
+    def _first_open(count: int) -> Longs:
         """A word for each panel, with a bit for each of its rows."""
-        whole = np.pad(flags, (0, -len(flags) % _PANEL))
-        return np.packbits(whole, bitorder="little").view(f"<u{_PANEL // 8}").astype(np.int64)
+        return (1 << (count - np.arange(0, count, _PANEL)).clip(max=_PANEL)) - 1
+
+
+@kernel
+def _open_bits(allowed: Flags, row_at: Ints, bits: OutLongs) -> int:
+    """Returns how many are set."""
+    count = 0
+    for panel in range(len(bits)):
+        word = 0
+        for place in range(min((panel + 1) * _PANEL, len(row_at)) - 1, panel * _PANEL - 1, -1):
+            is_open = int(allowed[np.uint32(row_at[np.uint64(place)])])
+            word, count = word << 1 | is_open, count + is_open
+        bits[panel] = word
+    return count
 
 
 @kernel

@@ -188,11 +188,7 @@ def recommend_one(
     if plain and user is not None and not scorer.is_sparse and type(data.seen) is CSR:
         index = data.users.find(user)
         if snapshot.informative[index]:
-            if (allowed := filters.allowed) is None:
-                items, scores = scorer.top_k_for(index, min(n, scorer.width), data.unlisted)
-            else:
-                stored = scorer.stored(np.array([index], np.int32))
-                items, scores = scorer.top_k(stored, min(n, scorer.width), data.unlisted.row(index), allowed)
+            items, scores = scorer.top_k_for(index, min(n, scorer.width), data.unlisted, filters.allowed)
             return _named(data, items[0], scores[0])
     query = query_of_one(data, user, history, attributes, context)
     query.include_seen = check_include_seen(include_seen)

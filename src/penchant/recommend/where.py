@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from penchant.data.catalogue import Catalogue
 from penchant.data.kinds import ANSWERS, Cells, plain_text
 from penchant.errors import SettingError, unknown_choice
-from penchant.runtime.jit import Doubles, Flags
+from penchant.runtime.jit import Doubles, Flags, Ints, OutBytes, kernel
 
 _BOUNDS = {"min": operator.ge, "max": operator.le, "above": operator.gt, "below": operator.lt}
 OPERATORS = (*_BOUNDS, "in", "not", "all")
@@ -45,16 +45,24 @@ def meeting(catalogue: Catalogue, where: Any) -> Flags:
         flags = np.ones(len(catalogue.listed), np.bool_)
         for name, condition in where.items():
             cells = catalogue.column(name, "where")
-            flags &= _cells_meeting(cells, condition).take(catalogue.codes(cells))
+            _narrow(_cells_meeting(cells, condition), catalogue.codes(cells), flags.view(np.uint8))
         flags.flags.writeable = False
         return flags
 
     return remembered(catalogue, ("where", _frozen(where)), make)
 
 
+@kernel
+def _narrow(by_cell: Flags, codes: Ints, flags: OutBytes) -> None:
+    for item in range(len(flags)):
+        flags[item] &= by_cell[codes[item]]  # No cell is -1, and so the last.
+
+
 def _frozen(given: Any) -> Hashable:
+    if type(given) in (str, int, float):
+        return repr(given)
     if isinstance(given, Mapping):
-        return dict, *((key, _frozen(one)) for key, one in given.items())
+        return dict, *[(key, _frozen(one)) for key, one in given.items()]
     if isinstance(given, _SEVERAL):
         return tuple(map(_frozen, given))
     if not (given is None or given is pd.NA or isinstance(given, str | Real | np.generic | date)):

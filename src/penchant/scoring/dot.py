@@ -50,8 +50,8 @@ class DotRanker(Ranker[QueryVectors]):
     def top_k(self, queries: QueryVectors, n: int, exclude: CSR, allowed: Flags | None) -> TopK:
         return self._search.top_k(queries, n, exclude, allowed)
 
-    def top_k_for(self, index: int, n: int, exclude: CSR) -> TopK:
-        return self._search.top_k_for(self._everyone, index, n, exclude)
+    def top_k_for(self, index: int, n: int, exclude: CSR, allowed: Flags | None = None) -> TopK:
+        return self._search.top_k_for(self._everyone, index, n, exclude, allowed)
 
 
 class DotScorer(DotRanker, Scorer[QueryVectors]):
@@ -90,8 +90,8 @@ class SameForAll(DotScorer):
     def fold_in(self, query: Query) -> QueryVectors:
         return self.stored(query.users)
 
-    def top_k_for(self, index: int, n: int, exclude: CSR) -> TopK:
-        return Ranker.top_k_for(self, index, n, exclude)
+    def top_k_for(self, index: int, n: int, exclude: CSR, allowed: Flags | None = None) -> TopK:
+        return Ranker.top_k_for(self, index, n, exclude, allowed)
 
     def contributions(self, query: Query, item: int) -> np.ndarray:
         return np.zeros(query.histories.size)

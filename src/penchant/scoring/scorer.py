@@ -73,9 +73,9 @@ class Ranker[Encoded](ABC):
         parts = run(work, spans(len(exclude), max(1, self.cells_per_block // self.width)))
         return TopK(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def top_k_for(self, index: int, n: int, exclude: CSR) -> TopK:
+    def top_k_for(self, index: int, n: int, exclude: CSR, allowed: Flags | None = None) -> TopK:
         """`top_k` for one stored user, whose row of `exclude` is `index`. Use it before the next call."""
-        return self.top_k(self.stored(np.array([index], np.int32)), n, exclude.row(index), None)
+        return self.top_k(self.stored(np.array([index], np.int32)), n, exclude.row(index), allowed)
 
 
 class Scorer[Encoded](Ranker[Encoded]):
