@@ -16,7 +16,7 @@ from penchant.data.ids import SIDES, Ids, Side
 from penchant.errors import DataError
 from penchant.linalg.csr import CSR
 from penchant.linalg.indexing import looked_up, marked
-from penchant.linalg.merging import without_entries
+from penchant.linalg.merging import entries_in, without_entries
 from penchant.runtime.jit import Doubles, Flags, Ints, Longs
 
 type Encoded = tuple[Ids, Ints]
@@ -31,7 +31,7 @@ def at_pairs(data: Dataset, users: Encoded, items: Encoded) -> Locate:
 
 
 def at_items(leaves: Flags) -> Locate:
-    return lambda rows: np.flatnonzero(looked_up(leaves, rows.indices))
+    return partial(entries_in, leaves)
 
 
 def _known_pairs(known_users: Ids, known_items: Ids, users: Encoded, items: Encoded) -> CSR:

@@ -4,7 +4,7 @@ import numpy as np
 
 from penchant.linalg.csr import CSR, indptr_of
 from penchant.linalg.segments import deleted
-from penchant.runtime.jit import Floats, Ints, Longs, OutFloats, OutInts, OutLongs, kernel
+from penchant.runtime.jit import Flags, Floats, Ints, Longs, OutFloats, OutInts, OutLongs, kernel
 
 
 def merged_csr(many: CSR, few: CSR, add: bool) -> CSR:
@@ -38,6 +38,12 @@ def only_entries(rows: CSR, places: Longs) -> CSR:
     return CSR(places.searchsorted(rows.indptr), rows.indices[places], rows.data[places], rows.width)
 
 
+def entries_in(columns: Flags, rows: CSR) -> Longs:
+    """The positions of the entries in the marked columns."""
+    places = np.empty(rows.size, np.int64)  # Only as much of it as is written takes memory.
+    return places[: _entries_in(columns, rows.indices, places)].copy()
+
+
 def chosen_columns(rows: CSR, chosen: Ints, counts: Longs) -> CSR:
     """`rows.transposed().take(chosen)`, given how many entries each column has. None may be chosen twice."""
     starts, cursors = indptr_of(counts[chosen]), np.full(rows.width, -1)
@@ -66,6 +72,16 @@ def _interleave(
             done = stop
             if not is_last:
                 out_columns[done + new], out_values[done + new] = new_columns[new], new_values[new]
+
+
+@kernel
+def _entries_in(marked: Flags, columns: Ints, places: OutLongs) -> int:
+    count = 0
+    for entry in range(len(columns)):
+        if marked[np.uint32(columns[entry])]:
+            places[count] = entry
+            count += 1
+    return count
 
 
 @kernel

@@ -114,11 +114,15 @@ class BiasedFactors(IterativeModel):
         )
         ratings, added = data.histories.take(change.users), change.added.take(change.users)
         places, replaced, start = ratings.find(added.row_indices(), added.indices), change.replaced, users[change.users]
-        start += self._unlearned(change) if change.removed else 0
         given = padded_zeros(len(start), size + 1)
         given[:, :size] = 0 if pool_moves is None else pool_moves
+        if change.removed:
+            start += given + self._unlearned(change, start, given)
+            users[change.users], given[:], pool_moves = start, 0, None
 
         def move_users(*groups: tuple[Flags, int | None]) -> None:
+            if not added.size and pool_moves is None:
+                return
             problem = self._against(items, np.zeros(len(items), np.float32), 0, data.item_counts)
             predicted = mean + items[added.indices, size] + dots(added, start, problem.fixed)
             surprises = np.zeros(ratings.size, np.float32)
@@ -140,16 +144,17 @@ class BiasedFactors(IterativeModel):
         move_users((change.is_unsettled, None), (~change.is_unsettled, _USER_STEPS))
         return named(mean, users[:, :size], items[:, :size], users[:, size], items[:, size])
 
-    def _unlearned(self, change: Change) -> Matrix:
-        """How far each of `change.users` moves once the errors of their removed ratings no longer pull on them."""
+    def _unlearned(self, change: Change, start: Matrix, given: Matrix) -> Matrix:
+        """How far `change.users` move, beyond what is `given`, once their removed ratings' errors no longer pull."""
         before, former = change.before, change.maps["user"].sources[change.users]
-        scorer, lost, ratings = before.scorer, rated(change.lost(change.users)), before.dataset.histories.take(former)
-        weights, pulls = np.ones(ratings.size, np.float32), np.zeros(ratings.size, np.float32)
+        learned, lost, ratings = before.learned, rated(change.lost(change.users)), before.dataset.histories.take(former)
+        problem = self._against(learned["item_factors"], NO_VALUES, 0, ratings.column_counts())
+        weights = np.ones(ratings.size, np.float32)
+        pulls = -dots(ratings, given, problem.fixed) if given.any() else 0 * weights
+        predicted = learned["mean"] + learned["item_biases"][lost.indices] + dots(lost, start, problem.fixed)
         places = ratings.find(lost.row_indices(), lost.indices)
-        pulls[places] = scorer.score_pairs(scorer.stored(former), lost.row_indices(), lost.indices) - lost.data
-        weights[places] = 0
-        factors, moves = before.learned["item_factors"], padded_zeros(len(former), self.factors + 1)
-        problem = self._against(factors, NO_VALUES, 0, before.dataset.item_counts)
+        weights[places], pulls[places] = 0, predicted - lost.data
+        moves = 0 * given
         for which, steps in ((change.is_unsettled, None), (~change.is_unsettled, _USER_STEPS)):
             rows = np.flatnonzero(which)
             own, own_pulls = moves[rows], ratings.with_values(pulls).take(rows).data
