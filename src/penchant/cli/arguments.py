@@ -233,13 +233,13 @@ def _dismissals(command: argparse.ArgumentParser) -> None:
 
 def _remove_items(command: argparse.ArgumentParser) -> None:
     """withdraw items from a saved model"""
-    flags.add_model_file(command, changed=True)
+    flags.add_corrected(command)
     command.add_argument("ids", nargs="+", metavar="ITEM", help="their ids, or a file of them")
 
 
 def _merge_items(command: argparse.ArgumentParser) -> None:
     """make duplicate items one in a saved model"""
-    flags.add_model_file(command, changed=True)
+    flags.add_corrected(command)
     command.add_argument("pairs", nargs="+", metavar="OLD=NEW", help="or a file with the columns old and new")
 
 

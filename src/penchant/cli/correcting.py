@@ -7,21 +7,22 @@ from pathlib import Path
 from typing import Any
 
 from penchant.cli import inputs
+from penchant.cli.events import correct_through_store, names_store
 from penchant.cli.output import save, show
 from penchant.data.dataset import Dataset
 from penchant.errors import SettingError
-from penchant.io.id_lists import names_a_file
+from penchant.io.corrections import read_merges, read_pairs_like
+from penchant.io.id_lists import ids_in_file, names_a_file
 from penchant.io.replace import changing
-from penchant.model.base import Model
 from penchant.model.files import load
 
 
 def remove(arguments: Namespace) -> None:
-    _correct(arguments, Model.remove, _pairs)
+    _correct(arguments, "remove", _pairs)
 
 
 def dismiss(arguments: Namespace) -> None:
-    _correct(arguments, Model.dismiss, _pairs)
+    _correct(arguments, "dismiss", _pairs)
 
 
 def dismissals(arguments: Namespace) -> None:
@@ -29,22 +30,32 @@ def dismissals(arguments: Namespace) -> None:
 
 
 def remove_items(arguments: Namespace) -> None:
-    _correct(arguments, Model.remove_items, lambda arguments, data: inputs.id_list(arguments.ids, data.items))
+    _correct(arguments, "remove_items", lambda arguments, data: inputs.id_list(arguments.ids, data.items))
 
 
 def merge_items(arguments: Namespace) -> None:
-    _correct(arguments, Model.merge_items, _merges)
+    _correct(arguments, "merge_items", _merges)
 
 
-def _correct(
-    arguments: Namespace, verb: Callable[[Model, Any], Model], named: Callable[[Namespace, Dataset], Any]
-) -> None:
+def _correct(arguments: Namespace, verb: str, given: Callable[[Namespace, Dataset], Any]) -> None:
     with changing(target := arguments.output or arguments.model_file):
         model = load(arguments.model_file)
-        before = _counts(model.snapshot.dataset)
-        after = _counts(verb(model, named(arguments, model.snapshot.dataset)).snapshot.dataset)
+        before, named = _counts(model.snapshot.dataset), given(arguments, model.snapshot.dataset)
+        if names_store(arguments, model.snapshot.metadata.event_mark is not None):
+            correct_through_store(arguments, model, verb, _listed(verb, named, model.snapshot.dataset))
+        else:
+            getattr(model, verb)(named)
+        after = _counts(model.snapshot.dataset)
         moves = [f"{name} from {before[name]:,} to {count:,}" for name, count in after.items() if count != before[name]]
         save(model, target, f"Changed the model's {', '.join(moves)}." if moves else "No count of the model changed.")
+
+
+def _listed(verb: str, named: Any, data: Dataset) -> list[Any]:
+    """The items or the pairs themselves, also of a file."""
+    if verb == "remove_items":
+        return ids_in_file(named, data.items, "item").tolist() if isinstance(named, Path) else named
+    columns = read_merges(named) if verb == "merge_items" else read_pairs_like(data, named)
+    return list(zip(*(ids.listed(codes) for ids, codes in columns), strict=True))
 
 
 def _counts(data: Dataset) -> dict[str, int]:

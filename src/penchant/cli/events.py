@@ -1,4 +1,4 @@
-"""`update --events` and `forget --events`."""
+"""`--events` in `update`, `forget` and the corrections."""
 
 from argparse import Namespace
 from contextlib import closing
@@ -11,6 +11,7 @@ from penchant.data.dataset import Dataset
 from penchant.errors import SettingError, extra
 from penchant.io.id_lists import ids_in_file
 from penchant.io.replace import changing
+from penchant.model.base import Model
 from penchant.model.files import load
 
 
@@ -34,17 +35,31 @@ def update_from_store(arguments: Namespace) -> None:
         done += ["Skipped {skipped:,} that it had already."] * bool(counts["skipped"])
         done += ["Dropped {dropped:,} whose type or value does not suit this model."] * bool(counts["dropped"])
         done += ["Forgot {forgotten:,} users."] * bool(counts["forgotten"])
+        done += ["Made {corrections:,} corrections."] * bool(counts["corrections"])
+        done += ["Passed over {refused:,} that would leave the model nothing."] * bool(counts["refused"])
         return save(model, output, " ".join(done).format(**counts))
+
+
+def names_store(arguments: Namespace, is_marked: bool) -> bool:
+    if arguments.events is None and is_marked:
+        raise SettingError(
+            "This model takes events from a store, which would undo this. Name it with --events STORE, or give "
+            "--events none if it is gone."
+        )
+    return arguments.events not in (None, "none")
+
+
+def correct_through_store(arguments: Namespace, model: Model, verb: str, named: list[Any]) -> None:
+    """The model takes in all that is waiting, with the correction last."""
+    with closing(_live("store").EventStore(arguments.events)) as store:
+        store.append([list(_live("corrections").records_of(model.snapshot.dataset, verb, named))])
+        if (counts := _live("intake").take_in(model, store)) and counts["refused"]:
+            note("Passed over {refused:,} corrections that would leave the model nothing.".format(**counts))
 
 
 def erase_in_store(arguments: Namespace, data: Dataset, is_marked: bool, users: Any) -> str:
     """What it did, as a sentence."""
-    if arguments.events is None and is_marked:
-        raise SettingError(
-            "This model takes events from a store, which would bring them back. Name it with --events STORE, or give "
-            "--events none if it is gone."
-        )
-    if arguments.events in (None, "none"):
+    if not names_store(arguments, is_marked):
         return ""
     users = ids_in_file(users, data.users, "user").tolist() if isinstance(users, Path) else users
     with closing(_live("store").EventStore(arguments.events)) as store:

@@ -176,9 +176,14 @@ def add_rating(command: argparse.ArgumentParser) -> None:
     command.add_argument("--rating", action="store_true", help="add the predicted rating, for a model that has one")
 
 
+def add_corrected(command: argparse.ArgumentParser) -> None:
+    add_model_file(command, changed=True)
+    command.add_argument("--events", metavar="STORE", help="go through a server's store of live events")
+
+
 def add_pairs(command: argparse.ArgumentParser) -> None:
     """For the commands that correct a model's pairs."""
-    add_model_file(command, changed=True)
+    add_corrected(command)
     command.add_argument("pairs", nargs="*", metavar="PAIRS", help="a file with a user and an item column")
     add_words(command, "--user", "USER", "instead of a file: each of these users")
     add_words(command, "--item", "ITEM", "with each of these items")

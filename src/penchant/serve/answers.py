@@ -16,8 +16,8 @@ from penchant.io.id_lists import flags_at, require_known
 from penchant.linalg.csr import CSR
 from penchant.recommend.explain import explanation
 from penchant.recommend.filters import NO_FILTERS, Filters
-from penchant.recommend.lists import Recommendations, recommend_one, top_items
-from penchant.recommend.predict import score_for_query
+from penchant.recommend.lists import Recommendations, rated_list, recommend_one, top_items
+from penchant.recommend.predict import listed_ratings, rater_of, score_for_query
 from penchant.recommend.requests import context_given, known_part, query_of_one
 from penchant.recommend.shown import Shown
 from penchant.recommend.similar import similarities
@@ -28,15 +28,16 @@ from penchant.serve.browsing import item_rows
 from penchant.serve.catalogue import one_id, ruled
 from penchant.serve.deployment import Deployment
 from penchant.serve.schemas import (
+    AskedPair,
     ByAttributes,
     ExplainRequest,
     ListRequest,
-    Pair,
     PredictRequest,
     Refusal,
     Who,
     blaming,
 )
+from penchant.store.snapshot import Snapshot
 
 Answer = dict[str, Any]
 
@@ -55,6 +56,12 @@ def _check_circumstances(deployment: Deployment, attributes: Any, context: Any) 
             with blaming(field):
                 query = query_of_one(snapshot.dataset, None, [], **{field: values})
                 snapshot.scorer.encode(replace(query, users=np.zeros(1, np.int32)))
+
+
+def _check_rating(snapshot: Snapshot, is_wanted: bool) -> None:
+    if is_wanted:
+        with blaming("rating"):
+            rater_of(snapshot)
 
 
 def _history(deployment: Deployment, who: Who) -> tuple[Any, list[Any]]:
@@ -110,6 +117,8 @@ def _listing(found: Recommendations) -> Answer:
         items[place]["explored"] = True
     for place, columns in enumerate(found.columns or ()):
         items[place]["columns"] = columns
+    for place, rating in enumerate(found.ratings or ()):
+        items[place]["rating"] = rating
     return {"items": items, "fallback": found.fallback}
 
 
@@ -130,19 +139,24 @@ def recommend_plainly(deployment: Deployment, asked: list[tuple[str, int, bool]]
 
 
 def _listings(
-    deployment: Deployment, users: list[Any], n: int, filters: Filters, shown: Shown | None = None, **asked: Any
-) -> list[Answer]:
+    deployment: Deployment, users: list[Any], n: int, filters: Filters, shown: Shown | None = None,
+    rating: bool = False, **asked: Any,
+) -> list[Answer]:  # fmt: skip
     """Those with live events are a query of their own, since a model may work out their tastes in another way."""
     snapshot, (live, aside) = deployment.model.snapshot, deployment.live(users)
     data, indices = snapshot.dataset, np.fromiter(map(deployment.find_user, users), np.int32, len(users))
     filters = filters if aside is None or asked.get("include_seen") else filters.excluding(aside)
+    filters = deployment.narrowed(filters, users)
     is_live, found = live.lengths() > 0, dict[int, Answer]()
     for has_events in (False, True):
         if len(group := np.flatnonzero(is_live == has_events).astype(np.int32)):
             query = Query(data, indices[group], live.take(group) if has_events else None, **asked)
             lists = top_items(snapshot, query, n, filters.take(group), [users[at] for at in group])
             for row, at in enumerate(group.tolist()):
-                found[at] = _listing(Recommendations.of(data, lists, row, shown))
+                one = Recommendations.of(data, lists, row, shown)
+                found[at] = _listing(
+                    rated_list(snapshot, query.take(np.array([row], np.int32)), one) if rating else one
+                )
     return [found[at] for at in range(len(users))]
 
 
@@ -155,6 +169,7 @@ def recommend(deployment: Deployment, request: ListRequest) -> Answer:
     if request.reasons and request.n > schemas.MOST_WITH_REASONS:
         raise Refusal("n", f"at most {schemas.MOST_WITH_REASONS} with reasons.")
     _check_circumstances(deployment, request.attributes, request.context)
+    _check_rating(snapshot, request.rating)
     user, history, aside = (None, None, []) if request.users is not None else _person(deployment, request)
     items, denied = snapshot.dataset.items, (request.deny or []) + ([] if request.include_seen else aside)
     with blaming("deny"):
@@ -166,9 +181,12 @@ def recommend(deployment: Deployment, request: ListRequest) -> Answer:
     filters, shown = ruled(deployment, request, filters, len(request.users or [None]))
     if request.users is not None:
         return _batch(deployment, request, request.users, filters, shown)
-    person = history, request.attributes or None, request.context or None, shown
+    person = history, request.attributes or None, request.context or None
+    filters = deployment.narrowed(filters, [] if request.user is None else [request.user])
     with blaming("history"):
-        answer = _listing(recommend_one(snapshot, user, request.n, request.include_seen, filters, *person))
+        found = recommend_one(snapshot, user, request.n, request.include_seen, filters, *person, shown)
+    query = query_of_one(snapshot.dataset, user, *person) if request.rating else None
+    answer = _listing(found if query is None else rated_list(snapshot, query, found))
     if request.reasons:
         deadline = time.thread_time() + schemas.REASONS_SECONDS
         for entry in answer["items"]:
@@ -187,7 +205,7 @@ def _batch(
         raise Refusal("users", f"the number of users times n is at most {schemas.MOST_PLACES:,}.")
     data = deployment.model.snapshot.dataset
     asked = {"context": context_given(data, request.context or None), "include_seen": request.include_seen}
-    found = _listings(deployment, users, request.n, filters, shown, **asked)
+    found = _listings(deployment, users, request.n, filters, shown, request.rating, **asked)
     return {"lists": [{"user": _spelled(data.users, user)} | one for user, one in zip(users, found, strict=True)]}
 
 
@@ -218,25 +236,30 @@ def explain(deployment: Deployment, request: ExplainRequest) -> Answer:
 
 
 def predict(deployment: Deployment, request: PredictRequest) -> Answer:
-    deployment.guard("user", "a prediction")
+    if request.history is None or any(pair.user is not None for pair in request.pairs):
+        deployment.guard("user", "a prediction")
     _check_circumstances(
         deployment, None, request.context
     )  # A table's unknown columns would be passed over in silence.
     if not (pairs := request.pairs):
         return {"predictions": []}
     columns = {name: [as_cell(cell)] * len(pairs) for name, cell in (request.context or {}).items()}
-    users = [_NOBODY if deployment.has_forgotten(pair.user) else str(pair.user) for pair in pairs]
-    columns |= {"user": users, "item": [str(pair.item) for pair in pairs]}
+    users = [_NOBODY if pair.user is None or deployment.has_forgotten(pair.user) else str(pair.user) for pair in pairs]
+    items = [_NOBODY if _is_withheld(deployment, pair.item) else str(pair.item) for pair in pairs]
+    snapshot, who = deployment.model.snapshot, Who.model_construct(user=pairs[0].user, history=request.history)
+    _check_rating(snapshot, request.rating)
+    with blaming("history"):
+        history = None if request.history is None else _person(deployment, who)[1]
+        history = history if history is None else known_part(snapshot.dataset, history)
     with blaming("pairs" if request.interval is None else "interval"):
-        found = deployment.model.predict(columns, interval=request.interval)
-    snapshot, rows = deployment.model.snapshot, found.to_dict("records")
-    if deployment.tail and request.interval is None:
+        asked: dict[str, Any] = {"history": history, "rating": request.rating, "interval": request.interval}
+        rows = deployment.model.predict(columns | {"user": users, "item": items}, **asked).to_dict("records")
+    if deployment.tail and request.interval is None and request.history is None:
         _predict_live(deployment, request, rows)
-    names = (
-        {"user": _spelled(snapshot.dataset.users, pair.user), "item": _spelled(snapshot.dataset.items, pair.item)}
-        for pair in pairs
-    )
-    return {"predictions": [row | pair for row, pair in zip(rows, names, strict=True)]}
+    for row, pair in zip(rows, pairs, strict=True):
+        row["user"] = None if pair.user is None else _spelled(snapshot.dataset.users, pair.user)
+        row["item"] = _spelled(snapshot.dataset.items, pair.item)
+    return {"predictions": rows}
 
 
 def _predict_live(deployment: Deployment, request: PredictRequest, rows: list[Answer]) -> None:
@@ -255,6 +278,9 @@ def _predict_live(deployment: Deployment, request: PredictRequest, rows: list[An
         scores, fallback = score_for_query(snapshot, query, which, items, clip=True)
         for at, score, is_fallback in zip(chain(*theirs), scores.tolist(), fallback.tolist(), strict=True):
             rows[at] |= {"score": score, "fallback": is_fallback}
+        if request.rating:
+            for at, rating in zip(chain(*theirs), listed_ratings(snapshot, query, which, items).tolist(), strict=True):
+                rows[at]["rating"] = rating
 
 
 def similar(
@@ -335,8 +361,11 @@ def warmed(deployment: Deployment) -> Deployment:
         live = known_part(snapshot.dataset, liked) or CSR.empty(1, snapshot.n_items)
         query = Query(snapshot.dataset, np.array(people, np.int32), live.take(np.zeros(len(people), np.int32)))
         top_items(snapshot, query, 1)
-    pairs = [Pair(user=user, item=liked[0])]
+    pairs = [AskedPair(user=user, item=liked[0])]
     predict(trial, PredictRequest(pairs=pairs, context=context))
+    if snapshot.rater is not None:
+        for brought in (None, liked):
+            predict(trial, PredictRequest(pairs=pairs, history=brought, rating=True))
     with suppress(Refusal):  # Few models have intervals.
         predict(trial, PredictRequest(pairs=pairs, interval=0.5))
     health(trial, {})

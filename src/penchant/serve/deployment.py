@@ -91,6 +91,10 @@ class Deployment:
             return rows, None
         return rows.where(~rare), CSR.empty(*rows.shape).union(rows.where(rare))
 
+    def narrowed(self, filters: Filters, users: Sequence[object]) -> Filters:
+        """With the corrections that the model has not taken in, for these users' lists."""
+        return filters if self.tail is None else self.tail.narrowed(filters, users)
+
     def guard(self, field: str, what: str) -> None:
         """The refusal is the same whether or not the user exists."""
         if not self.options.reveals:

@@ -15,7 +15,16 @@ from penchant.serve.live.routes import add_live_routes
 from penchant.serve.metrics import Metrics
 from penchant.serve.plain import PlainLists
 from penchant.serve.reloading import Reloader, polling
-from penchant.serve.schemas import DEFAULT_N, ExplainRequest, Length, ListRequest, Pair, PredictRequest, Share, Text
+from penchant.serve.schemas import (
+    DEFAULT_N,
+    AskedPair,
+    ExplainRequest,
+    Length,
+    ListRequest,
+    PredictRequest,
+    Share,
+    Text,
+)
 from penchant.serve.wire import Json, JsonRoute, Lanes, handle_errors
 
 _PAGE_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
@@ -61,8 +70,12 @@ def make_routes(reloader: Reloader, metrics: Metrics, plain_lists: PlainLists) -
         return Response(status_code=204)
 
     @app.get("/recommend", response_model=schemas.Listing)
-    async def recommend_to_user(user: Text, n: Length = DEFAULT_N) -> Response:
+    async def recommend_to_user(user: Text, n: Length = DEFAULT_N, rating: bool = False) -> Response:
         """A stored user's best unseen items. Someone unknown gets the popular ones, with `fallback` true."""
+        if rating:
+            request = ListRequest.model_construct(user=user, n=n, rating=True)
+            async with lanes.of(request.is_costly).turn():
+                return await to_thread.run_sync(recommend, request)
         if n <= schemas.MOST_CHEAP:
             return Json(metrics.counted(await plain_lists(user, n)))
         async with lanes.costly.turn():
@@ -77,9 +90,11 @@ def make_routes(reloader: Reloader, metrics: Metrics, plain_lists: PlainLists) -
         return Json(metrics.counted(answers.recommend(reloader.current(), request)))
 
     @app.get("/predict", response_model=schemas.Prediction)
-    def predict_pair(user: schemas.QueryId, item: schemas.QueryId, interval: Share | None = None) -> Response:
+    def predict_pair(
+        user: schemas.QueryId, item: schemas.QueryId, interval: Share | None = None, rating: bool = False
+    ) -> Response:
         """One pair's score; for a rating model, the rating."""
-        request = PredictRequest(pairs=[Pair(user=user, item=item)], interval=interval)
+        request = PredictRequest(pairs=[AskedPair(user=user, item=item)], interval=interval, rating=rating)
         return Json(answers.predict(reloader.current(), request)["predictions"][0])
 
     @app.post("/predict", response_model=schemas.Predictions)

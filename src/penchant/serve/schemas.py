@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any, Literal, TypedDict
+from typing import Annotated, Any, Literal, Self, TypedDict
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, StringConstraints, model_validator
 
@@ -14,6 +14,7 @@ MOST_N = 1000
 MOST_USERS = 1000
 MOST_PLACES = 100_000  # users × n
 MOST_PAIRS = 10_000
+MOST_CORRECTIONS, MOST_MERGES = 1000, 100
 MOST_HISTORY = 1000
 MOST_FILTER = 50_000
 MOST_WITH_REASONS = 50
@@ -179,6 +180,7 @@ class ListRequest(ByAttributes, Who):
     diversity: _Portion | None = None
     explore: _Portion | None = Field(default=None, description="The share of places that go to items drawn by lot")
     seed: Annotated[int, Field(ge=0)] | None = Field(default=None, description="Another one draws other items")
+    rating: bool = Field(default=False, description="Whether to give each item's predicted rating")
     reasons: int = Field(
         default=0, ge=0, le=10, description="How many items of the history to name for each one listed"
     )
@@ -201,8 +203,15 @@ class Pair(Body):
     item: Id
 
 
+class AskedPair(Body):
+    user: Id | None = Field(default=None, description="Left out for a visitor, who is known by the history")
+    item: Id
+
+
 class PredictRequest(Body):
-    pairs: list[Pair] = Field(max_length=MOST_PAIRS)
+    pairs: list[AskedPair] = Field(max_length=MOST_PAIRS)
+    history: _History | None = Field(default=None, description="As for a list; adds to each user's own")
+    rating: bool = Field(default=False, description="Whether to give the predicted rating beside the score")
     context: Cells | None = None
     interval: Share | None = Field(
         default=None, description="For Bayesian models: the share of ratings from low to high"
@@ -211,6 +220,15 @@ class PredictRequest(Body):
     @property
     def is_costly(self) -> bool:
         return len(self.pairs) > MOST_CHEAP
+
+    @model_validator(mode="after")
+    def _has_someone(self) -> Self:
+        users = {pair.user for pair in self.pairs}
+        if self.history is None and None in users:
+            raise Refusal("pairs", "give a user in each, or a history.")
+        if self.history is not None and len(users) > 1:
+            raise Refusal("history", "is for one person, and the pairs have several.")
+        return self
 
 
 class EventsRequest(Body):
@@ -227,6 +245,24 @@ class EventsRequest(Body):
 
 class ForgetRequest(Body):
     users: list[Id] = Field(min_length=1, max_length=MOST_USERS)
+
+
+class Merge(Body):
+    old: Id
+    new: Id
+
+
+class CorrectionsRequest(Body):
+    merge_items: list[Merge] = Field(default=[], max_length=MOST_MERGES)
+    remove_items: list[Id] = Field(default=[], max_length=MOST_CORRECTIONS)
+    remove: list[Pair] = Field(default=[], max_length=MOST_CORRECTIONS, description="Pairs whose events are to go")
+    dismiss: list[Pair] = Field(
+        default=[], max_length=MOST_CORRECTIONS, description="Pairs that are never to be listed"
+    )
+
+
+class Corrected(BaseModel):
+    stored: int
 
 
 class Receipt(BaseModel):
@@ -255,6 +291,7 @@ class Part(BaseModel):
 
 class Listed(Item):
     score: float
+    rating: float | None = Field(default=None, description="Where asked for; on the scale of the ratings")
     fallback: bool = Field(default=False, description="Whether it is a popular item that only fills up the list")
     explored: bool = Field(default=False, description="Whether `explore` has put it in")
     columns: dict[str, Any] | None = Field(default=None, description="The attributes that were asked for")
@@ -288,8 +325,9 @@ class Neighbors(BaseModel):
 
 
 class Prediction(Item):
-    user: int | str
+    user: int | str | None
     score: float
+    rating: float | None = None
     low: float | None = None
     high: float | None = None
     fallback: bool

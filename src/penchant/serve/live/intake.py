@@ -8,6 +8,7 @@ import numpy as np
 from penchant.data.dataset import Dataset
 from penchant.errors import DataError
 from penchant.model.base import Model
+from penchant.serve.live.corrections import correct
 from penchant.serve.live.meaning import Meaning, spelled
 from penchant.serve.live.store import EventStore
 from penchant.serve.live.waiting import Waiting, is_forgotten, taken_in
@@ -28,14 +29,16 @@ def take_in(model: Model, store: EventStore) -> dict[str, int] | None:
         for index, name in enumerate(data.users.text.to_pylist() if waiting.forgotten else ())
         if (when := waiting.forgotten.get(store.digest(name))) and is_forgotten(data, index, when)
     ]
-    data = model.forget(leaving).snapshot.dataset if leaving else data
+    refused = correct(model.forget(leaving) if leaving else model, waiting.corrections)
+    data = model.snapshot.dataset
     held = waiting.held(data) if after is None else np.zeros(len(waiting.users), np.bool_)
-    if not held.all():
-        model.update(NewRows(waiting.rows().take(~held)))
+    if (counts := ~held & ~waiting.removed).any():
+        model.update(NewRows(waiting.rows().take(counts)))
     snapshot = model.snapshot
     model.adopt(replace(snapshot, metadata=replace(snapshot.metadata, event_mark=(store.id, until))))
     return {
-        "events": int((~held).sum()), "skipped": int(held.sum()), "dropped": waiting.dropped, "forgotten": len(leaving),
+        "events": int(counts.sum()), "skipped": int(held.sum()), "dropped": waiting.dropped, "forgotten": len(leaving),
+        "corrections": len(waiting.corrections) - refused, "refused": refused,
         "new_users": snapshot.n_users - data.n_users, "new_items": snapshot.n_items - data.n_items,
     }  # fmt: skip
 

@@ -1,4 +1,4 @@
-"""`POST /events` and `POST /forget`."""
+"""`POST /events`, `POST /corrections` and `POST /forget`."""
 
 import asyncio
 from collections.abc import Callable
@@ -9,8 +9,9 @@ from fastapi import FastAPI, Response
 from penchant.errors import PenchantError
 from penchant.serve import schemas
 from penchant.serve.lanes import Batcher
+from penchant.serve.live.corrections import records_of
 from penchant.serve.live.intake import erase
-from penchant.serve.live.store import EventStore, Record
+from penchant.serve.live.store import CORRECTIONS, REMOVE_ITEMS, EventStore, Record
 from penchant.serve.live.tail import Tail
 from penchant.serve.live.updating import Updater
 from penchant.serve.metrics import Metrics
@@ -48,6 +49,22 @@ def add_live_routes(app: FastAPI, reloader: Reloader, metrics: Metrics, lanes: L
         stored = await writer.submit(records) if records else 0
         metrics.events.inc(stored)
         return Json({"stored": stored, "repeats": len(records) - stored, "dropped": len(request.events) - len(records)})
+
+    @app.post("/corrections", response_model=schemas.Corrected, responses={503: {"model": schemas.Problem}})
+    async def corrections(request: schemas.CorrectionsRequest) -> Response:
+        """Store corrections. Dismissals count at once, and for the others it waits for an update of the model file."""
+        tail()
+        data, records = reloader.deployment.model.snapshot.dataset, list[Record]()
+        for kind in CORRECTIONS:
+            named = (one if kind == REMOVE_ITEMS else [*dict(one).values()] for one in getattr(request, kind))
+            records += records_of(data, kind, named)
+        stored = await writer.submit(records) if records else 0
+        try:
+            if stored > len(request.dismiss):
+                await updates.submit(None)
+        except PenchantError as error:
+            raise Refusal(None, f"The corrections are stored, and wait for the next update. {error}", 503) from None
+        return Json({"stored": stored})
 
     @app.post("/forget", response_model=schemas.Forgotten, responses={503: {"model": schemas.Problem}})
     async def forget(request: schemas.ForgetRequest) -> Response:

@@ -22,6 +22,8 @@ from penchant.io.replace import user_path
 
 EVENT, FORGET, ERASED = "event", "forget", "erased"
 """The kinds of record. A `FORGET` has a user's pseudonym, and an `ERASED` event only its id, to recognise a retry."""
+CORRECTIONS = MERGE_ITEMS, REMOVE_ITEMS, REMOVE, DISMISS = "merge_items", "remove_items", "remove", "dismiss"
+"""More kinds, each named after the model's verb. A merge has its new item as the `event`."""
 
 _FORMAT = 1
 _CHUNK, _MOST_PARAMETERS = 20_000, 5000

@@ -3,13 +3,16 @@
 import logging
 import threading
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
 from penchant.linalg.csr import CSR, indptr_of
+from penchant.recommend.filters import Filters
+from penchant.runtime.jit import Flags
 from penchant.serve.live.meaning import Meaning, spelled
 from penchant.serve.live.parsing import EventParser
-from penchant.serve.live.store import EventStore, StoreError
+from penchant.serve.live.store import DISMISS, MERGE_ITEMS, REMOVE_ITEMS, EventStore, Record, StoreError
 from penchant.serve.live.waiting import Waiting, is_forgotten, taken_in
 from penchant.store.snapshot import Snapshot
 
@@ -30,6 +33,8 @@ class Tail:
         self._cursor, self._lock = self._mark or 0, threading.Lock()
         self._events: dict[bytes, bytes] = {}
         self._forgotten: dict[bytes, float] = {}
+        self._dismissed: dict[bytes, frozenset[int]] = {}
+        self._offered: Flags | None = None
         self._read_to(store.last())
 
     @property
@@ -59,11 +64,14 @@ class Tail:
         self._forgotten.update(waiting.forgotten)
         for digest in waiting.forgotten:
             self._events.pop(digest, None)
+            self._dismissed.pop(digest, None)
+        for correction in waiting.corrections:
+            self._correct(correction)
         keys = list(map(self.store.digest, waiting.user_codes))
         events = np.empty(len(waiting.users), _EVENT)
         events["time"], events["value"] = waiting.times, waiting.values
         events["item"] = self._data.items.find_singly(waiting.item_codes)[waiting.items]
-        counts = events["item"] >= 0
+        counts = (events["item"] >= 0) & ~waiting.removed
         if self._mark is None and (held := waiting.held(self._data)).any():
             counts &= ~held | np.array([self.has_forgotten(name) for name in waiting.user_codes])[waiting.users]
         rows = np.flatnonzero(counts)
@@ -74,6 +82,25 @@ class Tail:
             if end > start:
                 self._events[key] = _joined(self._events.get(key), packed[start:end])
             start = end
+
+    def _correct(self, correction: Record) -> None:
+        """What keeps an item out of lists counts at once. The rest of a correction waits for an update."""
+        if (item := self._data.items.find(correction.item_id)) < 0:
+            return
+        if correction.kind == REMOVE_ITEMS:
+            offered = np.arange(self._data.n_items) != item
+            self._offered = offered if self._offered is None else offered & self._offered
+        elif correction.kind != MERGE_ITEMS:
+            own = self._dismissed.get(key := self.store.digest(correction.user_id), frozenset())
+            self._dismissed[key] = own | {item} if correction.kind == DISMISS else own - {item}
+
+    def narrowed(self, filters: Filters, users: Sequence[object]) -> Filters:
+        """Without the items that have been withdrawn, and those that each of these users has dismissed."""
+        filters = filters if self._offered is None else filters.only(self._offered)
+        if not self._dismissed or not any(own := [sorted(self._dismissed.get(self._key(one), ())) for one in users]):
+            return filters
+        items, indptr = np.array([*chain(*own)], np.int32), indptr_of(np.array([*map(len, own)]))
+        return filters.excluding(CSR(indptr, items, np.ones(len(items), np.float32), self._data.n_items))
 
     def _key(self, user: object) -> bytes:
         return self.store.digest(spelled(self._data.users, user))

@@ -17,7 +17,7 @@ from penchant.errors import DataError
 from penchant.io.read import context_of
 from penchant.runtime.jit import Flags
 from penchant.serve.live.meaning import Meaning
-from penchant.serve.live.store import FORGET, EventStore
+from penchant.serve.live.store import CORRECTIONS, DISMISS, FORGET, MERGE_ITEMS, REMOVE, EventStore, Record
 from penchant.store.snapshot import Snapshot
 
 
@@ -53,6 +53,10 @@ class Waiting:
     contexts: dict[int, str] = field(default_factory=dict)
     forgotten: dict[bytes, float] = field(default_factory=dict)
     """When each, by their digest. Their earlier events are gone, so all that is here came afterwards."""
+    corrections: list[Record] = field(default_factory=list)
+    """They are for the model. The events that are here have had them."""
+    removed: Any = None
+    """Which events a later correction has taken back."""
     dropped: int = 0
     """The events that another model accepted and this one cannot read, such as a rating off its scale."""
 
@@ -60,10 +64,15 @@ class Waiting:
     def read(cls, store: EventStore, meaning: Meaning, after: int, until: int) -> Self:
         self = cls(meaning)
         weigh, users, items = cache(meaning.weight), self.user_codes, self.item_codes
+        places = []
         for records in store.read(after, until):
             for kind, received, user, item, event, value, time, context in records:
                 if kind == FORGET:
                     self.forgotten[bytes.fromhex(user)] = received
+                    continue
+                if kind in CORRECTIONS:
+                    self.corrections.append(Record(kind, received, user, item, event))
+                    places.append(len(self.users))
                     continue
                 try:
                     weight, seen = weigh(event, value)
@@ -83,7 +92,21 @@ class Waiting:
             np.asarray, (self.users, self.items, self.values, self.times)
         )
         self.seen, self.matchable = np.frombuffer(self.seen, np.bool_), np.frombuffer(self.matchable, np.bool_)
+        self.removed = np.zeros(len(self.users), np.bool_)
+        for correction, place in zip(self.corrections, places, strict=True):
+            self._correct(correction, slice(place))
         return self
+
+    def _correct(self, correction: Record, earlier: slice) -> None:
+        if correction.kind == DISMISS or (item := self.item_codes.get(correction.item_id)) is None:
+            return
+        theirs = self.items[earlier] == item
+        if correction.kind == MERGE_ITEMS:
+            self.items[earlier][theirs] = self.item_codes.setdefault(correction.event or "", len(self.item_codes))
+        elif correction.kind == REMOVE:
+            self.removed[earlier] |= theirs & (self.users[earlier] == self.user_codes.get(correction.user_id, -1))
+        else:
+            self.removed[earlier] |= theirs
 
     def rows(self) -> Interactions:
         """There must be some."""
