@@ -307,7 +307,8 @@ def test_it_says_what_is_not_counted_or_not_listed(page, visit, wmf, server, tmp
 
 def test_a_tiny_shop(page, visit, server):
     orders = pd.DataFrame({"user": [*"aabbccd"], "item": ["TEE-01", "cup", "TEE-01", "cup", "TEE-01", "hat", "pen"]})
-    visit(pc.ItemKNN().fit(orders, titles={"TEE-01": "Blue shirt"}), "#similar")
+    flags = pd.DataFrame({"item": ["TEE-01", "cup"]} | {f"flag_{letter}": [0, 1] for letter in "abcdefghij"})
+    visit(pc.ItemKNN().fit(orders, titles={"TEE-01": "Blue shirt"}, item_features=flags), "#similar")
     expect(page.locator("#headline")).to_have_text("Similar to Blue shirt")
     expect(page.locator("#nothing")).to_contain_text("fewer than 3 users")
     page.fill("#search", "tee-01")
@@ -316,7 +317,10 @@ def test_a_tiny_shop(page, visit, server):
     expect(page.locator("#subline")).to_contain_text("hat has fewer than 3 users.")
     page.goto(f"{server.url}#user/a")
     expect(page.locator(".card[data-item=pen] .score")).to_have_text("Only fills up the list")
-    expect(page.locator("#latest, #filters").locator("visible=true")).to_have_count(0)
+    expect(page.locator("#latest")).to_be_hidden()  # Without times, nothing is the latest.
+    expect(page.locator("#filters .chip:visible")).to_have_count(8)
+    page.get_by_role("button", name="More filters").click()
+    expect(page.locator("#filters .chip:visible")).to_have_count(10)
 
 
 def test_filters(page, visit, wmf, server):
@@ -371,7 +375,7 @@ def test_a_users_latest_events_and_the_hybrids_reasons(page, visit, rows, titles
 
     event = {"user": 10, "item": top(model, 10)[0], "value": 4, "time": "2025-03-04T05:06:00Z"}
     assert page.request.post(f"{server.url}events", data={"events": [event]}).ok
-    page.get_by_role("button", name="Look up").click()
+    page.clock.run_for(3000)
     expect_cards(page, top(model, 10, history={event["item"]: 4}))
     newest = page.locator("#latest li").first
     expect(newest).to_contain_text(titles[event["item"]])

@@ -7,15 +7,21 @@ import { amount, day, label } from "./words.js";
 
 const FILTER = /^(is|min|max)\./;
 const KINDS = ["category", "number", "flag", "date"]; // Free text has no filter.
+const MOST_CHIPS = 8; // until all are asked for
 const MOST_SHOWN = 3;
 const MOST_TAGS = 5; // for one column
 const ANSWERS = [{ value: "yes" }, { value: "no" }];
 
 let controls = [];
+let showsAll = false;
 
 const usable = () => KINDS.flatMap((own) => model.columns.filter(({ kind, filled }) => kind === own && filled > 0));
 const isRange = ({ kind }) => kind === "number" || kind === "date";
-const chosen = (column) => place().options.getAll(`is.${column.column}`);
+
+function chosen({ column, kind }) {
+  const values = place().options.getAll(`is.${column}`);
+  return kind === "flag" ? values.filter((given) => ANSWERS.some(({ value }) => value === given)) : values;
+}
 
 /** The ends that the address gives a range, as [["min", "10"], ["max", "50"]]. */
 function ends({ column, kind }) {
@@ -104,7 +110,7 @@ function choices(column) {
   return { nodes: [list, others > 0 && other], update };
 }
 
-function control(column) {
+function control(column, at) {
   const { nodes, update } = (isRange(column) ? rangeFields : choices)(column);
   const menu = make("div", { className: "menu", popover: "auto", role: "group", ariaLabel: column.column }, ...nodes);
   const text = span("summary");
@@ -113,6 +119,7 @@ function control(column) {
   return () => {
     text.replaceChildren(label(column.column), ...(summary(column) ? [" ", make("b", {}, summary(column))] : []));
     button.classList.toggle("on", Boolean(summary(column)));
+    button.hidden = !showsAll && at >= MOST_CHIPS && !summary(column) && !menu.matches(":popover-open");
     update();
   };
 }
@@ -120,6 +127,7 @@ function control(column) {
 export function showFilters() {
   for (const update of controls) update();
   $("filters").hidden = !controls.length;
+  $("more").hidden = !$("chips").querySelector(".chip[hidden]");
   $("unfilter").hidden = !isFiltered();
 }
 
@@ -128,6 +136,12 @@ addEventListener("model", () => {
   controls = usable().map(control);
 });
 
+$("more").onclick = () => {
+  const next = $("chips").querySelector(".chip[hidden]");
+  showsAll = true;
+  showFilters();
+  next.focus();
+};
 $("unfilter").onclick = () => {
   $("chips").querySelector("button").focus();
   revise((name) => FILTER.test(name));

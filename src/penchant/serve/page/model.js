@@ -22,7 +22,7 @@ export async function followModel(signal) {
   if (identity === model?.identity) return false;
   const { columns } = await ask("columns", { signal });
   if (identity === model?.identity) return false; // Another request has seen to it meanwhile.
-  model = { ...health, columns, identity };
+  model = { ...health, columns, identity, takesEvents: health.waiting_events !== null };
   const sizes = [count(model.users, "user"), count(model.items, "item"), count(model.rows, "row")];
   const when = day(model.updated_at ?? model.trained_at);
   const name = make("b", {}, model.model.toUpperCase());

@@ -9,7 +9,7 @@ import { foldFound, search, showFound } from "./search.js";
 import { firstItem, showSimilar } from "./similar.js";
 import { clearFailures, isBroken, isLocked, job, unlock } from "./status.js";
 import { showPicks, showTaste } from "./taste.js";
-import { clearUser, showUser } from "./user.js";
+import { clearUser, hasNewEvents, showUser } from "./user.js";
 
 const VIEWS = { taste: showTaste, user: showUser, similar: showSimilar };
 const POLL_MILLISECONDS = 3000;
@@ -60,7 +60,7 @@ function showAll() {
 }
 
 const poll = job(async (signal) => {
-  if ((await followModel(signal)) || isBroken()) showAll();
+  if ((await followModel(signal)) || isBroken() || (await hasNewEvents(signal))) showAll();
 });
 
 async function keepPolling() {

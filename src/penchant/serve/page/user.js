@@ -11,6 +11,8 @@ import { amount, count, day, hour } from "./words.js";
 
 const ROWS = 6;
 
+let shown = null; // the user whose events are on the page, and their number
+
 function valueOf({ value }) {
   if (value === null) return span("value", "viewed");
   if (model.scale.kind === "ratings") return span("value", `${amount(value)} ★`);
@@ -30,11 +32,20 @@ function showPanel(id, nodes) {
 }
 
 export function clearUser() {
+  shown = null;
   for (const id of ["latest", "history", "neighbors"]) showPanel(id, []);
   $("user-note").textContent = "";
 }
 
-function showHistory(top, { events, total }, similar) {
+/** Whether the user on the page has done something since. */
+export async function hasNewEvents(signal) {
+  if (!shown || !model.takesEvents) return false;
+  const { user, total } = shown;
+  return (await ask("latest", { query: { user, n: 1 }, signal })).total !== total;
+}
+
+function showHistory(user, top, { events, total }, similar) {
+  shown = { user, total };
   noteTitles([...events, ...top.items]);
   $("user-note").textContent = top.known ? "" : "The model has no such user.";
   $("latest-note").textContent = `of ${count(total, "event")}`;
@@ -55,7 +66,7 @@ export async function showUser(user, signal) {
     ...(open ? ["history", "latest", "similar"] : []).map((path) => ask(path, { query: { user, n: ROWS }, signal })),
   ]);
   clearUser();
-  if (open) showHistory(...answers);
+  if (open) showHistory(user, ...answers);
   else $("user-note").textContent = "This server keeps users' histories to itself.";
   showRecommended(listing, {
     headline: `For user ${user}`,
