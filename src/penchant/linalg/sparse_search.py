@@ -65,7 +65,7 @@ def top_k_of_product(left: CSR, right: CSR, n: int, exclude: CSR | None = None) 
 
 
 @helper
-def _gather(keys: OutLongs, count: int, limit: int, n: int, key: int, counts: bool) -> tuple[int, int]:
+def _pile_up(keys: OutLongs, count: int, limit: int, n: int, key: int, counts: bool) -> tuple[int, int]:
     """Keys above the limit pile up. Whenever the pile is full, all but the n largest go and the limit rises."""
     keys[np.uint64(count)] = key
     count += int(counts & (key > limit))
@@ -94,7 +94,7 @@ def _search(
                 while hits:
                     cell = first + lowest_bit(hits)
                     hits &= hits - 1
-                    count, limit = _gather(keys, count, limit, n, key_of(sums[cell], cell), any_item or allowed[cell])
+                    count, limit = _pile_up(keys, count, limit, n, key_of(sums[cell], cell), any_item or allowed[cell])
                 store(table, 0, first, splat(0))
         else:
             cell = 0
@@ -105,7 +105,7 @@ def _search(
                 for target in targets[link_indptr[source] : link_indptr[source + 1]]:
                     score, sums[np.uint32(target)] = sums[np.uint32(target)], 0
                     counts = (score != 0) & (any_item or allowed[target])
-                    count, limit = _gather(keys, count, limit, n, key_of(score, target), counts)
+                    count, limit = _pile_up(keys, count, limit, n, key_of(score, target), counts)
             for column in exclude[exclude_indptr[row] : exclude_indptr[row + 1]]:
                 sums[column] = 0
         if count > n:
