@@ -99,5 +99,5 @@ def test_mistakes(write, options, message):
 def test_from_the_command_line(write, tmp_path):
     flags = "--event type --weights view=1 cart=3,buy=10 --seen buy --half-life 10d"
     assert main(["train", str(write(LOG)), "-o", str(tmp_path / "m"), *flags.split()]) == 0
-    expected = pc.WMF().fit(pc.read(write(LOG), weights=WEIGHTS, seen="buy", half_life=10))
+    expected = pc.Hybrid().fit(pc.read(write(LOG), weights=WEIGHTS, seen="buy", half_life=10))
     pd.testing.assert_frame_equal(pc.load(tmp_path / "m").recommend(), expected.recommend())

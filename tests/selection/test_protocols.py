@@ -141,3 +141,13 @@ class TestListsFromElsewhere:
     def test_bad_ones(self, made, change, message):
         with pytest.raises(pc.DataError, match=message):
             pc.evaluate(change(made[3]), made[1])
+
+
+def test_test_rows_are_read_as_the_training_rows_were(ratings, tmp_path):
+    rows = ratings.assign(rating=ratings.rating.where(ratings.index % 3 > 0, 0))[["item", "user", "rating"]]
+    train, test = pc.read(rows[:1600], unrated=0), rows[1600:]
+    test.to_csv(tmp_path / "test.csv", index=False, header=False)
+    model = pc.Baseline().fit(train)
+    expected = pc.evaluate(model, pc.read(test, unrated=0))["rmse"]
+    assert pc.evaluate(model, tmp_path / "test.csv")["rmse"] == expected
+    assert pc.compare([pc.Baseline()], train, test=tmp_path / "test.csv").rmse[0] == expected

@@ -15,7 +15,6 @@ from penchant.data.frames import make_frame
 from penchant.data.ids import Ids
 from penchant.data.interactions import Interactions
 from penchant.errors import SettingError
-from penchant.io.later_rows import read_like
 from penchant.metrics.names import parse_metrics
 from penchant.model.base import Model
 from penchant.model.files import load
@@ -74,7 +73,7 @@ def _saved(arguments: Namespace, test: Any) -> tuple[Any, Interactions, Interact
         arguments, (*_FOR_TRAINING, *["test"] * bool(others)), "a saved model is measured as it is, on all of TEST"
     )
     model = load(first)
-    rows = inputs.filtered(inputs.rows_for(model, others or test, arguments), arguments)
+    rows = inputs.test_rows(model, others or test, arguments)
     return model, model.snapshot.dataset.interactions(), rows
 
 
@@ -95,15 +94,17 @@ def compare(arguments: Namespace) -> int:
     if data is None:
         if not isinstance(test, str):
             raise SettingError("Saved models are measured as they are, on rows that they have not had: --test FILE.")
-        dataset = next(iter(fitted.values())).snapshot.dataset
-        test = inputs.filtered(read_like(dataset, test, **inputs.reading_options(arguments)), arguments)
+        first = next(iter(fitted.values()))
+        test = inputs.test_rows(first, test, arguments)
     elif isinstance(test, str):
         test = inputs.rows(test, arguments)
     named = [as_model(name) for name in inputs.listed(arguments.models or [])]
     others = fitted | {path: Path(path) for path in arguments.lists or ()}
     models = {repr(model): model for model in named} | others if others else named or None
     options = _lists(arguments, "metrics") | _options(arguments, "by", "folds", "seeds", "goal", "seed")
-    options |= _conditions(arguments, data.items if data else dataset.items, "protocol") | _grid(arguments, named)
+    options |= _conditions(arguments, data.items if data else first.snapshot.dataset.items, "protocol") | _grid(
+        arguments, named
+    )
     report = _report(arguments, data_files, files=files)
     with inputs.executor(arguments) as executor:
         table = comparing.compare(

@@ -31,6 +31,7 @@ from penchant.data.frames import make_frame
 from penchant.data.ids import SIDES, Side
 from penchant.errors import SettingError, check_count
 from penchant.io.later_rows import read_like
+from penchant.io.read import read_with_context
 from penchant.io.replace import changing
 from penchant.model.base import Model
 from penchant.model.files import load
@@ -169,7 +170,8 @@ def predict(arguments: Namespace) -> None:
     history = inputs.history(arguments.history, data.items)
     if history is None or inputs.reading_options(arguments):
         untimed = {} if data.context_columns else {"time": False}
-        pairs: Any = inputs.rows_for(model, arguments.pairs, arguments, value=False, **untimed)
+        reading = inputs.reading_options(arguments) | untimed
+        pairs: Any = read_with_context(arguments.pairs, data.context_columns, **reading, value=False)
     else:
         pairs = inputs.id_list(arguments.pairs, data.items)
     options = {"history": history, "rating": arguments.rating, "interval": arguments.interval}

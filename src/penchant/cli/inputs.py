@@ -15,8 +15,9 @@ from penchant.data.interactions import Interactions
 from penchant.errors import DataError, SettingError, check_choice, extra
 from penchant.io.id_lists import ids_in_file, names_a_file
 from penchant.io.keyed import item_table, user_table
+from penchant.io.later_rows import read_test_rows
 from penchant.io.locations import expand, is_pipe
-from penchant.io.read import read, read_with_context
+from penchant.io.read import read
 from penchant.io.replace import check_writable, user_path
 from penchant.io.write import table_format
 from penchant.model.base import Model
@@ -49,10 +50,9 @@ def rows(source: Any, arguments: Namespace) -> Interactions:
     return read(source, **reading_options(arguments))
 
 
-def rows_for(model: Model, source: Any, arguments: Namespace, **fixed: Any) -> Interactions:
-    """With the context columns that the model has a use for."""
-    context = model.snapshot.dataset.context_columns
-    return read_with_context(source, context, **reading_options(arguments) | fixed)
+def test_rows(model: Model, source: Any, arguments: Namespace) -> Interactions:
+    """As its training rows were read, unless a flag says otherwise."""
+    return filtered(read_test_rows(model.snapshot.dataset, source, **reading_options(arguments)), arguments)
 
 
 def training_rows(files: list[str], arguments: Namespace) -> Interactions:

@@ -1,5 +1,6 @@
 """Reading more rows as a model's training data was read."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -19,21 +20,31 @@ from penchant.io.sources import Source
 
 def read_like(data: Dataset, source: Any, **given: Any) -> Interactions:
     """Under the same column names or under obvious ones. `given` options of `read` win over the model's."""
-    rows = None if source is None else _read(data, source, given)
-    if rows is None:
-        nobody, indices = Ids(np.empty(0, np.int64)), np.empty(0, np.int32)
-        return Interactions(nobody, nobody, indices, indices, None, None, data.scale)
-    return replace(rows, context=context_of(rows, data.context_columns))
-
-
-def _read(data: Dataset, source: Any, given: dict[str, Any]) -> Interactions | None:
-    reading = data.reading
-    names: dict[Any, Any] = dict(reading.columns)
+    names = data.reading.columns
     if isinstance(source, Interactions):
         uncounted = names and not {"value", "event"} & set(names) and not source.scale.weighted
-        return replace(source, values=None) if uncounted else source
-    options: dict[Any, Any] = reading.options | ({"values": data.scale.kind} if "value" in names else {"value": False})
-    options["context"] = list(data.context_columns)
+        rows = replace(source, values=None) if uncounted else source
+        return replace(rows, context=context_of(rows, data.context_columns))
+    if source is not None:
+        with suppress(NoRows):
+            rows = _read(data, source, ({} if "value" in names else {"value": False}) | given)
+            return replace(rows, context=context_of(rows, data.context_columns))
+    nobody, indices = Ids(np.empty(0, np.int64)), np.empty(0, np.int32)
+    return Interactions(nobody, nobody, indices, indices, None, None, data.scale)
+
+
+def read_test_rows(data: Dataset | Interactions, source: Any, **given: Any) -> Interactions:
+    """The same, but they need no types of event, and their values are read even if the training data had none."""
+    return source if isinstance(source, Interactions) else _read(data, source, given, needs_events=False)
+
+
+def _read(data: Dataset | Interactions, source: Any, given: dict[str, Any], needs_events: bool = True) -> Interactions:
+    reading, context = (
+        (data.reading, data.context_columns) if isinstance(data, Dataset) else (data.origin, data.context)
+    )
+    names: dict[Any, Any] = dict(reading.columns)
+    options: dict[Any, Any] = reading.options | ({"values": data.scale.kind} if "value" in names else {})
+    options["context"] = list(context)
     layout = given.get("layout", options.get("layout"))
     source = held(as_matrix_frame(source) if layout == "matrix" else source)
     if "layout" not in given and layout in ("matrix", "lists") and _is_plain(source, layout, given):
@@ -43,15 +54,20 @@ def _read(data: Dataset, source: Any, given: dict[str, Any]) -> Interactions | N
         names = {}
     elif isinstance(source, list) and not ({"user", "item"} & set(given)):
         names = _positions(reading, source, given) or names
+    if not needs_events and "event" in reading.columns and not _has_events(source, names, given):
+        options = {name: one for name, one in options.items() if name not in ("weights", "seen")}
     while True:
         try:
             settled = Options(**options | names | given)
             return _on_scale(data, read_rows(source, settled, if_present=True, is_settled=True), settled)
-        except NoRows:
-            return None
         except NoSuchColumn as missing:
             if missing.role in given or names.pop(missing.role, None) is None:
                 raise
+
+
+def _has_events(source: Any, names: dict[Any, Any], given: dict[str, Any]) -> bool:
+    table, name = Source(source, {"event": None}, Options(**given).text), (names | given).get("event")
+    return isinstance(name, int) or (table.named and ("event" in table.roles or table.has(name or "")))
 
 
 def _is_plain(source: Any, layout: str, given: dict[str, Any]) -> bool:
@@ -63,7 +79,7 @@ def _is_plain(source: Any, layout: str, given: dict[str, Any]) -> bool:
     return layout == "matrix" or not table.samples([at])[at].has_lists
 
 
-def _on_scale(data: Dataset, rows: Interactions, options: Options) -> Interactions | None:
+def _on_scale(data: Dataset | Interactions, rows: Interactions, options: Options) -> Interactions:
     """Without the ratings off the model's scale, where invalid rows are to be dropped and that leaves some."""
     if (
         not options.drops
@@ -86,7 +102,7 @@ def _positions(reading: Reading, source: Any, given: dict[str, Any]) -> dict[Any
         return None
     order, width = sorted(reading.positions, key=reading.positions.__getitem__), len(table.names)
     if width == reading.width:
-        return {"time": False} | reading.positions  # A column that training left unused stays so.
+        return {"time": False, "value": False} | reading.positions  # A column that training left unused stays so.
     if width == len(order) or (width < len(order) and order[width:] == ["time"]):
         return {role: at for at, role in enumerate(order[:width])}
     if list(reading.positions.items()) == [(role, at) for at, role in enumerate(names)]:

@@ -13,7 +13,8 @@ from penchant.data.dataset import Dataset
 from penchant.data.ids import Ids
 from penchant.data.interactions import Interactions
 from penchant.errors import PenchantError, SettingError, TrainingError, check_count
-from penchant.io.read import read, read_with_context
+from penchant.io.later_rows import read_test_rows
+from penchant.io.read import read
 from penchant.io.replace import StrPath
 from penchant.metrics.names import Metric, parse_metrics
 from penchant.model.base import Model
@@ -81,8 +82,9 @@ def compare(
     rows = read(data, context=context) if data is not None else None
     if rows is not None and liked is not None:
         rows = replace(rows, scale=replace(rows.scale, liked=liked))
-    columns = [*(rows.context if rows else ()), *(name for one in fitted for name in one.context_columns)]
-    test = test if test is None or isinstance(test, Real) else read_with_context(test, columns)
+    if test is not None and not isinstance(test, Real):
+        like = rows or max(fitted, key=lambda one: len(one.context_columns), default=None)
+        test = read(test) if like is None else read_test_rows(like, test)
     if conditions.rules:
         conditions = replace(conditions, catalogue=_catalogue(entrants, rows, extras))
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Unpack
 
 import numpy as np
@@ -12,7 +12,8 @@ import pandas as pd
 from penchant.data.dataset import Dataset
 from penchant.data.ids import Ids
 from penchant.errors import DataError, SettingError
-from penchant.io.read import read, read_with_context
+from penchant.io.later_rows import read_test_rows
+from penchant.io.read import read
 from penchant.metrics.names import parse_metrics
 from penchant.model.base import Model
 from penchant.recommend.rules import Rules
@@ -113,7 +114,7 @@ def evaluate(
 
     Args:
         model: a fitted model; or lists, as a frame or a file with the columns user, item and rank.
-        test: the held-out rows, as anything that `penchant.read` takes.
+        test: the held-out rows, as anything that `penchant.read` takes. They are read as the training rows were.
         metrics: rmse, mae, auc, and with a list length such as "@10": precision, recall, capped_recall, ndcg, map,
             mrr, hit_rate, coverage, novelty and diversity. A metric of your own is a function of a list of ids and the
             set of relevant ids, alone or as {"name@20": function}. By default, the usual ones for the model's goal,
@@ -136,12 +137,12 @@ def evaluate(
         if train is not None:
             raise SettingError("A model knows its own training rows. train= is for lists from elsewhere.")
         source, trained, threads = model.snapshot, [model.snapshot.dataset], model.threads
-        usual, context = DEFAULT_METRICS[source.goal], source.dataset.context_columns
+        usual = DEFAULT_METRICS[source.goal]
         usual = (*DEFAULT_METRICS["ranking"], "novelty@10", "diversity@10") if conditions.rules else usual
         conditions = replace(conditions, catalogue=source.catalogue)
     elif is_table(model):
         source, trained, threads = GivenLists.of(model), [] if train is None else [Dataset.of(read(train))], None
-        usual, context = DEFAULT_METRICS["ranking"][: None if trained else -1], ()
+        usual = DEFAULT_METRICS["ranking"][: None if trained else -1]
     else:
         raise SettingError(
             f"evaluate takes a fitted model, such as penchant.load(path), or a table of lists, not {model!r:.60}."
@@ -150,7 +151,8 @@ def evaluate(
     if conditions.rules and not any(metric.ranks for metric in wanted):
         raise SettingError("Rules shape lists, and have no bearing on rmse and mae. Try 'ndcg@10'.")
     with using_threads(threads), single_threaded_blas():
-        rows, given = read_with_context(test, context), None if history is None else read(history)
+        read_test = partial(read_test_rows, trained[0]) if trained else read
+        rows, given = read_test(test), None if history is None else read_test(history)
         if item_features is not None:
             conditions = replace(conditions, catalogue=read_catalogue(item_features, rows.items))
         targets = Targets(rows, conditions, trained, given)
