@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -19,15 +18,15 @@ from penchant.recommend.lists import Lists, by_groups, ranked
 from penchant.recommend.predict import score_pairs
 from penchant.recommend.requests import RequestedIds
 from penchant.runtime.jit import Flags, Floats, Ints, Matrix, OutMatrix
-from penchant.runtime.pool import spans
-from penchant.scoring.dot import DotRanker, SameForAll
+from penchant.runtime.pool import run, single_threaded_blas, spans
+from penchant.scoring.dot import DotScorer, SameForAll
 from penchant.scoring.query import Query
 from penchant.scoring.scorer import Ranker
 from penchant.store.snapshot import Snapshot
 
 _USERS_AT_ONCE = 1 << 15
 _CELLS_AT_ONCE = 1 << 22
-_SPARE, _SHORTEST_SHORTLIST = 3, 5000
+_SPARE, _SHORTEST_SHORTLIST, _FOR_ROUNDING = 3, 5000, 100
 
 
 class _OfUsers(Ranker[Ints]):
@@ -49,42 +48,58 @@ class _OfUsers(Ranker[Ints]):
 
 
 class _ByScore(_OfUsers):
-    def __init__(self, snapshot: Snapshot, ranker: Ranker[Any]) -> None:
+    def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot)
-        self._ranker, self.is_sparse = ranker, ranker.is_sparse
+        self._scorer, self.is_sparse = snapshot.scorer, snapshot.scorer.is_sparse
 
     @property
     def is_signed(self) -> bool:
-        return self._ranker.is_signed
+        return self._scorer.is_signed
 
     def score_pairs(self, queries: Ints, which: Ints, items: Ints) -> Floats:
         return score_pairs(self._snapshot, items, queries[which], clip=False)[0]
 
     def score_all(self, queries: Ints, count: int) -> OutMatrix:
         scores = np.empty((count, self.width), np.float32)
-        for span, users in self._stored_users():
-            size = span.stop - span.start
-            which, items = np.arange(size, dtype=np.int32), np.broadcast_to(queries, (size, count)).ravel()
-            found = self._ranker.score_pairs(users, which if count == 1 else which.repeat(count), items)
-            scores[:, span] = found.reshape(size, count).T
-        return scores
-
-    def _stored_users(self) -> Iterator[tuple[slice, Any]]:
-        ranker = self._ranker
-        if isinstance(ranker, DotRanker) and type(ranker).stored is DotRanker.stored:  # A copy would take most time.
-            yield slice(0, self.width), QueryVectors(ranker.user_factors, ranker.offsets)
-            return
         for span in spans(self.width, _USERS_AT_ONCE):
-            yield span, ranker.stored(np.arange(span.start, span.stop, dtype=np.int32))
+            users = np.arange(span.start, span.stop, dtype=np.int32)
+            pairs = (users - users[0]).repeat(count), np.tile(queries, len(users))
+            scores[:, span] = self._scorer.score_pairs(self._scorer.stored(users), *pairs).reshape(-1, count).T
+        return scores
 
 
 class _Shortlisted(_ByScore):
-    """For a model that is too slow to ask about everyone: the best of those whom its vectors propose."""
+    """One matrix product proposes `length` users, and the model scores only those."""
+
+    def __init__(self, snapshot: Snapshot, users: QueryVectors, items: Matrix, length: int) -> None:
+        super().__init__(snapshot)
+        self._users, self._items, self._length = users, items, min(length, self.width)
+
+    def score_all(self, queries: Ints, count: int) -> OutMatrix:
+        products, items = np.empty((count, self.width), np.float32), self._items[queries]
+
+        def work(span: slice) -> None:
+            np.add(items @ self._users.vectors[span].T, self._users.offsets[span], out=products[:, span])
+
+        run(work, spans(self.width, _USERS_AT_ONCE))
+        return products
 
     def top_k(self, queries: Ints, n: int, exclude: CSR, allowed: Flags | None) -> TopK:
-        length = min(max(_SPARE * n, _SHORTEST_SHORTLIST), self.width)
-        rows = super().top_k(queries, length, exclude, allowed).rows(self.width)
+        with single_threaded_blas():
+            rows = super().top_k(queries, self._length, exclude, allowed).rows(self.width)
         return top_k_of_rows(rows.with_values(self.score_pairs(queries, rows.row_indices(), rows.indices)), n)
+
+
+def _by_score(snapshot: Snapshot, n: int, reranks: bool) -> _ByScore:
+    scorer = snapshot.scorer
+    if isinstance(scorer, DotScorer) and type(scorer).stored is DotScorer.stored:
+        # The product is three times as fast as the scorer's own sums, and differs from them only in its rounding.
+        users = QueryVectors(scorer.user_factors, scorer.offsets)
+        return _Shortlisted(snapshot, users, scorer.item_factors, n + _FOR_ROUNDING)
+    if reranks and (vectors := scorer.vectors("user")) is not None and (items := scorer.vectors("item")) is not None:
+        users = QueryVectors(vectors, np.zeros(len(vectors), np.float32))
+        return _Shortlisted(snapshot, users, items, max(_SPARE * n, _SHORTEST_SHORTLIST))
+    return _ByScore(snapshot)
 
 
 class _ByContent(_OfUsers):
@@ -109,10 +124,8 @@ def audiences(
     """A model that is not `personal` tells no user from another, and one that `reranks` scores only a shortlist."""
     if include_seen not in (True, False):
         raise SettingError(f"For an audience, include_seen is True or False, not {include_seen!r}.")
-    data, scorer, busiest = snapshot.dataset, snapshot.scorer, SameForAll(snapshot.fallback.likes["user"])
-    by_score = _ByScore(snapshot, scorer)
-    if reranks and (users := scorer.vectors("user")) is not None and (items := scorer.vectors("item")) is not None:
-        by_score = _Shortlisted(snapshot, DotRanker(users, items))
+    data, by_score = snapshot.dataset, _by_score(snapshot, n, reranks)
+    busiest = SameForAll(snapshot.fallback.likes["user"])
     rows, is_scored = snapshot.catalogue.find_all(asked.distinct), (asked.indices >= 0) & personal
     is_described = snapshot.catalogue.describes(np.where(is_scored, -1, rows))
 

@@ -27,7 +27,7 @@ CONTENT_ARRAYS = optional(
         "content/slopes": Array(len(PRIORS), KNOTS + 1),
     }
 )
-_HIDDEN_SHARE, _MOST_QUERIES, _RIVALS, _FEWEST_TARGETS = 0.2, 3000, 100, 30
+_HIDDEN_SHARE, _MOST_QUERIES, _RIVALS, _FEWEST_TARGETS = 0.2, 3000, 40, 30
 _PRIOR = Curves.straight(np.array(list(PRIORS.values()), np.float32))
 
 
