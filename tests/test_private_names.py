@@ -37,7 +37,9 @@ def trespasses(sources):
     nodes = [(path, node) for path, tree in trees.items() for node in ast.walk(tree)]
     for path, node in nodes:
         match node:
-            case ast.FunctionDef(name=name) | ast.ClassDef(name=name) | ast.Name(id=name, ctx=ast.Store()):
+            case ast.FunctionDef(name=name) | ast.AsyncFunctionDef(name=name) | ast.ClassDef(name=name):
+                owners[name].add(path.parent)
+            case ast.Name(id=name, ctx=ast.Store()):
                 owners[name].add(path.parent)
             case ast.Attribute(value=ast.Name(id="self" | "cls"), attr=name, ctx=ast.Store()):
                 owners[name].add(path.parent)
