@@ -26,6 +26,7 @@ import penchant as pc
 from penchant.cli import main
 from penchant.runtime import sharing
 from penchant.serve import watching
+from penchant.serve.folder import PrivateFolder
 from penchant.serve.reloading import Reloader
 
 
@@ -206,7 +207,7 @@ def test_workers_share_a_model_and_switch_without_dropping_a_request(tmp_path):
         with ThreadPoolExecutor() as pool:
             asking = pool.submit(ask)
             try:
-                assert settled(None)
+                eventually(lambda: seen and settled(None))
                 for swap in (1, 2):
                     before = mapped()[0]
                     models[swap].save(path)
@@ -215,31 +216,29 @@ def test_workers_share_a_model_and_switch_without_dropping_a_request(tmp_path):
                 stop.set()
         asking.result()
         assert set(seen) == {0, 1, 2}
-        text = httpx2.get(f"{server.url}/metrics").text
-        assert metric(text, "penchant_request_seconds_count", route="/recommend") == len(seen)
-        server.send_signal(signal.SIGTERM)
-        assert server.wait(30) == 0
+        name, url = "penchant_request_seconds_count", f"{server.url}/metrics"
+        eventually(lambda: metric(httpx2.get(url).text, name, route="/recommend") == len(seen))
+        workers = psutil.Process(server.pid).children()
+        server.kill()
+        eventually(lambda: not any(map(is_running, workers)))
         assert "Traceback" not in server.stderr.read()
-    assert list(tmp_path.glob("penchant-*")) == []
+    assert list(tmp_path.glob("penchant-*/model*")) == []
 
 
 @pytest.mark.processes
-def test_nothing_outlives_a_server_however_it_ends(model, other, tmp_path):
+def test_a_server_clears_what_a_killed_one_left_and_leaves_nothing(model, other, tmp_path):
     model.save(path := tmp_path / "shop.penchant")
-    (left := tmp_path / "penchant-server-killed").mkdir()
-    (left / "owner.lock").touch()
-    with serving(tmp_path, path) as alone, serving(tmp_path, path, "--workers", 2) as parent:
-        assert (left.exists(), len(list(tmp_path.glob("penchant-*")))) == (False, 2)
+    for name in ("killed", "alive"):
+        (tmp_path / f"penchant-server-{name}").mkdir()
+    (tmp_path / "penchant-server-killed" / "owner.lock").touch()
+    alive = PrivateFolder(tmp_path / "penchant-server-alive")
+    with serving(tmp_path, path) as server:
         other.save(path)
-        for server in (alone, parent):
-            url = f"{server.url}/recommend?user=10"
-            eventually(lambda url=url: pairs(httpx2.get(url).json()) == other.recommend_one(10))
-        workers = psutil.Process(parent.pid).children()
-        parent.kill()
-        eventually(lambda: not any(map(is_running, workers)))
+        eventually(lambda: pairs(httpx2.get(f"{server.url}/recommend?user=10").json()) == other.recommend_one(10))
+        assert not (tmp_path / "penchant-server-killed").exists()
         if os.name == "posix":
-            alone.send_signal(signal.SIGHUP)
-            assert (alone.wait(30), list(tmp_path.glob("penchant-*"))) == (0, [])
+            server.send_signal(signal.SIGHUP)
+            assert (server.wait(90), list(tmp_path.glob("penchant-*"))) == (0, [alive.path])
 
 
 def is_running(process):

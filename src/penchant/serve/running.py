@@ -40,6 +40,7 @@ UVICORN: dict[str, Any] = {
     "proxy_headers": False,
     "server_header": False,
     "timeout_graceful_shutdown": 10,
+    "timeout_worker_healthcheck": 60,  # On a busy machine, loading a model must not pass for hanging.
     "ws": "none",
 }
 _WORKER_VARIABLE = "PENCHANT_WORKER"
