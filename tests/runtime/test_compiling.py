@@ -56,6 +56,12 @@ def test_compiles_once_says_so_and_never_runs_stale_code(run, tmp_path):
 
 
 @pytest.mark.processes
+def test_all_can_be_compiled_ahead(run):
+    ahead = "from penchant.runtime.jit import compile_all; print(compile_all()); raise SystemExit"
+    assert [outcome(run(2, first=ahead)), outcome(run(2))] == [("1", "compiled"), ("42.0", "loaded")]
+
+
+@pytest.mark.processes
 def test_bounds_checking_reaches_the_lanes(run):
     assert run(2, row=1).stdout == "42.0\n"
     assert "IndexError" in run(2, row=1, NUMBA_BOUNDSCHECK="1").stderr

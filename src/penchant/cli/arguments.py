@@ -275,7 +275,13 @@ def _models(command: argparse.ArgumentParser) -> None:
     flags.add_output(command)
 
 
+def _compile(command: argparse.ArgumentParser) -> None:
+    """compile the code of every model now, as for a container's image"""
+    command.set_defaults(output=None)
+
+
 _COMMANDS = (
     _train, _recommend, _predict, _similar, _audience, _embeddings, _explain, _evaluate, _compare, _tune, _auto,
     _update, _forget, _remove, _dismiss, _dismissals, _remove_items, _merge_items, _fm, _serve, _info, _models,
+    _compile,
 )  # fmt: skip

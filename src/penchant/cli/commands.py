@@ -3,15 +3,19 @@
 import inspect
 import time
 from argparse import Namespace
+from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from itertools import groupby
 from operator import itemgetter
+from pkgutil import walk_packages
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+import penchant
 from penchant.cli import inputs
 from penchant.cli.choosing import auto as auto
 from penchant.cli.choosing import compare as compare
@@ -39,6 +43,7 @@ from penchant.model.registry import all_models, model_named
 from penchant.recommend.explain import because
 from penchant.recommend.requests import query_of_one
 from penchant.recommend.shown import Shown
+from penchant.runtime.jit import compile_all
 from penchant.store.snapshot import Snapshot
 
 
@@ -254,3 +259,12 @@ def models(arguments: Namespace) -> None:
             for name, declared in model_named(arguments.name).settings.items()
         ]
     show([pa.Table.from_pylist(rows)], arguments.output)
+
+
+def compile(arguments: Namespace) -> None:
+    all_models()  # Other packages' too.
+    for module in walk_packages(penchant.__path__, "penchant."):
+        with suppress(ModuleNotFoundError):  # It needs an extra that is not installed.
+            if module.name != "penchant.__main__":
+                import_module(module.name)
+    note(f"{compile_all():,} kernels are compiled.")

@@ -52,6 +52,7 @@ _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _compiling = threading.Lock()
 _compile_times: list[float] = []
+_kernels: list[Callable[[], Any]] = []
 if hasattr(os, "register_at_fork"):  # A child forked in the middle of compiling would wait for Numba's lock for ever.
     os.register_at_fork(
         before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
@@ -72,18 +73,26 @@ def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile `function` when it is first called, and keep the machine code on disk."""
     compiled = None
 
+    def prepare() -> Any:
+        nonlocal compiled
+        with _compiling:
+            started = time.monotonic()
+            compiled = compiled or _compile(function)
+            if (seconds := time.monotonic() - started) > 0.15:  # Loading from the cache is quicker, and counts.
+                _compile_times.append(seconds)
+        return compiled
+
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
-        nonlocal compiled
-        if compiled is None:
-            with _compiling:
-                started = time.monotonic()
-                compiled = compiled or _compile(function)
-                if (seconds := time.monotonic() - started) > 0.15:  # Loading from the cache is quicker, and counts.
-                    _compile_times.append(seconds)
-        return compiled(*arguments)
+        return (prepare() if compiled is None else compiled)(*arguments)
 
+    _kernels.append(prepare)
     return cast(Function, call)
+
+
+def compile_all() -> int:
+    """Compile every kernel that has been imported, and count them."""
+    return len([prepare() for prepare in _kernels])
 
 
 def _compile(function: Callable[..., Any]) -> Any:
