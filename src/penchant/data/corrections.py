@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from penchant.data.catalogue import Described
 from penchant.data.dataset import Dataset
 from penchant.data.dismissals import Dismissals
+from penchant.data.events import Events
 from penchant.data.id_map import IdMap
 from penchant.data.ids import SIDES, Ids, Side
 from penchant.errors import DataError
@@ -21,8 +22,8 @@ from penchant.runtime.jit import Doubles, Flags, Ints, Longs
 
 type Encoded = tuple[Ids, Ints]
 """Distinct ids, and each row's index among them."""
-type Locate = Callable[[CSR], Longs]
-"""The rising positions of the entries that are to go, in any matrix with a row for each user."""
+type Locate = Callable[[CSR | Events], Longs]
+"""The rising positions of what is to go, among the events or in any matrix of pairs."""
 type Maps = dict[Side, IdMap]
 
 
@@ -31,7 +32,7 @@ def at_pairs(data: Dataset, users: Encoded, items: Encoded) -> Locate:
 
 
 def at_items(leaves: Flags) -> Locate:
-    return partial(entries_in, leaves)
+    return lambda rows: entries_in(leaves, rows.pattern if isinstance(rows, Events) else rows)
 
 
 def _known_pairs(known_users: Ids, known_items: Ids, users: Encoded, items: Encoded) -> CSR:
@@ -40,10 +41,13 @@ def _known_pairs(known_users: Ids, known_items: Ids, users: Encoded, items: Enco
     return CSR.merge(rows[known], columns[known], np.ones(known.sum(), np.float32), shape, add=False)
 
 
-def _entries_of(pairs: CSR, rows: CSR) -> Longs:
+def _entries_of(pairs: CSR, rows: CSR | Events) -> Longs:
+    if isinstance(rows, CSR):
+        places = rows.find(pairs.row_indices(), pairs.indices)
+        return places[places >= 0]
     users = np.flatnonzero(pairs.lengths()).astype(np.int32)
-    entries = rows.entries(users)
-    return entries[pairs.holds(np.repeat(users, rows.lengths()[users]), rows.indices[entries])]
+    entries = rows.pattern.entries(users)
+    return entries[pairs.holds(np.repeat(users, rows.lengths()[users]), rows.items[entries])]
 
 
 def erased(data: Dataset, locate: Locate) -> Dataset:
@@ -52,7 +56,7 @@ def erased(data: Dataset, locate: Locate) -> Dataset:
     def rest(pairs: CSR) -> CSR:
         return without_entries(whole := pairs.whole(), locate(whole))
 
-    events = data.events.without(locate(data.events.pattern))
+    events = data.events.without(locate(data.events))
     if not events.size:
         raise DataError("That would leave the model no rows at all. Delete its file instead.")
     return replace(

@@ -154,12 +154,11 @@ class BiasedFactors(IterativeModel):
         predicted = learned["mean"] + learned["item_biases"][lost.indices] + dots(lost, start, problem.fixed)
         places = ratings.find(lost.row_indices(), lost.indices)
         weights[places], pulls[places] = 0, predicted - lost.data
-        moves = 0 * given
-        for which, steps in ((change.is_unsettled, None), (~change.is_unsettled, _USER_STEPS)):
-            rows = np.flatnonzero(which)
-            own, own_pulls = moves[rows], ratings.with_values(pulls).take(rows).data
-            problem.improve_all(Terms.of(ratings.with_values(weights).take(rows), pulls=own_pulls), own, steps)
-            moves[rows] = own
+        moves, rows = 0 * given, np.flatnonzero(change.is_unsettled).astype(np.int32)
+        weighted, exact = ratings.with_values(weights), moves[rows]
+        problem.improve_all(Terms.of(weighted, pulls=pulls), moves, _USER_STEPS)
+        problem.improve_all(Terms.of(weighted.take(rows), pulls=pulls[ratings.entries(rows)]), exact)
+        moves[rows] = exact
         return moves
 
 
