@@ -38,6 +38,11 @@ def test_the_rater_follows_updates_and_corrections(rater, ratings, tmp_path):
     assert lists.rating.tolist() == pytest.approx(both[1].predict(lists).score.tolist(), abs=0.05)
 
 
+def test_a_hybrid_is_compared_by_rmse_too(ratings):
+    table = pc.compare({"both": pc.Hybrid(), "mf": pc.MF()}, ratings, metrics=["rmse", "ndcg@5"]).to_frame()
+    assert table.set_index("model").rmse["both"] == table.set_index("model").rmse["mf"]
+
+
 def test_without_ratings_there_are_no_stars(ratings):
     clicks = ratings[["user", "item"]]
     with pytest.raises(pc.SettingError, match="predicts no ratings"):

@@ -44,6 +44,10 @@ class Learner(Configurable, ABC):
     def goal_for(self, scale: Scale) -> Goal:
         return self.tags.goals[0]
 
+    def rates(self, scale: Scale) -> bool:
+        """Whether it will predict ratings on this scale, itself or by a `rating_member`."""
+        return self.goal_for(scale) == "rating"
+
     def prepare(self, data: Dataset) -> Dataset:
         """The data as the model learns and stores it. Doing so twice must change nothing more."""
         return data

@@ -106,7 +106,7 @@ class Field:
             copies[label] += 1
             one = as_model(one, aim) if needs_training(one) else one
             entrants[label if copies[label] == 1 else f"{label} #{copies[label]}"] = one
-            if aim == "rating" and not (isinstance(one, Model) and _goal_of(one, rows) == "rating"):
+            if aim == "rating" and not (isinstance(one, Model) and _rates(one, rows)):
                 raise SettingError(
                     f"{label} ranks and does not predict ratings. Compare by a metric such as 'ndcg@10'."
                 )
@@ -129,5 +129,5 @@ class Field:
         return {label: one for label, one in self.entrants.items() if isinstance(one, Model)}
 
 
-def _goal_of(model: Model, rows: Interactions) -> Goal:
-    return model.snapshot.goal if is_fitted(model) else model.goal_for(rows.scale)
+def _rates(model: Model, rows: Interactions) -> bool:
+    return model.snapshot.rater is not None if is_fitted(model) else model.rates(rows.scale)

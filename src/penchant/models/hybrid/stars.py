@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from penchant.data.values import Scale
 from penchant.errors import DataError, SettingError
 from penchant.extend import Arrays, Change, Dataset, Declared, Loop, Model, Snapshot
 from penchant.models.factors.mf import MF
@@ -47,11 +48,14 @@ class WithRater(Model):
     def portable_params(self) -> dict[str, Any]:
         return super().portable_params() | {"rater": portable([rater])[0] if (rater := self._rater) else self.rater}
 
+    def rates(self, scale: Scale) -> bool:
+        return self.rater is not False and scale.is_predictable
+
     def resolve(self, data: Dataset, loop: Loop, validation: Validation | None, lr_divisor: float) -> Self:
         resolved, rater = super().resolve(data, loop, validation, lr_divisor), self._rater
         if rater and not data.scale.is_predictable:
             raise DataError(f"The data has no ratings for {rater!r} to predict. Leave rater out.")
-        if self.rater is False or not data.scale.is_predictable:
+        if not self.rates(data.scale):
             return resolved.clone_with(rater=False)
         rater = (rater or MF(seed=self.seed)).aimed_at("rating")
         return resolved.clone_with(rater=portable([rater.resolve(data, _aside(loop, rater), None, lr_divisor)])[0])
