@@ -52,7 +52,7 @@ def new_members(data: Datasets) -> Iterator[Row]:
         }
 
 
-def corrections(data: Datasets) -> Iterator[Row]:
+def removals(data: Datasets) -> Iterator[Row]:
     """Each removal is timed against the update that brings the same rows back."""
     train = data.ratings("ML-1M").train
     audiences = train.item.value_counts()
@@ -75,7 +75,7 @@ def corrections(data: Datasets) -> Iterator[Row]:
             removal, update = race({
                 "removal": lambda model=model, remove=remove: remove(copy(model)),
                 "update": lambda less=less, rows=rows: copy(less).update(rows),
-            }, 5).values()  # fmt: skip
+            }, 12).values()  # fmt: skip
             assert update.result.last_update["rows"] == len(rows) == len(train) - less.info()["rows"]
             row[work] = f"{duration(removal.seconds)}, {ratio(removal.seconds, update.seconds)}"
         yield row
@@ -99,20 +99,17 @@ def metric_peers(data: Datasets) -> Iterator[Row]:
     def nested(rows: pd.DataFrame) -> dict[str, dict[str, Any]]:
         return {str(user): dict(zip(map(str, own.item), own.score, strict=True)) for user, own in rows.groupby("user")}
 
-    names = [f"{name}@10" for name in ("ndcg", "precision", "recall", "mrr", "hit_rate", "map")]
+    names = [f"{name}@10" for name in ("ndcg", "precision", "recall", "mrr", "hit_rate")]
+    ours = pc.evaluate(lists, test, [*names, "map@10", "capped_recall@10"])
+    relevant = ranx.Qrels(nested(test.assign(score=1)))
     run = ranx.Run(nested(lists[lists.user.isin(test.user)].eval("score = 1 / rank")))
-    theirs = {name: ("ranx", ranx.evaluate(ranx.Qrels(nested(test.assign(score=1))), run, name)) for name in names[:-1]}
-    ours = pc.evaluate(lists, test, names)
-    for name, (peer, figure) in [
-        *theirs.items(),
-        *((f"{one}@10", ("implicit", by_implicit[one])) for one in ("ndcg", "map")),
-    ]:
-        yield {
-            "Metric": f"`{name}`",
-            "Peer": peer,
-            "Penchant": f"{ours[name]:.6f}",
-            "Difference": f"{abs(ours[name] - figure):.0e}",
-        }
+    figures = [(f"`{name}`", "ranx", ours[name], ranx.evaluate(relevant, run, name)) for name in names]
+    figures += [(f"`{name}@10`", "implicit", ours[f"{name}@10"], by_implicit[name]) for name in ("ndcg", "map")]
+    weighted = np.average(ours.per_user["capped_recall@10"], weights=test.groupby("user").size().clip(upper=10))
+    figures.append(("Weighted `capped_recall@10`", "implicit's precision", weighted, by_implicit["precision"]))
+    for name, peer, own, theirs in figures:
+        assert abs(own - theirs) < 1e-9, name
+        yield {"Metric": name, "Peer": peer, "Penchant": f"{own:.6f}", "Difference": f"{abs(own - theirs):.0e}"}
 
 
 def _translation(theirs: str, ours: str, their_figure: float, our_figure: float) -> Row:
