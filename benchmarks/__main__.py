@@ -12,6 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarks import (
+    catalogue,
     chart,
     choosing,
     cluster,
@@ -44,6 +45,7 @@ COMPARISONS: dict[str, Comparison] = {
         choosing.auto_minute, choosing.auto_ten_minutes, choosing.tuners,
         foresight.foresight, foresight.foresight_dense, foresight.foresight_nightly, foresight.foresight_speed,
         foresight.foresight_growth,
+        catalogue.new_items, catalogue.text_time, catalogue.rule_time, catalogue.audience_time,
         papers.koren, papers.pmf_curves, papers.pmf_users,
         updates.nightly, updates.updating, updates.folding_in,
         ratings_site.stars_and_lists, ratings_site.new_members, ratings_site.removals, ratings_site.metric_peers,

@@ -61,6 +61,10 @@ def test_kinds_are_guessed_alike_from_frames_and_files(tmp_path):
             kinds_of(table, kinds=mistake)
 
 
+def test_an_empty_column_takes_any_value():
+    assert kinds_of({"item": [0, 1], "brand": [None, None]}) == {"brand": "category"}
+
+
 def test_the_column_of_ids_is_found_among_its_lookalikes():
     assert list(kinds_of({"stock": [1, 0], "sku": ["a", "b"], "product_id": [0, 1]})) == ["sku", "stock"]
     assert list(kinds_of({"stock": [1, 0], "id": [0, 7]})) == ["stock"]

@@ -68,6 +68,8 @@ class Cells:
         given = None if self.is_ignored else self.attribute.kind
         if given in ("category", "text", "date"):
             return cast(Kind, given)
+        if given is None and self.attribute.distinct.null_count == len(self.attribute.distinct):
+            return "category"  # Any value may yet come.
         if given is None and self._may_be_dates and self.seconds is not None:
             return "date"
         if (given or not _CODE_NAME.search(self.name)) and (numbers := self.numbers) is not None:
