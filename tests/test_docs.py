@@ -58,6 +58,13 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in _anchors(target), f"{name}#{anchor}"
 
 
+def test_the_readme_quotes_recorded_figures():
+    recorded = re.findall(r"\d+\.\d+(?: s)?", (ROOT / "docs/hybrid.md").read_text())
+    quoted = re.findall(r"0\.\d{4}|(?<= in )\d+\.\d+ s", (ROOT / "README.md").read_text())
+    assert quoted
+    assert set(quoted) <= set(recorded)
+
+
 @pytest.mark.parametrize("name", GENERATED)
 def test_the_generated_pages_are_current(name):
     assert (ROOT / "docs" / name).read_text() == GENERATED[name](), "Run `make docs`."
