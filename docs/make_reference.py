@@ -30,6 +30,7 @@ Every model has these settings:
 _REFERENCE = """# Python reference
 
 <!-- `make docs` writes this page from the source. -->
+<!-- fmt:off -->
 
 This page has the docstring of each public function, class and method, which `help()` also shows. `pc` stands for
 `penchant`, and `extend` and `testing` are modules of it. Each model's settings are under [Models](models.md).
