@@ -151,3 +151,5 @@ def test_test_rows_are_read_as_the_training_rows_were(ratings, tmp_path):
     expected = pc.evaluate(model, pc.read(test, unrated=0))["rmse"]
     assert pc.evaluate(model, tmp_path / "test.csv")["rmse"] == expected
     assert pc.compare([pc.Baseline()], train, test=tmp_path / "test.csv").rmse[0] == expected
+    ranker, pairs = pc.Popular().fit(train), test[["user", "item"]]
+    assert dict(pc.evaluate(ranker, pairs)) == dict(pc.evaluate(ranker, pc.read(pairs)))

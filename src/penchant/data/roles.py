@@ -61,6 +61,10 @@ class NoSuchColumn(DataError):
     role: str
 
 
+class NoColumnForRole(DataError):
+    role: str
+
+
 def plain_name(name: str) -> str:
     return re.sub(r"[\W_]+", "", _FIELD_TYPE.sub("", unicodedata.normalize("NFC", name).casefold()))
 
@@ -110,7 +114,11 @@ def assign(names: Sequence[str], named: bool, choices: Mapping[str, Choice], sou
 def require(found: Mapping[str, int], roles: Sequence[str], names: Sequence[str], source: str) -> None:
     for role in roles:
         if role not in found:
-            raise DataError(f"No {role} column was found in {source}, which has {listed(names)}. Name it with {role}=.")
+            missing = NoColumnForRole(
+                f"No {role} column was found in {source}, which has {listed(names)}. Name it with {role}=."
+            )
+            missing.role = role
+            raise missing
 
 
 def best_named(names: Sequence[str], free: Sequence[int], role: str) -> list[int]:

@@ -1,5 +1,6 @@
 """Reading more rows as a model's training data was read."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -9,13 +10,15 @@ import numpy as np
 from penchant.data.dataset import Dataset
 from penchant.data.ids import Ids
 from penchant.data.interactions import Interactions, Reading
-from penchant.data.roles import NoSuchColumn
+from penchant.data.roles import NoColumnForRole, NoSuchColumn
 from penchant.errors import DataError
 from penchant.io.files import held
 from penchant.io.options import Options
 from penchant.io.read import NoRows, context_of, read_rows
 from penchant.io.reshaping import as_matrix_frame
 from penchant.io.sources import Source
+
+_OPTIONS_OF_ROLES = {"value": ("values", "unrated"), "event": ("weights", "seen")}
 
 
 def read_like(data: Dataset, source: Any, **given: Any) -> Interactions:
@@ -34,11 +37,13 @@ def read_like(data: Dataset, source: Any, **given: Any) -> Interactions:
 
 
 def read_test_rows(data: Dataset | Interactions, source: Any, **given: Any) -> Interactions:
-    """The same, but they need no types of event, and their values are read even if the training data had none."""
-    return source if isinstance(source, Interactions) else _read(data, source, given, needs_events=False)
+    """The same, but pairs alone will do, and values are read even if the training data had none."""
+    return source if isinstance(source, Interactions) else _read(data, source, given, optional=_OPTIONS_OF_ROLES)
 
 
-def _read(data: Dataset | Interactions, source: Any, given: dict[str, Any], needs_events: bool = True) -> Interactions:
+def _read(
+    data: Dataset | Interactions, source: Any, given: dict[str, Any], optional: Mapping[str, tuple[str, ...]] = {}
+) -> Interactions:
     reading, context = (
         (data.reading, data.context_columns) if isinstance(data, Dataset) else (data.origin, data.context)
     )
@@ -54,8 +59,6 @@ def _read(data: Dataset | Interactions, source: Any, given: dict[str, Any], need
         names = {}
     elif isinstance(source, list) and not ({"user", "item"} & set(given)):
         names = _positions(reading, source, given) or names
-    if not needs_events and "event" in reading.columns and not _has_events(source, names, given):
-        options = {name: one for name, one in options.items() if name not in ("weights", "seen")}
     while True:
         try:
             settled = Options(**options | names | given)
@@ -63,11 +66,10 @@ def _read(data: Dataset | Interactions, source: Any, given: dict[str, Any], need
         except NoSuchColumn as missing:
             if missing.role in given or names.pop(missing.role, None) is None:
                 raise
-
-
-def _has_events(source: Any, names: dict[Any, Any], given: dict[str, Any]) -> bool:
-    table, name = Source(source, {"event": None}, Options(**given).text), (names | given).get("event")
-    return isinstance(name, int) or (table.named and ("event" in table.roles or table.has(name or "")))
+        except NoColumnForRole as missing:
+            if not (needless := options.keys() & optional.get(missing.role, ())):
+                raise
+            options = {name: one for name, one in options.items() if name not in needless}
 
 
 def _is_plain(source: Any, layout: str, given: dict[str, Any]) -> bool:
