@@ -9,7 +9,7 @@ import re
 import threading
 import time
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from hashlib import blake2b
 from typing import Any, NamedTuple
 from uuid import uuid4
@@ -18,7 +18,7 @@ import sqlalchemy as sa
 from sqlalchemy import BigInteger, Column, Double, Integer, LargeBinary, Text
 
 from penchant.errors import PenchantError, SettingError, extra
-from penchant.io.replace import user_path
+from penchant.io.replace import changing, user_path
 
 EVENT, FORGET, ERASED = "event", "forget", "erased"
 """The kinds of record. A `FORGET` has a user's pseudonym, and an `ERASED` event only its id, to recognise a retry."""
@@ -124,7 +124,8 @@ class EventStore:
         self.is_local = self._engine.dialect.name == "sqlite"
         self._asking = threading.Lock()
         self._asker: sa.Connection | None = None
-        with self._failing():
+        # SQLite does not wait for others while it changes a new file's kind of journal.
+        with self._failing(), changing(str(self._engine.url.database)) if self.is_local and create else nullcontext():
             self.id = self._opened(create)
         self._salt = bytes.fromhex(self.id)
 

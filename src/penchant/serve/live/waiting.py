@@ -32,7 +32,7 @@ def taken_in(snapshot: Snapshot, store: EventStore) -> int | None:
 
 def is_forgotten(data: Dataset, user: int, when: float) -> bool:
     """Unless the model knows this user only from after then: a retrained one may have someone who has come back."""
-    if not (data.clock and data.clock.dated) or not data.events.lengths()[user]:
+    if not (data.clock and data.clock.dated) or data.events.indptr[user] == data.events.indptr[user + 1]:
         return True
     return bool(data.events.filled("times")[data.events.indptr[user]] <= when)
 
