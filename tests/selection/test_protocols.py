@@ -153,3 +153,33 @@ def test_test_rows_are_read_as_the_training_rows_were(ratings, tmp_path):
     assert pc.compare([pc.Baseline()], train, test=tmp_path / "test.csv").rmse[0] == expected
     ranker, pairs = pc.Popular().fit(train), test[["user", "item"]]
     assert dict(pc.evaluate(ranker, pairs)) == dict(pc.evaluate(ranker, pc.read(pairs)))
+
+
+@pytest.mark.parametrize("option", [{"allow": [1]}, {"deny": [1]}, {"include_seen": True}, {"boost": {1: 2}}], ids=str)
+def test_an_option_about_lists_is_never_ignored_for_ratings(log, option):
+    train, test = pc.split(log.assign(rating=log.item % 5 + 1).drop_duplicates(["user", "item"]))
+    model = pc.Baseline().fit(train)
+    assert "ndcg@10" in pc.evaluate(model, test, **option)
+    with pytest.raises(pc.SettingError, match=f"{next(iter(option))}= shapes lists"):
+        pc.evaluate(model, test, "rmse", **option)
+    with pytest.raises(pc.SettingError, match=f"{next(iter(option))}= shapes lists"):
+        pc.compare([model], test=test, metrics="rmse", **option)
+
+
+def test_lists_that_are_shorter_than_the_metric_are_pointed_out(log):
+    train, test = pc.split(log)
+    model = pc.Transitions().fit(train)
+    lists = model.recommend(n=3)
+    assert "No list has more than 3 items" in pc.evaluate(lists, test, "recall@5").summary()
+    assert "No list has" not in pc.evaluate(lists, test, "recall@3").summary()
+    assert "\ntheirs: No list has more than 3" in pc.compare({"ours": model, "theirs": lists}, test=test).summary()
+
+
+def test_fitted_models_take_attributes_for_rules_and_no_seeds(log):
+    train, test = pc.split(log)
+    model = pc.Transitions().fit(train)
+    rules = {"item_features": pd.DataFrame({"item": range(40), "price": range(40)}), "where": {"price": {"max": 20}}}
+    table = pc.compare({"ours": model}, test=test, **rules).to_frame().set_index("model")
+    assert table.loc["ours", "ndcg@10"] == pytest.approx(pc.evaluate(model, test, allow=range(21))["ndcg@10"])
+    with pytest.raises(pc.SettingError, match="seeds= would do nothing"):
+        pc.compare({"ours": model}, test=test, seeds=3)

@@ -204,7 +204,8 @@ def ids(words: list[str], known: Ids) -> list[str]:
 def check_output(arguments: Namespace) -> None:
     """Before any work: the output can be written, and would not replace a file that the command reads."""
     if getattr(arguments, "workers", None) and not getattr(arguments, "ray", True):
-        raise SettingError("--workers goes with --ray. On one machine, use --threads.")
+        advice = "On one machine, use --threads." if hasattr(arguments, "threads") else "Leave it out."
+        raise SettingError(f"--workers goes with --ray. {advice}")
     if getattr(arguments, "per_user", None):
         _check_target(arguments.per_user, arguments)
     if arguments.output is not None and not (arguments.command == "recommend" and arguments.ray):

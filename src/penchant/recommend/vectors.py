@@ -31,7 +31,7 @@ def _with_biases(snapshot: Snapshot, side: Side, label: str, span: slice) -> Mat
     if not isinstance(scorer, DotScorer):
         raise SettingError(
             f"The scores of {label} are no dot products, so no vectors give its ranking. Use a model such as WMF, "
-            "BPR or MF; or leave biases=True out, for vectors that only show which are alike."
+            "BPR or MF; or go without biases, for vectors that only show which are alike."
         )
     if side == "item":
         biases, popularity = scorer.biases[span], snapshot.for_strangers.popularity[span]

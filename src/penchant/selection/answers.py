@@ -171,7 +171,7 @@ class ListAnswers(Answers):
         users = lists.users.find_all(targets.rows.users)
         if (users < 0).all() or (self.item_of < 0).all():
             raise DataError("The lists have no user, or no item, of the test rows. Give ids, and not indices.")
-        self.is_missing = users < 0
+        self.is_missing, self.longest = users < 0, int(lists.rows.lengths().max())
         self._rows = translated(lists.rows.take(users), items.find_all(lists.items), len(items), in_order=True)
 
     def lists(self, cases: Ints, n: int) -> Ints:

@@ -76,7 +76,8 @@ def compare(
     page = None if report is None else Report.of(report)
     conditions = Conditions(protocol, liked, include_seen, allow, deny, popped_rules(extras))
     entrants = entrants_of(models, grid)
-    _check(entrants, data, test, extras | {"by": by, "folds": folds})
+    options = extras | {"by": by, "folds": folds}
+    _check(entrants, data, test, options, seeds, ("item_features", "kinds") if conditions.rules else ())
     context = extras.pop("context", None) or ()
     fitted = [one.snapshot.dataset for _, one in entrants if isinstance(one, Model) and is_fitted(one)]
     rows = read(data, context=context) if data is not None else None
@@ -86,12 +87,13 @@ def compare(
         like = rows or max(fitted, key=lambda one: len(one.context_columns), default=None)
         test = read(test) if like is None else read_test_rows(like, test)
     if conditions.rules:
-        conditions = replace(conditions, catalogue=_catalogue(entrants, rows, extras))
+        conditions = replace(conditions, catalogue=_catalogue(entrants, rows or test, extras))
 
     wanted = None if metrics is None else parse_metrics(metrics)
-    if goal is None and (wanted or protocol == "next" or include_seen or conditions.is_filtered or conditions.rules):
+    if goal is None and (wanted or protocol == "next" or conditions.about_lists):
         goal = "ranking" if all(metric.ranks for metric in wanted or ()) else "rating"
     field = Field.of(entrants, rows or test, goal, trains=rows is not None)
+    conditions.check_metrics(wanted := wanted or parse_metrics(USUAL_METRICS[field.goal]))
     conditions = replace(conditions, liked=field.liked if liked is None else liked)
     splits = {
         (one, at): fold
@@ -102,25 +104,30 @@ def compare(
     if rows is not None and not all(map(needs_training, field.entrants.values())):
         fitted.append(Dataset.of(rows))
     users = held.users if rows is None else rows.users.union(held.users)[0]
-    judge = _Judge(wanted or parse_metrics(USUAL_METRICS[field.goal]), conditions, fitted, users, extras)
-    results, best = _measure(field, splits, judge, seeds is not None, executor or Inline(), progress)
-    comparison = Comparison.of(Details(results, judge.metrics, rows or held, field.models, best, field.baseline))
+    runner = _Runner(wanted, conditions, fitted, users, extras)
+    results, best = _measure(field, splits, runner, seeds is not None, executor or Inline(), progress)
+    comparison = Comparison.of(Details(results, runner.metrics, rows or held, field.models, best, field.baseline))
     if page:
         page.on_comparison(comparison)
     return comparison
 
 
-def _catalogue(
-    entrants: list[tuple[str, Entrant]], rows: Interactions | None, extras: dict[str, Any]
-) -> Catalogue | None:
+def _catalogue(entrants: list[tuple[str, Entrant]], rows: Interactions, extras: dict[str, Any]) -> Catalogue | None:
     """The table that is given, or else that of the last fitted model that has one."""
-    if rows is not None and extras.get("item_features") is not None:
+    if extras.get("item_features") is not None:
         return read_catalogue(extras["item_features"], rows.items, extras.get("kinds"))
     own = (one.snapshot.catalogue for _, one in entrants[::-1] if isinstance(one, Model) and is_fitted(one))
     return next((catalogue for catalogue in own if catalogue.attributes), None)
 
 
-def _check(entrants: list[tuple[str, Entrant]], data: Any, test: Any, options: dict[str, Any]) -> None:
+def _check(
+    entrants: list[tuple[str, Entrant]],
+    data: Any,
+    test: Any,
+    options: dict[str, Any],
+    seeds: Any,
+    for_rules: Sequence[str],
+) -> None:
     if unknown := sorted(set(options) - {*_EXTRAS, "context", "by", "folds"}):
         raise SettingError(f"compare has no use for {unknown[0]}=. Leave it out.")
     has_rows = test is not None and not isinstance(test, Real)
@@ -130,7 +137,10 @@ def _check(entrants: list[tuple[str, Entrant]], data: Any, test: Any, options: d
         if not needs_training(one) and not has_rows:
             again = " To train it again, give model.clone_with()." if is_fitted(one) else ""
             raise SettingError(f"{label} is measured as it is, so it needs rows that it has not had, as test=.{again}")
-    if data is None and (given := [name for name, value in options.items() if value is not None]):
+    given = [
+        name for name, value in (options | {"seeds": seeds}).items() if value is not None and name not in for_rules
+    ]
+    if data is None and given:
         raise SettingError(f"Nothing is split or trained here, so {given[0]}= would do nothing. Leave it out.")
 
 
@@ -168,7 +178,7 @@ def _with_newcomers_histories(folds: list[Fold], seed: int) -> list[Fold]:
 
 
 @dataclass(frozen=True, eq=False)
-class _Judge:
+class _Runner:
     metrics: list[Metric]
     conditions: Conditions
     trained: list[Dataset]
@@ -191,7 +201,7 @@ class _Judge:
 
 
 def _measure(
-    field: Field, splits: dict[tuple[int, int], Fold], judge: _Judge, reseeds: bool, executor: Executor,
+    field: Field, splits: dict[tuple[int, int], Fold], runner: _Runner, reseeds: bool, executor: Executor,
     progress: bool | None,
 ) -> tuple[list[ModelResult], Model | None]:  # fmt: skip
     """Each entrant's result, and the best one as a fitted model. No other is kept in memory."""
@@ -202,10 +212,10 @@ def _measure(
             if reseeds and isinstance(entrant, Model) and needs_training(entrant):
                 entrant = entrant.clone_with(seed=key[0])
             where = executor if needs_training(entrant) else Inline()
-            futures[key] = submit(where, _Judge.run, judge, label, entrant, fold, not futures)
+            futures[key] = submit(where, _Runner.run, runner, label, entrant, fold, not futures)
         return futures
 
-    results, best, least, first = list[ModelResult](), None, np.inf, judge.metrics[0]
+    results, best, least, first = list[ModelResult](), None, np.inf, runner.metrics[0]
     with progress_bar("Comparing", len(field.entrants), progress) as show:
         work = ((label, started(label, entrant)) for label, entrant in field.entrants.items())
         for label, futures in work if isinstance(executor, Inline) else list(work):

@@ -15,7 +15,7 @@ from penchant.io.replace import StrPath
 from penchant.metrics.names import Metric
 from penchant.model.base import Model
 from penchant.selection import paper_tables
-from penchant.selection.evaluation import counts_in_words
+from penchant.selection.evaluation import counts_in_words, gaps_in_words
 from penchant.selection.results import FEWEST_USERS, ModelResult, holm
 
 if TYPE_CHECKING:
@@ -142,6 +142,7 @@ class Comparison(pd.DataFrame):  # type: ignore[misc]
         """The protocol, and on whom the models were measured."""
         leader = self.details.results[0]
         whom = ("In the first run, " if len(leader.runs) > 1 else "") + counts_in_words(leader.counts)
+        whom += "".join(f"\n{one.label}:{gaps}" for one in self.details.results if (gaps := gaps_in_words(one.counts)))
         doubt = "\nToo little data to tell which model is better." if self.details.is_too_little else ""
         return f"Protocol: {self.protocol}.\n{whom}{doubt}"
 

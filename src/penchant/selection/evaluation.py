@@ -33,7 +33,10 @@ DEFAULT_METRICS = {
 _FURTHER_COUNTS = {
     "filtered_rows": "{:,} likes that the filters keep out of every list are not among the targets.",
     "first_rows": "{:,} rows with nothing before them were not asked for.",
+}
+_GAPS_IN_LISTS = {
     "users_without_a_list": "{:,} users have no list, and score 0.",
+    "longest_list": "No list has more than {:,} items, which is fewer than the metrics ask for.",
 }
 
 
@@ -78,7 +81,7 @@ class Evaluation(Mapping[str, float]):
 
     def summary(self) -> str:
         """The protocol, and on whom it was measured."""
-        return f"Protocol: {self.protocol}.\n{counts_in_words(self.counts)}"
+        return f"Protocol: {self.protocol}.\n{counts_in_words(self.counts)}{gaps_in_words(self.counts)}"
 
     def __repr__(self) -> str:
         table = self.to_frame().to_string(index=False, na_rep="", float_format="{:.4f}".format)
@@ -89,12 +92,20 @@ def user_frame(users: Ids, scores: dict[str, Doubles]) -> Any:
     return pd.DataFrame(scores, pd.Index(users.values, name="user")).dropna(how="all")
 
 
+def _sentences(texts: Mapping[str, str], counts: Mapping[str, int]) -> str:
+    return "".join(f" {text.format(counts[name])}" for name, text in texts.items() if counts.get(name))
+
+
+def gaps_in_words(counts: Mapping[str, int]) -> str:
+    """What given lists lack, if anything."""
+    return _sentences(_GAPS_IN_LISTS, counts)
+
+
 def counts_in_words(counts: Mapping[str, int]) -> str:
-    further = "".join(f" {text.format(counts[name])}" for name, text in _FURTHER_COUNTS.items() if counts.get(name))
     return (
         f"{counts['rows']:,} test pairs of {counts['users']:,} users ({counts['new_users']:,} new). Pairs with a new "
         f"user: {counts['new_user_rows']:,}; with a new item: {counts['new_item_rows']:,}; seen before: "
-        f"{counts['overlap_rows']:,}.{further}"
+        f"{counts['overlap_rows']:,}.{_sentences(_FURTHER_COUNTS, counts)}"
     )
 
 
@@ -137,8 +148,8 @@ def evaluate(
         if train is not None:
             raise SettingError("A model knows its own training rows. train= is for lists from elsewhere.")
         source, trained, threads = model.snapshot, [model.snapshot.dataset], model.threads
-        usual = DEFAULT_METRICS[source.goal]
-        usual = (*DEFAULT_METRICS["ranking"], "novelty@10", "diversity@10") if conditions.rules else usual
+        usual = DEFAULT_METRICS["ranking" if conditions.about_lists else source.goal]
+        usual = (*usual, "novelty@10", "diversity@10") if conditions.rules else usual
         conditions = replace(conditions, catalogue=source.catalogue)
     elif is_table(model):
         source, trained, threads = GivenLists.of(model), [] if train is None else [Dataset.of(read(train))], None
@@ -148,8 +159,7 @@ def evaluate(
             f"evaluate takes a fitted model, such as penchant.load(path), or a table of lists, not {model!r:.60}."
         )
     wanted = parse_metrics(usual if metrics is None else metrics)
-    if conditions.rules and not any(metric.ranks for metric in wanted):
-        raise SettingError("Rules shape lists, and have no bearing on rmse and mae. Try 'ndcg@10'.")
+    conditions.check_metrics(wanted)
     with using_threads(threads), single_threaded_blas():
         read_test = partial(read_test_rows, trained[0]) if trained else read
         rows, given = read_test(test), None if history is None else read_test(history)

@@ -54,6 +54,7 @@ class Evaluator:
         counts |= {"first_rows": targets.first_rows} if targets.conditions.protocol == "next" else {}
         if isinstance(answers, ListAnswers):
             counts["users_without_a_list"] = (answers.is_missing & tested).sum()
+            counts |= {"longest_list": answers.longest} if answers.longest < self._longest else {}
         return {name: int(count) for name, count in counts.items()}
 
     def measure(self, metric: Metric) -> list[float]:

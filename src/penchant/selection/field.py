@@ -71,8 +71,8 @@ def _entrant(given: Any) -> Entrant:
 
 
 def combinations(grid: Any) -> list[dict[str, Any]]:
-    is_sound = isinstance(grid, Mapping) and grid
-    if not is_sound or not all(
+    is_grid = isinstance(grid, Mapping) and grid
+    if not is_grid or not all(
         hasattr(one, "__len__") and len(one) and not isinstance(one, str) for one in grid.values()
     ):
         raise SettingError(f"grid lists each setting's values, such as {{'reg': [0.02, 0.1]}}, not {grid!r:.60}.")

@@ -15,6 +15,7 @@ from penchant.data.interactions import Interactions
 from penchant.data.values import Scale
 from penchant.errors import DataError, SettingError, check_choice
 from penchant.linalg.csr import CSR, indptr_of, ones
+from penchant.metrics.names import Metric
 from penchant.recommend.filters import Filters, check_include_seen
 from penchant.recommend.rules import given_rules, with_rules
 from penchant.runtime.jit import Flags, Floats, Ints, Longs
@@ -46,6 +47,18 @@ class Conditions:
     @property
     def is_filtered(self) -> bool:
         return self.allow is not None or self.deny is not None or "where" in self.rules
+
+    @property
+    def about_lists(self) -> list[str]:
+        """The names of the options that were given and that only bear on lists."""
+        given = {"allow": self.allow is not None, "deny": self.deny is not None, "include_seen": self.include_seen}
+        return [*(name for name, is_given in given.items() if is_given), *self.rules]
+
+    def check_metrics(self, metrics: Sequence[Metric]) -> None:
+        if (names := self.about_lists) and not any(metric.ranks for metric in metrics):
+            raise SettingError(
+                f"The option {names[0]}= shapes lists, and has no bearing on rmse and mae. Try 'ndcg@10'."
+            )
 
     def filters(self, users: Ids, items: Ids, must_match: bool = True) -> Filters:
         filters = Filters.of(self.allow, self.deny, users, items, must_match=must_match)
