@@ -58,6 +58,11 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in _anchors(target), f"{name}#{anchor}"
 
 
+def test_every_model_is_in_the_overview():
+    page = (ROOT / "docs/which-model.md").read_text()
+    assert [model for model in pc.MODELS.values() if f"`{model.__name__}`" not in page] == []
+
+
 def test_the_readme_quotes_recorded_figures():
     recorded = re.findall(r"\d+\.\d+(?: s)?", (ROOT / "docs/hybrid.md").read_text())
     quoted = re.findall(r"0\.\d{4}|(?<= in )\d+\.\d+ s", (ROOT / "README.md").read_text())
