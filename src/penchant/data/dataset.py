@@ -165,7 +165,7 @@ class Dataset:
 
         def moved(pairs: CSR) -> CSR:
             pairs = by_item.columns(by_user.rows(pairs.whole()))
-            return pairs if by_item.keeps_order else CSR.empty(*pairs.shape).union(pairs)
+            return pairs if by_item.keeps_order else pairs.canonical()
 
         events = by_user.rows(self.events)
         context = {name: one.compacted() for name, one in events.context.items()}

@@ -39,7 +39,7 @@ class Terms(NamedTuple):
     def merged(self) -> Terms:
         """Each name once in a row, and none that is empty."""
         rows = self.rows.where(pc.not_equal(self.names, "").to_numpy(zero_copy_only=False)[self.rows.indices])
-        return Terms(self.names, CSR.empty(*rows.shape).union(rows, add=True))
+        return Terms(self.names, rows.canonical(add=True))
 
 
 def words_of(text: Any) -> Terms:

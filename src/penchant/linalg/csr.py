@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from penchant.linalg.row_sort import merge_repeats, sort_rows
 from penchant.runtime.jit import (
     Doubles,
     Flags,
@@ -26,7 +27,6 @@ from penchant.runtime.pool import run, spans, spans_by_cost, thread_count
 NO_VALUES = np.empty(0, np.float32)  # what a kernel is given for an array that it can do without
 _ENTRIES_PER_THREAD = 200_000
 _SPAN = 1 << 18
-_SHORT_ROW, _DIGIT_BITS = 32, 8
 
 
 @dataclass(eq=False, slots=True)  # Never changed; but `frozen` would triple the cost of making one.
@@ -74,17 +74,16 @@ class CSR:
         """Rows with rising columns, each once: repeats add up, or else the last one given wins."""
         return cls.group(rows, columns, values, shape).merged_in_place(add)
 
+    def canonical(self, add: bool = False) -> Self:
+        """A copy whose columns rise, with repeats merged as in `merge`."""
+        arrays = np.array(self.indptr, np.int64), np.array(self.indices, np.int32), np.array(self.data, np.float32)
+        return type(self)(*arrays, self.width).merged_in_place(add)
+
     def merged_in_place(self, add: bool) -> Self:
         """`merge` for entries that are grouped already, in arrays that nothing else refers to."""
-
-        def sort(span: slice) -> None:
-            indptr = self.indptr[span.start : span.stop + 1]
-            longest = (indptr[1:] - indptr[:-1]).max()
-            spare = np.empty(longest, np.int32), np.empty(longest, np.float32), np.empty(1 << _DIGIT_BITS, np.int64)
-            _sort_rows(indptr, self.indices, self.data, int(self.width).bit_length(), *spare)
-
-        run(sort, spans_by_cost(self.indptr, 1 + self.size // _ENTRIES_PER_THREAD))
-        size = _merge_repeats(self.indptr, self.indices, self.data, add)
+        parts = spans_by_cost(self.indptr, 1 + self.size // _ENTRIES_PER_THREAD)
+        run(lambda at: sort_rows(self.indptr[at.start : at.stop + 1], self.indices, self.data, self.width), parts)
+        size = merge_repeats(self.indptr, self.indices, self.data, add)
         return type(self)(self.indptr, self.indices[:size], self.data[:size], self.width)
 
     @classmethod
@@ -146,6 +145,10 @@ class CSR:
     def row_indices(self) -> Ints:
         """The row of each entry."""
         return np.arange(len(self), dtype=np.int32).repeat(self.lengths())
+
+    def places(self) -> Longs:
+        """The place of each entry in its row, from 0."""
+        return ranges(0, self.lengths())
 
     def whole(self) -> CSR:
         """With all its entries in memory."""
@@ -225,9 +228,12 @@ class CSR:
 
     def entries(self, indices: Ints) -> Longs:
         """The positions of these rows' entries."""
-        lengths = self.indptr[indices + 1] - self.indptr[indices]
-        starts = indptr_of(lengths)
-        return np.repeat(self.indptr[indices] - starts[:-1], lengths) + np.arange(starts[-1])
+        return ranges(self.indptr[indices], self.indptr[indices + 1] - self.indptr[indices])
+
+    def prefixes(self, indices: Ints, lengths: Longs) -> CSR:
+        """The first `lengths` entries of these rows."""
+        entries = ranges(self.indptr[indices], lengths)
+        return CSR(indptr_of(lengths), self.indices[entries], self.data[entries], self.width)
 
     def one_each(self) -> CSR:
         """A row for each entry."""
@@ -279,6 +285,12 @@ def indptr_of(lengths: NDArray[np.integer | np.bool_]) -> Longs:
     return starts
 
 
+def ranges(firsts: NDArray[np.integer] | int, lengths: NDArray[np.integer]) -> Longs:
+    """`arange(first, first + length)` for each, end to end."""
+    indptr = indptr_of(lengths)
+    return np.repeat(firsts - indptr[:-1], lengths) + np.arange(indptr[-1])
+
+
 @kernel
 def _count(keys: Ints, counts: OutLongs) -> None:
     for key in keys:
@@ -321,73 +333,6 @@ def _copy_rows(
         for step in range(np.uint64(indptr[row + 1] - indptr[row])):
             out_columns[target + step] = columns[source + step]
             out_values[target + step] = values[source + step]
-
-
-@kernel
-def _sort_rows(
-    indptr: Longs, columns: OutInts, values: OutFloats, bits: int,
-    spare_columns: OutInts, spare_values: OutFloats, cursors: OutLongs,
-) -> None:  # fmt: skip
-    """A stable sort of each row in place, by radix where the row is long."""
-    for row in range(len(indptr) - 1):
-        keys, carried = columns[indptr[row] : indptr[row + 1]], values[indptr[row] : indptr[row + 1]]
-        falls = 0
-        for at in range(1, len(keys)):
-            falls += int(keys[np.uint64(at)] < keys[np.uint64(at - 1)])
-        if falls and len(keys) <= _SHORT_ROW:
-            _insertion_sort(keys, carried)
-        elif falls:
-            for shift in range(0, bits, 2 * _DIGIT_BITS):
-                _sort_by_digit(keys, carried, shift, spare_columns, spare_values, cursors)
-                _sort_by_digit(spare_columns[: len(keys)], spare_values, shift + _DIGIT_BITS, keys, carried, cursors)
-
-
-@helper
-def _insertion_sort(keys: OutInts, carried: OutFloats) -> None:
-    for at in range(1, len(keys)):
-        key, value, place = keys[at], carried[at], at
-        while place and keys[np.uint64(place - 1)] > key:
-            keys[np.uint64(place)], carried[np.uint64(place)] = (
-                keys[np.uint64(place - 1)],
-                carried[np.uint64(place - 1)],
-            )
-            place -= 1
-        keys[place], carried[place] = key, value
-
-
-@helper
-def _sort_by_digit(
-    keys: Ints, carried: Floats, shift: int, out_keys: OutInts, out_carried: OutFloats, cursors: OutLongs
-) -> None:
-    mask, before = (1 << _DIGIT_BITS) - 1, 0
-    for digit in range(mask + 1):
-        cursors[digit] = 0
-    for at in range(len(keys)):
-        cursors[np.uint64(keys[at] >> shift & mask)] += 1
-    for digit in range(mask + 1):
-        cursors[digit], before = before, before + cursors[digit]
-    for at in range(len(keys)):
-        own = np.uint64(keys[at] >> shift & mask)
-        place = np.uint64(cursors[own])
-        cursors[own] += 1
-        out_keys[place], out_carried[place] = keys[at], carried[at]
-
-
-@kernel
-def _merge_repeats(indptr: OutLongs, columns: OutInts, values: OutFloats, add: bool) -> int:
-    size = first = 0
-    for row in range(len(indptr) - 1):
-        previous, running = -1, 0.0
-        for entry in range(first, indptr[row + 1]):
-            repeat = columns[entry] == previous
-            running = running + values[entry] if repeat and add else np.float64(values[entry])
-            size += not repeat
-            previous = columns[entry]
-            columns[size - 1] = previous
-            values[size - 1] = running
-        first = indptr[row + 1]
-        indptr[row + 1] = size
-    return size
 
 
 @kernel

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from penchant.linalg.csr import CSR, indptr_of
+from penchant.linalg.csr import CSR, indptr_of, ranges
 from penchant.linalg.topk import TopK, top_k_of_rows
 from penchant.recommend.filters import Caps, Filters, Reranking
 from penchant.runtime.jit import (
@@ -191,7 +191,7 @@ def _drawn(keys: Longs, filters: Filters, length: int, width: int) -> CSR:
         items = np.arange(width) if filters.allowed is None else np.flatnonzero(filters.allowed)
         excluded = np.zeros(len(keys), np.int64) if filters.excluded_each is None else filters.excluded_each.lengths()
         indptr = indptr_of(lengths := np.minimum(length + excluded, len(items)))
-        steps = np.arange(indptr[-1]) - np.repeat(indptr[:-1], lengths)
+        steps = ranges(0, lengths)
         starts, strides = (_shares(keys[:, None] - np.arange(2)) * len(items)).astype(np.int64).T
         while (repeats := np.gcd(strides, len(items) or 1) > 1).any():  # Others pass every item before one repeats.
             strides += repeats

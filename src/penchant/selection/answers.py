@@ -60,7 +60,7 @@ def translated(rows: CSR, columns: Ints, width: int, in_order: bool = False) -> 
     """With other indices for the columns, and without those that are -1. They rise, unless they stay `in_order`."""
     moved = CSR(rows.indptr, columns[rows.indices], rows.data, width)
     moved = moved.where(moved.indices >= 0)
-    return moved if in_order else CSR.empty(*moved.shape).union(moved)
+    return moved if in_order else moved.canonical()
 
 
 class ModelAnswers(Answers):
@@ -154,7 +154,7 @@ class GivenLists:
             raise DataError(f"Row {np.isnan(keys).argmax() + 1:,} of the lists has no {name}.")
         order, shape = np.lexsort((keys if name == "rank" else -keys, owners)), (len(users), len(items))
         rows = CSR.group(owners[order], listed[order], ones(len(order)), shape)
-        if len(repeats := np.flatnonzero(CSR.empty(*shape).union(rows).lengths() < rows.lengths())):
+        if len(repeats := np.flatnonzero(rows.canonical().lengths() < rows.lengths())):
             raise DataError(f"The list of user {users.listed(repeats[:1])[0]!r} holds an item twice.")
         return cls(users, items, rows)
 
@@ -180,8 +180,7 @@ class ListAnswers(Answers):
         if not targets.conditions.include_seen:
             filters = filters.excluding(translated(targets.past, self.item_of, rows.width))
         rows = rows.where(filters.admits(rows.row_indices(), rows.indices)).take(targets.owners[cases])
-        owners = rows.row_indices()
-        places = np.arange(rows.size) - rows.indptr[owners]
+        owners, places = rows.row_indices(), rows.places()
         lists = np.full((len(cases), min(n, max(1, int(rows.lengths().max())))), -1, np.int32)
         lists[owners[places < n], places[places < n]] = rows.indices[places < n]
         return lists

@@ -152,9 +152,7 @@ class Targets:
 
     def histories(self, cases: Ints) -> CSR:
         """What is given with each of these cases."""
-        indptr = indptr_of(lengths := self.given[cases])
-        entries = np.repeat(self.past.indptr[self.owners[cases]] - indptr[:-1], lengths) + np.arange(indptr[-1])
-        return CSR(indptr, self.past.indices[entries], self.past.data[entries], self.past.width)
+        return self.past.prefixes(self.owners[cases], self.given[cases])
 
     @cached_property
     def is_trained_on(self) -> Flags:
@@ -170,7 +168,7 @@ class Targets:
         if not (past := self.past).size:
             return self.is_trained_on
         users = past.row_indices()
-        steps = (np.arange(past.size) - past.indptr[users]).astype(np.float32)
+        steps = past.places().astype(np.float32)
         firsts = CSR.merge(users[::-1].copy(), past.indices[::-1].copy(), steps[::-1].copy(), past.shape, add=False)
         places = firsts.find(self.pair_users, self.pairs.indices)
         return self.is_trained_on | ((places >= 0) & (firsts.data[places] < self.given[self.pair_cases]))

@@ -89,7 +89,7 @@ class Deployment:
         rows = self.tail.histories(users)
         if self.options.reveals or not (rare := self.people[rows.indices] < self.options.min_users).any():
             return rows, None
-        return rows.where(~rare), CSR.empty(*rows.shape).union(rows.where(rare))
+        return rows.where(~rare), rows.where(rare).canonical()
 
     def narrowed(self, filters: Filters, users: Sequence[object]) -> Filters:
         """With the corrections that the model has not taken in, for these users' lists."""

@@ -66,7 +66,7 @@ class Validation:
         pairs = self.held_out.row_indices(), self.held_out.indices
         seen = self.training.seen.holds(*pairs)
         if self.visits is not None:
-            seen |= CSR.empty(*self.visits.shape).union(self.visits).holds(*pairs)
+            seen |= self.visits.canonical().holds(*pairs)
         listable = filters.admits(*pairs) & (seen if include_seen == "only" else ~seen | include_seen)
         return replace(self, held_out=self.held_out.where(listable), include_seen=include_seen, filters=filters)
 

@@ -50,7 +50,7 @@ class NeighborhoodSGD(Stateful):
         self._touched = histories.renumbered(grid.row_places, grid.column_places)
         self._rated = rated(self._touched)
         self._nearest = links = nearest.transposed().transposed()  # with rising columns
-        self._slots = grid.column_places[links.row_indices()], np.arange(links.size) - links.indptr[links.row_indices()]
+        self._slots = grid.column_places[links.row_indices()], links.places()
         self._weights, self._offsets = (padded_zeros(items, max(int(links.lengths().max()), 1)) for _ in range(2))
         self._links: OutIntMatrix = np.full(self._weights.shape, items, np.int32)  # Nobody has the item past the last.
         self._links[self._slots] = grid.column_places[links.indices]

@@ -122,16 +122,15 @@ def _next_events(data: Dataset, clock: Clock, generator: np.random.Generator) ->
     is_held = _tails(events, held)
     later = events.where(is_held)
     owners, values = later.users(), later.filled("values")
-    places = np.arange(later.size) - later.indptr[owners]
+    rows = CSR(later.indptr, later.items, values, data.n_items)
+    places = rows.places()
     usable = data.scale.is_like(values) & (places + (events.lengths() - held)[owners] > 0)
     chosen = np.flatnonzero(_some(usable, generator, most))
     if not len(chosen):
         return None
-    indptr = indptr_of(places[chosen])
-    before = np.repeat(later.indptr[owners[chosen]] - indptr[:-1], places[chosen]) + np.arange(indptr[-1])
-    added = CSR(indptr, later.items[before], values[before], data.n_items) if len(before) else None
+    added = rows.prefixes(owners[chosen], places[chosen])
     targets = CSR(np.arange(len(chosen) + 1), later.items[chosen], values[chosen], data.n_items)
-    return Rehearsal(Query(_without(data, is_held, clock), owners[chosen], added), targets)
+    return Rehearsal(Query(_without(data, is_held, clock), owners[chosen], added if added.size else None), targets)
 
 
 def _some(marks: Flags, generator: np.random.Generator, most: int = MOST_QUERIES) -> Flags:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from penchant.extend import CSR, Arrays, Dataset, FromLikes, Loop, Query, Scorer, Snapshot, Tags, setting
-from penchant.linalg.csr import indptr_of
+from penchant.linalg.csr import indptr_of, ranges
 from penchant.linalg.products import cells_of_product, times_sparse
 from penchant.linalg.sparse_search import SparseSearch
 from penchant.linalg.topk import TopK
@@ -81,9 +81,8 @@ class _Index(NamedTuple):
     def own_sessions(self, users: Ints) -> CSR:
         firsts = self.first_session[users]
         counts = np.where(users < 0, 0, self.first_session[users + 1] - firsts)
-        indptr = indptr_of(counts)
-        numbers = (np.repeat(firsts - indptr[:-1], counts) + np.arange(indptr[-1])).astype(np.int32)
-        return CSR(indptr, numbers, np.ones(len(numbers), np.float32), len(self.sessions))
+        numbers = ranges(firsts, counts).astype(np.int32)
+        return CSR(indptr_of(counts), numbers, np.ones(len(numbers), np.float32), len(self.sessions))
 
 
 class _Scorer(Scorer[CSR]):
