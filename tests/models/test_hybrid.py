@@ -12,7 +12,7 @@ from scipy.special import logsumexp
 
 import penchant as pc
 from penchant.models.hybrid import curves, hybrid
-from penchant.models.hybrid.horizon import rehearsal
+from penchant.models.hybrid.backtest import backtest
 from penchant.recommend.explain import because
 from penchant.recommend.requests import query_of_one
 from penchant.testing.data import make_ratings
@@ -70,9 +70,9 @@ def test_the_horizon_comes_from_the_data(orders, shop, walker):
 
 
 @pytest.mark.parametrize("horizon", ["28d", 1000, "next", "soon"])
-def test_a_rehearsal_learns_nothing_from_its_targets(shop, horizon):
+def test_a_backtest_learns_nothing_from_its_targets(shop, horizon):
     data = shop.snapshot.dataset
-    query, targets = rehearsal(data, horizon, seed=0)
+    query, targets = backtest(data, horizon, seed=0)
     assert query.dataset.events.size > 0.55 * data.events.size
     for at in range(0, len(query), 7):
         whole, known = data.events.take(query.users[at : at + 1]), query.take(np.array([at], np.int32)).events
@@ -90,6 +90,7 @@ def test_a_rehearsal_learns_nothing_from_its_targets(shop, horizon):
         ({"horizon": "next"}, "needs times"),
         ({"horizon": "later"}, "horizon must be next, soon, any, a number"),
         ({"members": [pc.MF()]}, "predicts ratings"),
+        ({"members": [pc.WMF(), pc.Hybrid()]}, "is made of others"),
         ({"members": []}, "a list of models"),
     ],
 )
@@ -206,3 +207,29 @@ def test_the_curves_minimise_the_cross_entropy():
 
     np.testing.assert_allclose(found.slopes.ravel(), minimize(loss, np.zeros(8)).x, atol=0.03)
     np.testing.assert_allclose(found.total(part.values), scores(found.slopes).ravel(), atol=1e-5)
+
+
+def test_a_blend_of_hybrids_that_have_different_signals(orders, tmp_path):
+    members = [pc.Hybrid(members=["rp3beta"], horizon="any"), pc.Hybrid(members=["rp3beta", "popular"])]
+    blend = pc.Blend(members, [1, 0]).fit(orders[:500])
+    blend.save(tmp_path / "blend.penchant")
+    assert np.allclose(all_scores(pc.load(tmp_path / "blend.penchant")), all_scores(members[0].fit(orders[:500])))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: pc.Hybrid(members=[pc.ItemKNN()], rater=False),
+        lambda: pc.Hybrid(members=["popular"], rater=pc.ItemKNN()),
+        lambda: pc.Blend([pc.ItemKNN(), pc.Popular()], [1, 1]),
+    ],
+    ids=["member", "rater", "blend"],
+)
+def test_a_member_that_remembers_the_forgotten_is_trained_again(make, monkeypatch):
+    rows = make_ratings(60, 30)
+    model = make().fit(rows)
+    expected = model.clone_with(**model.resolved_params).fit(rows[rows.user != rows.user[0]])
+    monkeypatch.setattr(pc.ItemKNN, "remembers", lambda self, snapshot: True)
+    learned = model.forget([rows.user[0]]).snapshot.learned
+    for name, array in expected.snapshot.learned.items():
+        assert np.array_equal(np.asarray(learned[name].data), np.asarray(array.data)), name

@@ -7,6 +7,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from penchant.errors import PenchantError, unknown_choice
+from penchant.training.settings import Configurable
 
 ENTRY_POINTS = "penchant.models"
 BUILT_IN = {
@@ -72,6 +73,12 @@ def model_named(name: str) -> Any:
         if _plain(other) == plain:
             return find_model(other)
     raise unknown_choice("model", name, model_names())
+
+
+def instance_of(given: Any) -> Any:
+    """A model with no settings given, for its name or its class. Anything else is returned as it is."""
+    given = model_named(given) if isinstance(given, str) else given
+    return given() if isinstance(given, type) and issubclass(given, Configurable) else given
 
 
 def all_models() -> dict[str, Any]:

@@ -12,7 +12,15 @@ from penchant.errors import SettingError
 from penchant.model.base import Model
 from penchant.model.learner import Learner
 from penchant.models.blend_weights import Blender
-from penchant.models.members import members_of, own_loop, portable, snapshots_of, together
+from penchant.models.members import (
+    any_remembers,
+    declared_together,
+    members_of,
+    own_loop,
+    portable,
+    snapshots_of,
+    together,
+)
 from penchant.scoring.scorer import Scorer
 from penchant.scoring.sums import SumScorer
 from penchant.store.learned import Arrays, Declared
@@ -85,7 +93,7 @@ class Blend(Model):
         return self.clone_with(models=members, weights=weights)
 
     def arrays(self) -> Declared:
-        return together([member.arrays() for member in self._members])
+        return declared_together([member.arrays() for member in self._members])
 
     def train(self, data: Dataset, loop: Loop) -> Arrays:
         return together([member.train(data, own_loop(loop, member)) for member in self._members])
@@ -97,6 +105,9 @@ class Blend(Model):
                 return None
             learned.append(arrays)
         return together(learned)
+
+    def remembers(self, snapshot: Snapshot) -> bool:
+        return any_remembers(snapshots_of(self._members, snapshot))
 
     def scorer(self, snapshot: Snapshot) -> Scorer[Any]:
         return SumScorer(

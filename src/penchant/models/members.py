@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from penchant.errors import SettingError
 from penchant.model.base import Model
-from penchant.model.registry import find_model, model_named
-from penchant.store.learned import nested
+from penchant.model.registry import find_model, instance_of, model_named
+from penchant.store.learned import Arrays, Declared, nested, scoped
 from penchant.store.snapshot import Snapshot
+from penchant.training.change import Change
 from penchant.training.loop import Loop
 
 
@@ -28,17 +29,31 @@ def members_of(models: Any, whole: str) -> list[Model]:
 def _member(one: Any) -> Any:
     if isinstance(one, dict) and set(one) == {"model", "params"}:
         return (find_model(one["model"]) or model_named(one["model"]))(**one["params"])
-    one = model_named(one) if isinstance(one, str) else one
-    return one() if isinstance(one, type) and issubclass(one, Model) else one
+    return instance_of(one)
 
 
 def portable(members: Sequence[Model]) -> list[dict[str, Any]]:
     return [{"model": member.name, "params": member.portable_params()} for member in members]
 
 
-def together[Value](parts: Sequence[Mapping[str, Value]]) -> dict[str, Value]:
-    """The arrays of several members, or their declarations, each under its number."""
+def together(parts: Sequence[Mapping[str, Any]]) -> Arrays:
+    """The arrays of several members, each under its number."""
     return {name: value for number, own in enumerate(parts) for name, value in nested(str(number), own).items()}
+
+
+def declared_together(parts: Sequence[Declared]) -> Arrays:
+    """The same for their declarations."""
+    return together([scoped(str(number), own) for number, own in enumerate(parts)])
+
+
+def caught_up(member: Model, own: Snapshot, change: Change) -> Arrays:
+    """Its arrays after the change. If it cannot follow, it alone is trained again."""
+    arrays = member.catch_up(replace(change, before=own))
+    return member.train(change.data, Loop(type(member).__name__, False)) if arrays is None else arrays
+
+
+def any_remembers(members: Sequence[Snapshot]) -> bool:
+    return any(cast(Model, own.model).remembers(own) for own in members)
 
 
 def snapshots_of(members: Sequence[Model], snapshot: Snapshot) -> list[Snapshot]:

@@ -6,7 +6,7 @@ from penchant.data.dataset import Goal
 from penchant.data.interactions import Interactions
 from penchant.errors import SettingError, check_choice
 from penchant.model.base import Model
-from penchant.model.registry import model_named
+from penchant.model.registry import instance_of
 
 _ORDER = {
     "rating": ("bayesianmf", "integrated", "autorec", "mf", "itemknn", "rbm", "svdpp", "constrainedpmf"),
@@ -24,8 +24,7 @@ def goal_for(data: Interactions, goal: Any, models: Any = ()) -> Goal:
 
 def as_model(model: Any, goal: Goal | None = None) -> Model:
     """An unfitted model from a name, a class or a model. One that can have either goal gets `goal`."""
-    model = model_named(model) if isinstance(model, str) else model
-    model = model() if isinstance(model, type) and issubclass(model, Model) else model
+    model = instance_of(model)
     if not isinstance(model, Model):
         raise SettingError(f"{model!r:.60} is not a model. Give one such as WMF(), WMF or 'wmf'.")
     return model.aimed_at(goal)

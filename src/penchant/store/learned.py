@@ -53,7 +53,7 @@ class Sparse:
     padded = optional = False
 
     def __init__(self, rows: Axis, columns: Axis) -> None:
-        self.axes = rows, columns
+        self.axes: tuple[Axis, ...] = rows, columns
 
     def converted(self, value: Any) -> CSR:
         if not (isinstance(value, CSR) or hasattr(value, "tocsr")):
@@ -79,6 +79,14 @@ def optional(declared: Declared) -> Declared:
     copies = {name: copy(spec) for name, spec in declared.items()}
     for spec in copies.values():
         spec.optional = True
+    return copies
+
+
+def scoped(prefix: str, declared: Declared) -> Declared:
+    """The same for one member of several, whose named axes need not be as long as another's of that name."""
+    copies = {name: copy(spec) for name, spec in declared.items()}
+    for spec in copies.values():
+        spec.axes = tuple(axis if isinstance(axis, int) or axis in SIDES else f"{prefix}/{axis}" for axis in spec.axes)
     return copies
 
 

@@ -9,9 +9,9 @@ from penchant.data.dataset import Dataset
 from penchant.data.ids import Side
 from penchant.linalg.csr import CSR
 from penchant.linalg.topk import TopK, top_k_of_rows
+from penchant.models.hybrid.backtest import Backtest
 from penchant.models.hybrid.content import PRIORS, Content, guessed_vectors
 from penchant.models.hybrid.curves import KNOTS, Choices, Curves, fitted
-from penchant.models.hybrid.horizon import Rehearsal
 from penchant.models.hybrid.scorer import QUERIES_PER_TASK, HybridScorer, candidates, part_of
 from penchant.runtime.jit import Flags, Floats, Ints, Matrix
 from penchant.runtime.pool import run, spans
@@ -45,20 +45,21 @@ def content_vectors(data: Dataset, taste: Scorer[Any]) -> Arrays:
 
 
 def content_curves(
-    data: Dataset, trial: Rehearsal | None, known: Scorer[Any], taste: Scorer[Any], proposed: int, seed: int
+    data: Dataset, held_out: Backtest | None, known: Scorer[Any], taste: Scorer[Any], proposed: int, seed: int
 ) -> Arrays:
-    """A fifth of the items count as new in the rehearsal, with any that are. `known` scores the others."""
+    """A fifth of the items count as new in the backtest, with any that are. `known` scores the others."""
     if not data.attributes["item"]:
         return {}
     curves = _PRIOR
-    if trial is not None:
+    if held_out is not None:
         generator = np.random.default_rng([seed, 3])
-        is_new = (trial.query.dataset.item_counts == 0) | (generator.random(data.n_items) < _HIDDEN_SHARE)
+        is_new = (held_out.query.dataset.item_counts == 0) | (generator.random(data.n_items) < _HIDDEN_SHARE)
         content = _signals(data, taste, guessed_vectors(_content(data), taste, ~is_new, is_new), is_new, proposed)
-        people = np.sort(generator.permutation(len(trial.query))[:_MOST_QUERIES]).astype(np.int32)
+        people = np.sort(generator.permutation(len(held_out.query))[:_MOST_QUERIES]).astype(np.int32)
 
         def work(span: slice) -> Choices:
-            return _choices(trial.query.take(people[span]), trial.targets.take(people[span]), known, content, is_new)
+            own = people[span]
+            return _choices(held_out.query.take(own), held_out.targets.take(own), known, content, is_new)
 
         parts = [part for part in run(work, spans(len(people), QUERIES_PER_TASK)) if len(part.wanted)]
         if sum(np.count_nonzero(part.wanted * part.values[-1]) for part in parts) >= _FEWEST_TARGETS:

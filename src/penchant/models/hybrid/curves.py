@@ -120,8 +120,8 @@ def fitted(parts: Sequence[Choices], prior: Floats) -> Fit:
             if -(gradient @ step) < _NEAR * mass:
                 slopes = slopes + step
                 break
-            if (trial := measured(slopes + step))[0] < loss:
-                slopes, length, (loss, gradient, hessian) = slopes + step, 1.0, trial
+            if (held_out := measured(slopes + step))[0] < loss:
+                slopes, length, (loss, gradient, hessian) = slopes + step, 1.0, held_out
             else:
                 length /= 3
         return Fit(Curves(knots, slopes.reshape(-1, KNOTS + 1).astype(np.float32)), hessian, mass)

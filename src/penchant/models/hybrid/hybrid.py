@@ -1,6 +1,5 @@
 """The default for ranking."""
 
-from dataclasses import replace
 from itertools import compress
 from typing import Any, cast
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from penchant.data.clock import Clock
 from penchant.extend import Array, Arrays, Change, Dataset, Declared, Loop, Model, Snapshot, Tags, setting
+from penchant.models.hybrid.backtest import Backtest, backtest
 from penchant.models.hybrid.content_scorer import (
     CONTENT_ARRAYS,
     VECTORS,
@@ -16,16 +16,25 @@ from penchant.models.hybrid.content_scorer import (
     with_new_items,
 )
 from penchant.models.hybrid.curves import KNOTS, Curves
-from penchant.models.hybrid.horizon import ANY, NEXT, WORDS, Rehearsal, check_horizon, rehearsal, usual_horizon
-from penchant.models.hybrid.lesson import Lesson, learned, priors
+from penchant.models.hybrid.horizon import ANY, NEXT, WORDS, check_horizon, usual_horizon
 from penchant.models.hybrid.likeness import Likeness
 from penchant.models.hybrid.members import Members, filled, usual_members
 from penchant.models.hybrid.repeats import Repeats, repeat_rates
 from penchant.models.hybrid.scorer import HybridScorer
+from penchant.models.hybrid.signal_weights import SignalWeights, learned_weights, prior_weights
 from penchant.models.hybrid.signals import MemberScore, Signals
 from penchant.models.hybrid.stars import WithRater
 from penchant.models.hybrid.trends import TREND_ROWS, USUAL, Trends, trend_table
-from penchant.models.members import members_of, own_loop, portable, snapshots_of, together
+from penchant.models.members import (
+    any_remembers,
+    caught_up,
+    declared_together,
+    members_of,
+    own_loop,
+    portable,
+    snapshots_of,
+    together,
+)
 from penchant.models.sequence.durations import duration, on_clock
 from penchant.runtime.jit import Flags
 from penchant.scoring.fallback import Fallback
@@ -45,7 +54,7 @@ class Hybrid(WithRater):
 
     The signals are the members' scores, the item's likeness to the person's latest ones, its popularity at several
     half-lives, and how often and how lately the person had it. Each f is a line with three bends, and a person's own
-    items have a set of their own. They are learned in a rehearsal, in which the members see the log without its last
+    items have a set of their own. They are learned in a backtest, in which the members see the log without its last
     `horizon`. Members that add nothing are then left out, and the others are trained on everything.
     """
 
@@ -77,7 +86,7 @@ class Hybrid(WithRater):
 
     def arrays(self) -> Declared:
         members = self._members
-        return together([optional(member.arrays()) for member in members]) | {
+        return declared_together([optional(member.arrays()) for member in members]) | {
             "kept": Array(len(members), dtype=np.uint8),
             "trends": Array(TREND_ROWS, "item"),
             "repeat_rates": Array("item"),
@@ -88,27 +97,28 @@ class Hybrid(WithRater):
         }
 
     def train(self, data: Dataset, loop: Loop) -> Arrays:
-        lesson, content, arrays = self._rehearsed(data, loop)
-        kept, curves = lesson.kept[: len(self.members)], (lesson.new, lesson.own)
+        weights, content, arrays = self._backtested(data, loop)
+        kept, curves = weights.kept[: len(self.members)], (weights.new, weights.own)
         if arrays is None or not kept.all():
             arrays = self._trained(data, kept, loop, "fit")
         arrays |= content | self._new_items(data, arrays) | self._rater_trained(data, loop)
         return arrays | {"knots": [one.knots for one in curves], "slopes": [one.slopes for one in curves]}
 
-    def _rehearsed(self, data: Dataset, loop: Loop) -> tuple[Lesson, Arrays, Arrays | None]:
+    def _backtested(self, data: Dataset, loop: Loop) -> tuple[SignalWeights, Arrays, Arrays | None]:
         """Also the curves of new items; and the members' arrays, if it took none of `data` away from them."""
-        trial = Rehearsal.given(loop.validation) if loop.validation else rehearsal(data, self.horizon, self.seed)
-        trial = trial if trial and trial.query.dataset.tally.size else None
-        before, count = trial.query.dataset if trial else data, len(self.members)
+        held_out = Backtest.given(loop.validation) if loop.validation else backtest(data, self.horizon, self.seed)
+        held_out = held_out if held_out and held_out.query.dataset.tally.size else None
+        before, count = held_out.query.dataset if held_out else data, len(self.members)
         arrays = self._trained(before, np.ones(count, np.bool_), loop, "fit" if before is data else "search")
         snapshot = self._unfinished(before, arrays)
         sources = self.signals(snapshot, members := self._kept(snapshot))
         # The first member stays, since similar items and embeddings are its.
         may_go = np.array([0 < at < count and at != _guide(members) for at in range(len(sources))])
-        lesson, taste = learned(sources, trial, may_go) if trial else priors(sources), members[0].scorer
-        known = HybridScorer(before, list(compress(sources, lesson.kept)), lesson.new, lesson.own, taste, None)
-        content = content_curves(data, trial, known, taste, self.candidates, self.seed)
-        return lesson, content, arrays if before is data else None
+        weights = learned_weights(sources, held_out, may_go) if held_out else prior_weights(sources)
+        taste = members[0].scorer
+        known = HybridScorer(before, list(compress(sources, weights.kept)), weights.new, weights.own, taste, None)
+        content = content_curves(data, held_out, known, taste, self.candidates, self.seed)
+        return weights, content, arrays if before is data else None
 
     def _unfinished(self, data: Dataset, arrays: Arrays) -> Snapshot:
         checked = Learned.checked(arrays, self.arrays(), data.n_users, data.n_items, whole=False)
@@ -126,15 +136,17 @@ class Hybrid(WithRater):
 
     def catch_up(self, change: Change) -> Arrays | None:
         """The curves stay. Each member follows in its own way, and the counts are made afresh."""
-        before, parts = change.before.learned, list[Arrays]()
+        before = change.before.learned
         if change.data.attributes["item"] and "content/slopes" not in before:
             return None
         if change.is_of_attributes and not before.may_hide(change.before.n_users, change.before.n_items):
             return self._with_new_items(change.data, before.moved(change.maps))
-        for member, own, kept in zip(self._members, self._snapshots(change.before), before["kept"], strict=True):
-            arrays = member.catch_up(replace(change, before=own)) if kept else {}
-            parts.append(member.train(change.data, Loop(type(member).__name__, False)) if arrays is None else arrays)
+        members = zip(self._members, self._snapshots(change.before), before["kept"], strict=True)
+        parts = [caught_up(member, own, change) if kept else {} for member, own, kept in members]
         return self._with_new_items(change.data, dict(before) | together(parts) | self._rater_caught_up(change))
+
+    def remembers(self, snapshot: Snapshot) -> bool:
+        return any_remembers(self._kept(snapshot)) or super().remembers(snapshot)
 
     def _with_new_items(self, data: Dataset, arrays: Arrays) -> Arrays:
         arrays = {name: one for name, one in arrays.items() if name != VECTORS} | self._counted(data)

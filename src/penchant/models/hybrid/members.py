@@ -70,6 +70,8 @@ class Members(Setting):
         for member in members:
             if "ranking" not in member.tags.goals or member.get_params().get("goal") == "rating":
                 raise SettingError(f"{name} must all rank, and {member!r} predicts ratings.")
+            if member.tags.reranks_candidates:
+                raise SettingError(f"{name} must be single models, and {member!r} is made of others. Blend takes it.")
         return value
 
     def parsed(self, name: str, text: str) -> Any:

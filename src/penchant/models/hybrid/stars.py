@@ -7,9 +7,9 @@ from penchant.data.values import Scale
 from penchant.errors import DataError, SettingError
 from penchant.extend import Arrays, Change, Dataset, Declared, Loop, Model, Snapshot
 from penchant.models.factors.mf import MF
-from penchant.models.members import members_of, own_loop, portable
+from penchant.models.members import any_remembers, caught_up, members_of, own_loop, portable
 from penchant.scoring.fallback import Fallback
-from penchant.store.learned import nested, optional
+from penchant.store.learned import nested, optional, scoped
 from penchant.training.settings import Setting
 from penchant.training.validation import Validation
 
@@ -61,7 +61,7 @@ class WithRater(Model):
         return resolved.clone_with(rater=portable([rater.resolve(data, _aside(loop, rater), None, lr_divisor)])[0])
 
     def _rater_arrays(self) -> Declared:
-        return nested(_PREFIX, optional(rater.arrays())) if (rater := self._rater) else {}
+        return nested(_PREFIX, scoped(_PREFIX, optional(rater.arrays()))) if (rater := self._rater) else {}
 
     def _rater_trained(self, data: Dataset, loop: Loop) -> Arrays:
         """Nothing in a search, which judges only the lists."""
@@ -71,8 +71,10 @@ class WithRater(Model):
     def _rater_caught_up(self, change: Change) -> Arrays:
         if not (rater := self._rater) or not (own := change.before.rater):
             return {}
-        arrays = rater.catch_up(replace(change, before=own))
-        return nested(_PREFIX, rater.train(change.data, Loop(repr(rater), False)) if arrays is None else arrays)
+        return nested(_PREFIX, caught_up(rater, own, change))
+
+    def remembers(self, snapshot: Snapshot) -> bool:
+        return any_remembers([snapshot.member(_PREFIX, rater)] if (rater := self._rater) else [])
 
     def rating_member(self, snapshot: Snapshot) -> Snapshot | None:
         if not (rater := self._rater):

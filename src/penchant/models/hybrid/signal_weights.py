@@ -1,4 +1,4 @@
-"""Learning a hybrid's curves in a rehearsal, and which of its members have earned their place."""
+"""Learning a hybrid's curves in a backtest, and which of its members have earned their place."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from penchant.linalg.csr import CSR, indptr_of
+from penchant.models.hybrid.backtest import Backtest
 from penchant.models.hybrid.curves import Choices, Curves, Fit, fitted
-from penchant.models.hybrid.horizon import Rehearsal
 from penchant.models.hybrid.scorer import QUERIES_PER_TASK, candidates, part_of, signal_values
 from penchant.models.hybrid.signals import Pairs, Signals
 from penchant.runtime.jit import Flags, Floats, Matrix
@@ -17,16 +17,16 @@ _FEWEST_TARGETS = 50
 _LEAST_GAIN = 0.001  # nats for each target
 
 
-class Lesson(NamedTuple):
+class SignalWeights(NamedTuple):
     new: Curves
     own: Curves
     kept: Flags
     """For each source. The curves are of their signals alone."""
 
 
-def priors(sources: Sequence[Signals]) -> Lesson:
+def prior_weights(sources: Sequence[Signals]) -> SignalWeights:
     slopes = np.array([slope for source in sources for slope in source.priors.values()], np.float32)
-    return Lesson(Curves.straight(slopes), Curves.straight(slopes), np.ones(len(sources), np.bool_))
+    return SignalWeights(Curves.straight(slopes), Curves.straight(slopes), np.ones(len(sources), np.bool_))
 
 
 class _Examples(NamedTuple):
@@ -66,9 +66,9 @@ class _Examples(NamedTuple):
         return Choices(self._indptr(keep), values.compress(keep, axis=1) * ~new[keep], wanted[keep], offsets[keep])
 
 
-def learned(sources: Sequence[Signals], rehearsal: Rehearsal, optional: Flags) -> Lesson:
+def learned_weights(sources: Sequence[Signals], backtest: Backtest, optional: Flags) -> SignalWeights:
     """Of the `optional` sources, those that add next to nothing to the others are left out."""
-    query, targets = rehearsal
+    query, targets = backtest
     repeats = np.count_nonzero(query.histories.holds(targets.row_indices(), targets.indices)) >= _FEWEST_TARGETS
 
     def examples(span: slice) -> _Examples:
@@ -79,13 +79,13 @@ def learned(sources: Sequence[Signals], rehearsal: Rehearsal, optional: Flags) -
             pairs, signal_values(sources, people, pairs), targets.part(span).holds(pairs.which, pairs.rows.indices)
         )
 
-    parts, start = run(examples, spans(len(query), QUERIES_PER_TASK)), priors(sources)
+    parts, start = run(examples, spans(len(query), QUERIES_PER_TASK)), prior_weights(sources)
     if sum(np.count_nonzero(part.is_target) for part in parts) < _FEWEST_TARGETS:
         return start
     source_of = np.repeat(np.arange(len(sources)), [len(source.priors) for source in sources])
     general, slopes = np.array([not source.of_own_items for source in sources])[source_of], start.new.slopes[:, 0]
 
-    def fit(kept: Flags) -> tuple[Lesson, list[tuple[Fit, Flags]]]:
+    def fit(kept: Flags) -> tuple[SignalWeights, list[tuple[Fit, Flags]]]:
         used, fits = kept[source_of], []
         new = own = Curves.straight(slopes[used])
         if choices := _filled(run(lambda part: part.among_new(used & general), parts)):
@@ -94,11 +94,11 @@ def learned(sources: Sequence[Signals], rehearsal: Rehearsal, optional: Flags) -
         if repeats:
             fits.append((fitted(_filled(run(lambda part: part.among_all(used, new), parts)), slopes[used]), used))
             own = fits[-1][0].curves
-        return Lesson(new, own, kept), fits
+        return SignalWeights(new, own, kept), fits
 
-    lesson, fits = fit(start.kept)
+    weights, fits = fit(start.kept)
     kept = _worth_keeping(fits, source_of, optional)
-    return lesson if kept.all() else fit(kept)[0]
+    return weights if kept.all() else fit(kept)[0]
 
 
 def _filled(parts: list[Choices]) -> list[Choices]:
