@@ -38,6 +38,7 @@ from penchant.runtime.pool import using_threads
 COMPARISONS: dict[str, Comparison] = {
     comparison.__name__: comparison
     for comparison in (
+        defaults.default_wmf, defaults.default_bpr, defaults.default_mf, ranking.item_knn,
         core.wmf, core.mf, core.top_n, core.reading, core.command_line,
         ratings.rating_peers, ratings.epochs, ranking.ranking_peers, ranking.published,
         machines.gibbs, machines.intervals, machines.ranking_machine, machines.cold_start,

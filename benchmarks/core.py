@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 import penchant as pc
 from benchmarks import peers
@@ -99,11 +100,13 @@ def _top_n(name: str, indexed: peers.Indexed, model: pc.Model) -> Iterator[Row]:
     peer.user_factors, peer.item_factors = (model.embeddings(side).to_numpy().copy("C") for side in ("user", "item"))
     sample = np.random.default_rng(0).choice(matrix.shape[0], 1000, replace=False).tolist()
     names, histories = indexed.users[sample].tolist(), [matrix[user] for user in sample]
-    everyone = race({"ours": model.recommend, "peer": partial(peers.implicit_lists, peer, matrix, 10)})
-    one = race({
-        "ours": lambda: [model.recommend_one(user) for user in names],
-        "peer": lambda: [peer.recommend(user, seen) for user, seen in zip(sample, histories, strict=True)],
-    })  # fmt: skip
+    with threadpool_limits(1, "blas"):  # Setting the limit takes a while, and so is not timed.
+        users = np.arange(matrix.shape[0])
+        everyone = race({"ours": model.recommend, "peer": lambda: peer.recommend(users, matrix)[0]})
+        one = race({
+            "ours": lambda: [model.recommend_one(user) for user in names],
+            "peer": lambda: [peer.recommend(user, seen) for user, seen in zip(sample, histories, strict=True)],
+        })  # fmt: skip
     same = everyone["ours"].result.item.to_numpy() == indexed.items[everyone["peer"].result.ravel()]
     same_alone = [
         [item for item, _ in ours] == indexed.items[theirs[0]]

@@ -1,7 +1,8 @@
-"""Every model's accuracy with no settings given."""
+"""The calls without settings: beside the peers' own, and every model's accuracy."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import pandas as pd
 
@@ -9,9 +10,43 @@ import penchant as pc
 from benchmarks import peers
 from benchmarks.datasets import RANKING_SETS, RATING_SETS, Datasets
 from benchmarks.generated import generate
-from benchmarks.harness import Row, duration, race
+from benchmarks.harness import ROUNDS, Row, duration, race, versus
 
 _MOST_ITEMS = 20_000  # Gowalla would take EASE 7 GB, and it and FM several minutes.
+
+
+def default_wmf(data: Datasets) -> Iterator[Row]:
+    return _beside_implicit(data, pc.WMF(), "implicit ALS", peers.implicit_als, ROUNDS)
+
+
+def default_bpr(data: Datasets) -> Iterator[Row]:
+    return _beside_implicit(data, pc.BPR(), "implicit BPR", peers.implicit_bpr, 1)
+
+
+def _beside_implicit(data: Datasets, model: pc.Model, name: str, fit: Callable[..., Any], rounds: int) -> Iterator[Row]:
+    model.fit(generate(20_000, 4000, 3000))  # so that compiling is not timed
+    for label, metric in RANKING_SETS.items():
+        (train, test), indexed = data.clicks(label), peers.Indexed(data.clicks(label))
+        calls = {"ours": partial(model.fit, pc.read(train)), "peer": partial(fit, indexed.matrix)}
+        ours, peer = race(calls, rounds).values()
+        lists = model.recommend(n=20), indexed.frame(peers.implicit_lists(peer.result, indexed.matrix, 20))
+        scores = (peers.list_quality(one, test, metric) for one in lists)
+        yield versus(f"`{model!r}` on {label}; {metric}", name, ours, peer, *scores)
+
+
+def default_mf(data: Datasets) -> Iterator[Row]:
+    import surprise
+
+    for label in ("ML-1M", "Jester", "ML-100K"):
+        train, test = data.ratings(label)
+        ours, peer = race({
+            "ours": partial(pc.MF().fit, pc.read(train)),
+            "peer": peers.surprise_fit(partial(surprise.SVD, random_state=0), train),
+        }).values()  # fmt: skip
+        predictions = ours.result.predict(test).score, peers.surprise_predictions(peer.result, test)
+        yield versus(
+            f"`MF()` on {label}; RMSE", "Surprise", ours, peer, *(peers.rmse(one, test) for one in predictions)
+        )
 
 
 def _models(goal: str, *variants: pc.Model) -> list[pc.Model]:

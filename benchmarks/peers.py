@@ -59,7 +59,17 @@ def implicit_als(matrix: Any, **settings: Any) -> Any:
 
 
 def implicit_lists(model: Any, matrix: Any, n: int) -> np.ndarray:
-    return model.recommend(np.arange(matrix.shape[0]), matrix, N=n)[0]
+    with threadpool_limits(1, "blas"):  # As its docs ask: it has threads of its own.
+        return model.recommend(np.arange(matrix.shape[0]), matrix, N=n)[0]
+
+
+def implicit_bpr(matrix: Any) -> Any:
+    from implicit.bpr import BayesianPersonalizedRanking
+
+    with threadpool_limits(1, "blas"):
+        model = BayesianPersonalizedRanking(num_threads=THREADS, random_state=0)
+        model.fit(matrix, show_progress=False)
+    return model
 
 
 def surprise_fit(algorithm: Callable[[], Any], train: pd.DataFrame) -> Callable[[], Any]:

@@ -1,4 +1,4 @@
-"""SLIM, EASE and BPR beside their peers, and the published protocols."""
+"""SLIM, EASE, BPR and item kNN beside their peers, and the published protocols."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -9,7 +9,7 @@ import pandas as pd
 
 import penchant as pc
 from benchmarks import peers
-from benchmarks.datasets import Datasets
+from benchmarks.datasets import RANKING_SETS, Datasets
 from benchmarks.harness import THREADS, Row, apart, duration, race, timed, versus
 
 # Chosen on validation rows.
@@ -18,6 +18,7 @@ _GOWALLA = (
     (pc.ItemKNN(neighbors=200, shrink=12), 0.1570),
     (pc.BPR(epochs=25), 0.1627),
     (pc.SLIM(l1=0.1, l2=75), 0.1699),
+    (pc.GraphFilter(), 0.1941),
     (pc.WMF(factors=384, alpha=60, reg=0.003, reg_exponent=1, epochs=8), None),
 )
 _CANDIDATES = (
@@ -78,6 +79,27 @@ def ranking_peers(data: Datasets) -> Iterator[Row]:
     theirs = indexed.best_ten(peer.result.user_embeddings @ peer.result.item_embeddings.T + peer.result.item_biases)
     work = f"`{_BPR_TO_WARP!r}` against 20 epochs of WARP"
     yield versus(work, "LightFM", ours, peer, ndcg(ours.result.recommend()), ndcg(theirs))
+
+
+def item_knn(data: Datasets) -> Iterator[Row]:
+    """Both find each item's 100 nearest by the cosine, and a score is the sum of those to the user's likes."""
+    import similaripy
+
+    model = pc.ItemKNN(goal="ranking", similarity="cosine", neighbors=100, shrink=0)
+    for name in ("ML-1M", "Gowalla"):
+        (train, test), indexed, metric = data.clicks(name), peers.Indexed(data.clicks(name)), RANKING_SETS[name]
+        options = {"verbose": False, "num_threads": THREADS, "format_output": "csr"}
+        ours, peer = race({
+            "ours": partial(model.fit, pc.read(train)),
+            "peer": partial(similaripy.cosine, indexed.matrix.T.tocsr(), k=101, **options),  # with the item itself
+        }).values()  # fmt: skip
+        best = similaripy.dot_product(
+            indexed.matrix, peer.result.T, k=20, filter_cols=indexed.matrix, **options
+        ).tocoo()
+        theirs = pd.DataFrame({"user": indexed.users[best.row], "item": indexed.items[best.col], "score": best.data})
+        theirs["rank"] = theirs.groupby("user").score.rank(method="first", ascending=False)
+        scores = (peers.list_quality(lists, test, metric) for lists in (model.recommend(n=20), theirs))
+        yield versus(f"Cosine item kNN on {name}, fit; {metric}", "similaripy", ours, peer, *scores)
 
 
 def fit_and_list(model: pc.Model, train: pd.DataFrame, asked: dict[str, Any]) -> tuple[float, pd.DataFrame]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 import penchant as pc
 from benchmarks import core, peers
@@ -138,7 +139,8 @@ def _wide(model: pc.Model, path: Path) -> Row:
             peer = peers.implicit_with(model)
             asked = [(at, matrix[at]) for at in map(snapshot.dataset.users.find, users)]
             calls["peer"] = lambda: [peer.recommend(*pair) for pair in asked]
-        ours, *theirs = (result.seconds / len(users) for result in race(calls).values())
+        with threadpool_limits(1, "blas"):
+            ours, *theirs = (result.seconds / len(users) for result in race(calls).values())
     row = {"Fit": duration(seconds), "Load": duration(loading), "One user's top 10": duration(ours)}
     return row | ({"implicit's": duration(theirs[0]), "Lead": ratio(ours, theirs[0])} if theirs else {})
 

@@ -2,15 +2,18 @@
 
 import numpy as np
 
-from penchant.linalg.csr import CSR
-from penchant.linalg.topk import TopK, blank_lists, clear, offer, unload
+from penchant.linalg.csr import CSR, one_hot
+from penchant.linalg.sparse_search import SparseSearch
+from penchant.linalg.topk import blank_lists, key_of, pile_up, score_of, unload_pile
 from penchant.runtime.jit import (
     Floats,
     Ints,
     Longs,
     Matrix,
     OutIntMatrix,
+    OutInts,
     OutLongMatrix,
+    OutLongs,
     OutMatrix,
     Single,
     helper,
@@ -37,23 +40,33 @@ class Similarity:
             shared_only,
             centred,
         )
-        self._moments = self._moments_of(members)
+        self._moments, self._plain = self._moments_of(members), None
+        if not (shrink or shared_only or centred):  # The cosines are then a product, with nothing else to count.
+            self._plain = SparseSearch(self._holders.scaled(columns=_inverse_norms(self._moments)))
 
-    def nearest(self, rows: CSR, themselves: Ints, n: int) -> TopK:
-        """For each row, up to n members of positive similarity, other than the member `themselves` names."""
+    def nearest(self, rows: CSR, themselves: Ints, n: int) -> CSR:
+        """For each row, up to n members of positive similarity, other than the member `themselves` names.
+
+        They are best first where norms are `shared_only`, as the averages of ratings need, and otherwise in no order.
+        """
         holders, moments = self._holders, self._moments_of(rows)
-        best = blank_lists(len(rows), max(1, min(n, holders.width)))
+        n = max(1, min(n, holders.width))
+        if self._plain:
+            units = rows.scaled(rows=_inverse_norms(moments))
+            return self._plain.above_zero(units, n, one_hot(themselves, holders.width))
+        best = blank_lists(len(rows), n)
 
         def work(span: slice) -> None:
             _nearest(
                 rows.indptr[span.start : span.stop + 1], rows.indices, rows.data, moments[span], themselves[span],
                 holders.indptr, holders.indices, holders.data, self._moments, self._shrink, self._shared_only,
-                np.zeros((holders.width, 4), np.float32), np.empty((1, best.indices.shape[1]), np.int64),
+                np.zeros((holders.width, 4 if self._shared_only else 2), np.float32),
+                np.empty(holders.width + 1, np.int32), np.empty(3 * n, np.int64), np.empty((1, n), np.int64),
                 best.indices[span], best.scores[span],
             )  # fmt: skip
 
         run(work, spans(len(rows), max(16, min(len(rows) // 64, 1024), holders.width // 500)))
-        return best
+        return best.rows(holders.width)
 
     def _moments_of(self, rows: CSR) -> Matrix:
         means = rows.row_sums() / np.sqrt(rows.width) * self._centred
@@ -61,49 +74,58 @@ class Similarity:
         return np.column_stack([means, norms]).astype(np.float32)
 
 
+def _inverse_norms(moments: Matrix) -> Floats:
+    return np.reciprocal(np.where(moments[:, _NORM] > 0, moments[:, _NORM], np.float32(1)))
+
+
 @helper
-def _settle(
-    sums: OutMatrix, member: int, row: int, moments: Matrix, member_moments: Matrix,
-    shrink: float, shared_only: bool, wanted: bool, heaps: OutLongMatrix,
-) -> None:  # fmt: skip
-    """Offer a member's similarity, if it shares anything with the row, and clear its sums."""
-    shared = sums[member, _SHARED]
-    if shared:
-        product = sums[member, _PRODUCT] - moments[row, _MEAN] * member_moments[member, _MEAN]
-        norms = moments[row, _NORM] * member_moments[member, _NORM]
+def _accumulate(
+    own: np.float32, first: int, stop: int, holders: Ints, held: Floats, sums: OutMatrix, touched: OutInts, count: int,
+    shared_only: bool, notes: bool,
+) -> int:  # fmt: skip
+    """One column's part in the sums. With `notes`, members join the first `count` of `touched` when first met."""
+    for link in range(np.uint64(first), np.uint64(stop)):
+        member, other = np.uint32(holders[link]), held[link]
+        shared = sums[member, _SHARED]
+        if notes:
+            touched[np.uint64(count)] = member
+            count += int(shared == 0)
+        sums[member, _PRODUCT], sums[member, _SHARED] = fma(own, other, sums[member, _PRODUCT]), shared + np.float32(1)
         if shared_only:
-            norms = np.sqrt(sums[member, _OWN_SQUARES]) * np.sqrt(sums[member, _OTHER_SQUARES])
-        if wanted and product > 0 and norms > 0:
-            offer(heaps, 0, product / norms * (shared / (shared + shrink)), member)
-        for column in range(4):
-            sums[member, column] = 0
+            sums[member, _OWN_SQUARES] += own * own
+            sums[member, _OTHER_SQUARES] = fma(other, other, sums[member, _OTHER_SQUARES])
+    return count
 
 
 @kernel
 def _nearest(
     indptr: Longs, columns: Ints, values: Floats, moments: Matrix, themselves: Ints,
     holder_indptr: Longs, holders: Ints, held: Floats, member_moments: Matrix, shrink: Single, shared_only: bool,
-    sums: OutMatrix, heaps: OutLongMatrix, indices: OutIntMatrix, scores: OutMatrix,
+    sums: OutMatrix, touched: OutInts, keys: OutLongs, heaps: OutLongMatrix, indices: OutIntMatrix, scores: OutMatrix,
 ) -> None:  # fmt: skip
     for row in range(len(indices)):
-        steps = 0
+        steps = met = 0
+        for column in columns[indptr[row] : indptr[row + 1]]:
+            steps += holder_indptr[column + 1] - holder_indptr[column]
+        is_few = steps < 2 * len(sums)  # Then it is quicker to note whom the row meets than to look at all.
         for entry in range(indptr[row], indptr[row + 1]):
-            own, first, stop = values[entry], holder_indptr[columns[entry]], holder_indptr[columns[entry] + 1]
-            steps += stop - first
-            for link in range(np.uint64(first), np.uint64(stop)):
-                cell, other = sums[np.uint32(holders[link])], held[link]
-                cell[_PRODUCT] = fma(own, other, cell[_PRODUCT])
-                cell[_SHARED] += np.float32(1)
-                if shared_only:
-                    cell[_OWN_SQUARES] += own * own
-                    cell[_OTHER_SQUARES] = fma(other, other, cell[_OTHER_SQUARES])
-        clear(heaps, 0)
-        itself = themselves[row]
-        if 2 * steps > len(sums):
-            for member in range(len(sums)):
-                _settle(sums, member, row, moments, member_moments, shrink, shared_only, member != itself, heaps)
-        else:  # Few members were touched, so it is quicker to walk to them again.
-            for column in columns[indptr[row] : indptr[row + 1]]:
-                for holder in holders[holder_indptr[column] : holder_indptr[column + 1]]:
-                    _settle(sums, holder, row, moments, member_moments, shrink, shared_only, holder != itself, heaps)
-        unload(heaps, 0, indices, scores, row)
+            first, stop = holder_indptr[columns[entry]], holder_indptr[columns[entry] + 1]
+            if is_few:
+                met = _accumulate(values[entry], first, stop, holders, held, sums, touched, met, shared_only, True)
+            else:
+                _accumulate(values[entry], first, stop, holders, held, sums, touched, 0, shared_only, False)
+        count, limit = 0, key_of(np.float32(0), 0)
+        for at in range(met if is_few else len(sums)):
+            member = np.uint32(touched[at] if is_few else at)
+            shared = sums[member, _SHARED]
+            product = sums[member, _PRODUCT] - moments[row, _MEAN] * member_moments[member, _MEAN]
+            norms = moments[row, _NORM] * member_moments[member, _NORM]
+            if shared_only:
+                norms = np.sqrt(sums[member, _OWN_SQUARES]) * np.sqrt(sums[member, _OTHER_SQUARES])
+                sums[member, _OWN_SQUARES] = sums[member, _OTHER_SQUARES] = 0
+            sums[member, _PRODUCT] = sums[member, _SHARED] = 0
+            similarity = product / norms * (shared / (shared + shrink))
+            if similarity >= score_of(limit):
+                counts = (shared > 0) & (norms > 0) & (np.int64(member) != themselves[row])
+                count, limit = pile_up(keys, count, limit, heaps.shape[1], key_of(similarity, np.int64(member)), counts)
+        unload_pile(keys, count, shared_only, heaps, indices, scores, row)

@@ -6,7 +6,7 @@ import numpy as np
 
 from penchant.linalg.csr import CSR
 from penchant.linalg.products import spread
-from penchant.linalg.topk import TopK, blank_lists, clear, index_of, keep_largest, key_of, offer, score_of, unload
+from penchant.linalg.topk import TopK, blank_lists, key_of, pile_up, score_of, unload_pile
 from penchant.runtime.jit import (
     Flags,
     Floats,
@@ -16,7 +16,6 @@ from penchant.runtime.jit import (
     OutLongMatrix,
     OutLongs,
     OutMatrix,
-    helper,
     kernel,
 )
 from penchant.runtime.pool import run, spans
@@ -64,14 +63,6 @@ def top_k_of_product(left: CSR, right: CSR, n: int, exclude: CSR | None = None) 
     return SparseSearch(right).above_zero(left, min(n, right.width), exclude)
 
 
-@helper
-def _pile_up(keys: OutLongs, count: int, limit: int, n: int, key: int, counts: bool) -> tuple[int, int]:
-    """Keys above the limit pile up. Whenever the pile is full, all but the n largest go and the limit rises."""
-    keys[np.uint64(count)] = key
-    count += int(counts & (key > limit))
-    return (n, keep_largest(keys, count, n)) if count == len(keys) else (count, limit)
-
-
 @kernel
 def _search(
     indptr: Longs, columns: Ints, values: Floats, link_indptr: Longs, targets: Ints, weights: Floats, width: int,
@@ -94,7 +85,7 @@ def _search(
                 while hits:
                     cell = first + lowest_bit(hits)
                     hits &= hits - 1
-                    count, limit = _pile_up(keys, count, limit, n, key_of(sums[cell], cell), any_item or allowed[cell])
+                    count, limit = pile_up(keys, count, limit, n, key_of(sums[cell], cell), any_item or allowed[cell])
                 store(table, 0, first, splat(0))
         else:
             cell = 0
@@ -105,17 +96,7 @@ def _search(
                 for target in targets[link_indptr[source] : link_indptr[source + 1]]:
                     score, sums[np.uint32(target)] = sums[np.uint32(target)], 0
                     counts = (score != 0) & (any_item or allowed[target])
-                    count, limit = _pile_up(keys, count, limit, n, key_of(score, target), counts)
+                    count, limit = pile_up(keys, count, limit, n, key_of(score, target), counts)
             for column in exclude[exclude_indptr[row] : exclude_indptr[row + 1]]:
                 sums[column] = 0
-        if count > n:
-            keep_largest(keys, count, n)
-        if positive:
-            for place in range(n):
-                indices[row, place] = index_of(keys[place]) if place < count else -1
-                scores[row, place] = score_of(keys[place])
-        else:
-            clear(heaps, 0)
-            for key in keys[: min(count, n)]:
-                offer(heaps, 0, score_of(key), index_of(key))
-            unload(heaps, 0, indices, scores, row)
+        unload_pile(keys, count, not positive, heaps, indices, scores, row)

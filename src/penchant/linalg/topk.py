@@ -127,6 +127,33 @@ def unload(heaps: OutLongMatrix, heap: int, indices: OutIntMatrix, scores: OutMa
 
 
 @helper
+def pile_up(keys: OutLongs, count: int, limit: int, n: int, key: int, counts: bool) -> tuple[int, int]:
+    """Keys above the limit pile up. Whenever the pile is full, all but the n largest go and the limit rises."""
+    keys[np.uint64(count)] = key
+    count += int(counts & (key > limit))
+    return (n, keep_largest(keys, count, n)) if count == len(keys) else (count, limit)
+
+
+@helper
+def unload_pile(
+    keys: OutLongs, count: int, ordered: bool, heaps: OutLongMatrix, indices: OutIntMatrix, scores: OutMatrix, row: int
+) -> None:
+    """Fill a row of the lists with the largest of the pile. To put them best first takes longer than to find them."""
+    n = heaps.shape[1]
+    if count > n:
+        keep_largest(keys, count, n)
+    if ordered:
+        clear(heaps, 0)
+        for key in keys[: min(count, n)]:
+            offer(heaps, 0, score_of(key), index_of(key))
+        unload(heaps, 0, indices, scores, row)
+    else:
+        for place in range(n):
+            indices[row, place] = index_of(keys[place]) if place < count else -1
+            scores[row, place] = score_of(keys[place])
+
+
+@helper
 def _replace_worst(heaps: OutLongMatrix, heap: int, key: Any, size: int) -> None:
     place, child = 0, 1
     while child < size:

@@ -36,8 +36,7 @@ _VISITOR_EPOCHS = 30
 _HEAVIEST = 3
 _NUDGE_EPOCHS = 4
 _HALF_RARE = 10  # users
-_PACES = 25, 200  # old likes that an update trains on for each new one
-_CHEAP_PRODUCTS = 5e7  # So many take about as long as the rest of a small update.
+_PACES = 20, 200  # old likes that an update trains on for each new one
 _PEERS = 64
 
 
@@ -151,7 +150,7 @@ class BPR(FromLikes, IterativeModel):
         _place_newcomers(change, users, items, biases)
         train(change.users, change.added, *[(lr, 30 * rarities)] * 2)
         # New likes alone only ever raise their items, since what holds an item down is everyone else's draws.
-        pace = np.clip(_CHEAP_PRODUCTS / (change.added.size * self._draws * size + 1), *_PACES)
+        pace = np.clip(self._affordable_likes(data) / (change.added.size + 1), *_PACES)
         due = np.union1d(change.due("user", pace), change.unsettled)
         train(due, data.histories, (3 * lr, 5 * rarities), (lr, 1))
         return {"user_factors": users[:, :size], "item_factors": items[:, :size], "item_biases": biases}
@@ -163,6 +162,10 @@ class BPR(FromLikes, IterativeModel):
         lost, liked = (like_weights(rows, before.scale, self.strength) for rows in (change.lost(users), former))
         catalogue = Catalogue.of(cast(DotScorer, before.scorer))
         return 2 * vectors - catalogue.fold_in(lost, vectors, self._draws, rates, 0, liked)
+
+    def _affordable_likes(self, data: Dataset) -> float:
+        """So many can be trained on in the time that the rest of a small update takes, which copies every vector."""
+        return (9000 + 5 * (data.n_users + data.n_items)) * 20 / (self._draws + 10) * min(1, 64 / self.factors)
 
     def _rates(self, lr: float) -> Rates:
         return Rates(lr, self.user_reg, self.positive_reg, self.negative_reg, lr * self.biases)

@@ -124,7 +124,7 @@ class _Trainer(PooledSGD):
         residuals = _residuals(data.evidence, data.biases)
         by_item, everyone = _in_pieces(rated(residuals)).transposed(), np.arange(data.n_items, dtype=np.int32)
         nearest = Similarity(by_item, model.shrink, shared_only=True).nearest(by_item, everyone, model.neighbors)
-        self._neighborhood = NeighborhoodSGD(self._grid, residuals, nearest.rows(data.n_items))
+        self._neighborhood = NeighborhoodSGD(self._grid, residuals, nearest)
 
     def step(self, epoch: int) -> float:
         model, decay = self._model, self._model.lr_decay**epoch

@@ -22,6 +22,7 @@ from penchant.training.settings import setting
 from penchant.training.tags import Tags
 
 _ALS_STEPS = 4
+_MOST_PER_ITEM = 10_000
 _ENOUGH_FOR_A_RULE = 50_000  # ratings. On fewer, the best number of epochs varies fivefold, and is cheap to find.
 
 
@@ -53,8 +54,8 @@ class MF(BiasedFactors):
         usual = super()._usual(data)
         if self.solver == "als":
             return usual | {"ridge": 6 * data.spread}
-        if data.size >= _ENOUGH_FOR_A_RULE:  # Long steps that soon shrink reach the same error in half the epochs.
-            usual |= {"lr": 3 * usual["lr"], "lr_decay": 1 - 0.07 / data.slowness**0.5}
+        if _takes_long_steps(data):
+            usual |= {"lr": 3.3 * usual["lr"], "lr_decay": 1 - 0.1 / data.slowness**0.5}
         return usual | {"solver": "sgd"}
 
     def stopping(self, data: Dataset) -> Stopping:
@@ -63,7 +64,8 @@ class MF(BiasedFactors):
         stopping, assumed = super().stopping(data), ("lr", "lr_decay", "reg", "ridge", "init_sd", "bias_lr")
         if data.size < _ENOUGH_FOR_A_RULE or not self.biases:
             return stopping
-        return stopping._replace(usual=round(16 * data.slowness**0.5), trusted_unless=assumed)
+        epochs = 20 * data.slowness**0.5 if _takes_long_steps(data) else 36
+        return stopping._replace(usual=round(epochs), trusted_unless=assumed)
 
     @property
     def _has_biases(self) -> bool:
@@ -85,6 +87,11 @@ class MF(BiasedFactors):
 
     def scorer(self, snapshot: Snapshot) -> BiasedScorer:
         return _Scorer(self, snapshot)
+
+
+def _takes_long_steps(data: Dataset) -> bool:
+    """Long steps that soon shrink need half the epochs, but leave noise in items that have very many ratings."""
+    return _ENOUGH_FOR_A_RULE <= data.size <= _MOST_PER_ITEM * data.n_items
 
 
 class _ALS(Trainer):

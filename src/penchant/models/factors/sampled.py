@@ -27,6 +27,7 @@ from penchant.runtime.state import Stateful
 
 _BATCH = 8
 _FRESH_DRAWS, _MANY_DRAWS = 4, 8
+_CACHED_CELLS = 1 << 17  # Of a larger table, draws are asked for before they are needed.
 _RETRIES = 8  # further draws when all were the user's own; after those the like is passed over
 _ZERO, _ONE = np.float32(0), np.float32(1)
 
@@ -129,7 +130,8 @@ def hardest(
     The next `counter` shares all but a few of the draws, whose vectors are then in the nearest cache.
     """
     counter *= _FRESH_DRAWS
-    for draw in range(draws + _FRESH_DRAWS, draws + 2 * _FRESH_DRAWS if draws > _FRESH_DRAWS else 0):
+    is_far = draws > 1 and items.size > _CACHED_CELLS
+    for draw in range(draws + _FRESH_DRAWS, draws + 2 * _FRESH_DRAWS if is_far else 0):
         item = _drawn(candidates, counter + draw)
         prefetch(biases, item, 0)
         for f in range(0, items.shape[1], LINE):

@@ -3,7 +3,8 @@
     minimise  ½ |x − Xw|² + ½ l2 |w|² + l1 |w|₁
 
 Descent runs on a small working set, whose part of G fits in the cache. The set then takes in the
-coordinates that would gain most, until none would gain or it is full.
+coordinates that would gain most, until none would gain or it is full. Where G is sparse and weights
+are positive, it also stops once it has as many weights as are kept.
 """
 
 import numpy as np
@@ -47,7 +48,7 @@ def regressions(gram: Gram, targets: slice, l1: float, l2: float, signed: bool, 
         _solve(
             targets.start + span.start, dense, sparse.indptr, sparse.indices, sparse.data, diagonal,
             l1, l2, signed, tolerance, padded_zeros(1, size), np.full(size, -1, np.int32), padded_zeros(3, room),
-            padded_zeros(room, room), np.empty((2, room), np.int32), np.empty((2, room), np.float32),
+            padded_zeros(room, room), np.empty((4, room), np.int32), np.empty((2, room), np.float32),
             np.empty((1, room), np.int64), np.zeros(_MARKS, np.uint8), best.indices[span], best.scores[span],
         )  # fmt: skip
 
@@ -137,26 +138,40 @@ def _full_gradient(
 @helper
 def _gather(
     count: int, members: OutInts, slots: OutInts, dense: Matrix, indptr: Longs, columns: Ints, values: Floats,
-    marks: OutBytes, places: OutInts, small: OutMatrix,
+    marks: OutBytes, lists: OutIntMatrix, found: OutFloats, small: OutMatrix,
 ) -> None:  # fmt: skip
     """The working set's part of G. `marks` rules most columns out, and unlike `slots` it stays in the cache."""
-    for member in members[:count]:
-        marks[member & _MARKS - 1] = 1
     for at in range(count):
-        row = small[at]
         for f in range(0, count, LANES):
             store(small, at, f, splat(0))
         if len(dense):
-            source = dense[members[at]]
+            row, source = small[at], dense[members[at]]
             for other in range(np.uint64(count)):
                 row[other] = source[np.uint32(members[other])]
-        elif indptr[members[at] + 1] - indptr[members[at]] > _SEARCH_COST * count:
-            _look_up(indptr[members[at]], indptr[members[at] + 1], columns, values, members[:count], places, row)
+    if len(dense):
+        return
+    # G is symmetric, so each cell is taken from the shorter of its two rows.
+    places, lengths, by_length = lists[1], lists[2], lists[3]
+    for at in range(count):
+        lengths[at] = indptr[members[at] + 1] - indptr[members[at]]
+    for at in range(count):
+        rank = 0
+        for other in range(np.uint64(count)):
+            rank += (lengths[other] > lengths[at]) | ((lengths[other] == lengths[at]) & (np.int64(other) < at))
+        by_length[rank] = members[at]
+    for rank in range(count):
+        member, wanted = by_length[rank], by_length[: rank + 1]
+        at, first, stop = slots[member], indptr[member], indptr[member + 1]
+        marks[member & _MARKS - 1] = 1
+        if stop - first > _SEARCH_COST * len(wanted):
+            _look_up(first, stop, columns, values, wanted, places, found)
+            for place in range(len(wanted)):
+                small[at, slots[wanted[place]]] = small[slots[wanted[place]], at] = found[place]
         else:
-            for entry in range(np.uint64(indptr[members[at]]), np.uint64(indptr[members[at] + 1])):
+            for entry in range(np.uint64(first), np.uint64(stop)):
                 column = np.uint32(columns[entry])
                 if marks[column & np.uint32(_MARKS - 1)] and slots[column] >= 0:
-                    row[np.uint32(slots[column])] = values[entry]
+                    small[at, np.uint32(slots[column])] = small[np.uint32(slots[column]), at] = values[entry]
     for member in members[:count]:
         marks[member & _MARKS - 1] = 0
 
@@ -173,7 +188,8 @@ def _solve(
         target, count, largest = first_target + row, 0, np.float32(0)
         for _ in range(_MOST_ROUNDS):
             heap = heaps[:, : min(room - count, max(count, _FIRST_SET))]
-            if heap.shape[1] <= room // 16:
+            # On a sparse G another round costs as much as the first, and once the list is full it changes little.
+            if heap.shape[1] <= room // 16 or (count >= indices.shape[1] and not (signed or len(dense))):
                 break
             _full_gradient(
                 target, count, members, state, dense, indptr, columns, values, signed, lists[1], gains[0], gradient
@@ -194,7 +210,7 @@ def _solve(
                     count += 1
             for at in range(count):
                 state[_GRADIENT, at], state[_CURVATURE, at] = gradient[0, members[at]], diagonal[members[at]] + l2
-            _gather(count, members, slots, dense, indptr, columns, values, marks, lists[1], small)
+            _gather(count, members, slots, dense, indptr, columns, values, marks, lists, gains[0], small)
             largest = _descend(count, small, state, l1, l2, signed, tolerance)
             kept = 0
             for at in range(count):

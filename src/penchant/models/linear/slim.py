@@ -27,7 +27,8 @@ class SLIM(FromLikes):
 
     scikit-learn's and irspack's (alpha, l1_ratio) are l1 = users·alpha·l1_ratio and
     l2 = users·alpha·(1 − l1_ratio). Each item is solved on at most twice `max_weights` others (128
-    at least), and the largest weights are kept. RᵀR is held sparse unless 15% of it is filled.
+    at least), and the largest weights are kept. RᵀR is held sparse unless 15% of it is filled. Where it is sparse and
+    weights are positive, an item looks for no further others once it has `max_weights`.
 
     Ning and Karypis 2011, "SLIM: Sparse Linear Methods for Top-N Recommender Systems".
     """

@@ -76,10 +76,10 @@ class _KNN(EitherGoal):
         return self.candidates if self.goal == "rating" else self.neighbors
 
     def _finder(self, weigh: Revalue, members: CSR) -> Finder:
-        """From rows like `members` to their neighbours, most similar first."""
+        """From rows like `members` to their neighbours."""
         rates, n = self.goal == "rating", self._kept
         similarity = Similarity(weigh(members), self.shrink, rates, not rates and self.similarity == "pearson")
-        return lambda rows, themselves: similarity.nearest(weigh(rows), themselves, n).rows(len(members))
+        return lambda rows, themselves: similarity.nearest(weigh(rows), themselves, n)
 
     def _compared(self, centres: Centres, means: Revalue, ratings: CSR) -> CSR:
         """What the similarity of ratings is taken of. `means` gives the mean that goes with each rating."""
