@@ -6,7 +6,7 @@ import lazy_loader
 
 from penchant.errors import extra
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # The names in __init__.pyi are imported when first used, so that `penchant --help` does not wait for Numba.
 _lazy, _, _names = lazy_loader.attach_stub(__name__, __file__)
