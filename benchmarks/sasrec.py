@@ -11,7 +11,7 @@ from benchmarks.datasets import Datasets
 from benchmarks.harness import THREADS, Row, duration, race
 
 _WIDTH, _BLOCKS, _HEADS, _DROPOUT, _LENGTH, _BATCH, _LR = 64, 2, 2, 0.5, 50, 256, 3e-3
-_MINUTES = (0.5, 1, 2, 4, 6)
+_MINUTES = (0.5, 1, 2, 4)
 
 
 def _network(n_items: int):
