@@ -1,5 +1,6 @@
 """The routes that read, and who may use them."""
 
+import inspect
 import sys
 import threading
 
@@ -47,7 +48,7 @@ def kernels_called(work):
 
     def note(frame, event, _):
         if event == "call" and frame.f_code.co_qualname == "kernel.<locals>.call":
-            called.add(frame.f_locals["function"].__qualname__)
+            called.add(inspect.getclosurevars(frame.f_locals["prepare"]).nonlocals["function"].__qualname__)
 
     sys.setprofile(note)
     try:
