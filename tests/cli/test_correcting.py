@@ -25,6 +25,7 @@ def test_corrections_are_the_library_calls(cli, write, ratings):
         ("merge-items m 1000 1007", "OLD=NEW"),
         ("dismiss m ratings.csv -o ratings.csv", "is an input"),
         ("recommend m --rating", "predicts no ratings"),
+        ("recommend m --workers 2", "Leave it out"),
     ],
 )
 def test_refusals(cli, line, message):

@@ -88,7 +88,7 @@ def _recommend(command: argparse.ArgumentParser) -> None:
     flags.add_model_file(command)
     flags.add_words(command, "--user", "USER", "whom for: ids, or a file of them (default: everyone)")
     flags.add_history(command)
-    flags.add_situation(command)
+    flags.add_attributes_and_context(command)
     flags.add_lists(command)
     flags.add_ray(command)
     flags.add_include_seen(command)
@@ -144,7 +144,7 @@ def _explain(command: argparse.ArgumentParser) -> None:
     command.add_argument("--user")
     command.add_argument("--item", required=True, help="the item whose score to explain")
     flags.add_history(command)
-    flags.add_situation(command)
+    flags.add_attributes_and_context(command)
     command.add_argument("-n", type=int, help="show only this many rows")
 
 

@@ -117,13 +117,13 @@ def recommend(arguments: Namespace) -> None:
     model = load(arguments.model_file, mmap=arguments.history is not None or len(arguments.user or ()) == 1)
     items = model.snapshot.dataset.items
     users, history = (
-        inputs.askers(arguments.user, model.snapshot.dataset.users, "user"),
+        inputs.requested_ids(arguments.user, model.snapshot.dataset.users, "user"),
         inputs.history(arguments.history, items),
     )
     lists = {name: inputs.id_list(getattr(arguments, name), items) for name in ("allow", "deny")}
     options = {"n": arguments.n, "include_seen": arguments.include_seen, "rating": arguments.rating, **lists}
     options |= rules(arguments) | shown(arguments)
-    person = {"history": history, **inputs.situation(arguments)}
+    person = {"history": history, **inputs.attributes_and_context(arguments)}
     is_visitor = history is not None or person["attributes"] is not None
     if arguments.reasons and users is None and not is_visitor:
         raise SettingError("--reasons needs --user or --history.")
@@ -187,7 +187,7 @@ def similar(arguments: Namespace) -> None:
     model = load(arguments.model_file)
     side: Side = "item" if arguments.user is None else "user"
     known = model.snapshot.dataset.ids(side)
-    names = inputs.askers([*arguments.ids, *(arguments.user or arguments.item or ())] or None, known, side)
+    names = inputs.requested_ids([*arguments.ids, *(arguments.user or arguments.item or ())] or None, known, side)
     allow, deny = (inputs.id_list(words, known) for words in (arguments.allow, arguments.deny))
     find = model.similar_users if side == "user" else model.similar_items
     if side == "user":
@@ -203,7 +203,7 @@ def audience(arguments: Namespace) -> None:
     model = load(arguments.model_file)
     data = model.snapshot.dataset
     allow, deny = (inputs.id_list(listed, data.users) for listed in (arguments.allow, arguments.deny))
-    items = inputs.askers(words, data.items, "item")
+    items = inputs.requested_ids(words, data.items, "item")
     found = model.audience(items, arguments.n, arguments.include_seen, allow, deny, frame="arrow")
     show([found], arguments.output, arguments.model_file)
 
@@ -216,7 +216,9 @@ def embeddings(arguments: Namespace) -> None:
 def explain(arguments: Namespace) -> None:
     model = load(arguments.model_file, mmap=True)
     history = inputs.history(arguments.history, model.snapshot.dataset.items)
-    parts = model.explain(arguments.user, arguments.item, history=history, **inputs.situation(arguments), frame="arrow")
+    parts = model.explain(
+        arguments.user, arguments.item, history=history, **inputs.attributes_and_context(arguments), frame="arrow"
+    )
     parts = parts if arguments.n is None else parts[: check_count("-n", arguments.n)]
     show([parts], arguments.output, arguments.model_file)
 

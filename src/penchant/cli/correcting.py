@@ -68,7 +68,10 @@ def _pairs(arguments: Namespace, data: Dataset) -> Any:
         return arguments.pairs
     if arguments.pairs or not (arguments.user and arguments.item):
         raise SettingError("Name the pairs with both --user and --item, or else in a file.")
-    users, items = inputs.askers(arguments.user, data.users, "user"), inputs.askers(arguments.item, data.items, "item")
+    users, items = (
+        inputs.requested_ids(arguments.user, data.users, "user"),
+        inputs.requested_ids(arguments.item, data.items, "item"),
+    )
     return list(product(users or (), items or ()))
 
 

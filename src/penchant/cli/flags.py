@@ -189,7 +189,7 @@ def add_pairs(command: argparse.ArgumentParser) -> None:
     add_words(command, "--item", "ITEM", "with each of these items")
 
 
-def add_situation(command: argparse.ArgumentParser) -> None:
+def add_attributes_and_context(command: argparse.ArgumentParser) -> None:
     add_words(command, "--attributes", "NAME=VALUE", "for FM, what is known of the person, such as city=Oslo")
     add_words(command, "--context", "NAME=VALUE", "for FM, the circumstances, such as device=phone")
 

@@ -102,7 +102,7 @@ def refuse(arguments: Namespace, names: tuple[str, ...], why: str) -> None:
         raise SettingError(f"--{given[0].replace('_', '-')} does nothing here: {why}.")
 
 
-def situation(arguments: Namespace) -> dict[str, Any]:
+def attributes_and_context(arguments: Namespace) -> dict[str, Any]:
     def named(flag: str) -> dict[str, str] | None:
         pairs = [word.partition("=") for word in getattr(arguments, flag) or ()]
         if not all(equals for _, equals, _ in pairs):
@@ -191,7 +191,7 @@ def id_list(words: list[str] | None, known: Ids) -> list[str] | Path | None:
     return ids(words, known)
 
 
-def askers(words: list[str] | None, known: Ids, side: str) -> list[Any] | None:
+def requested_ids(words: list[str] | None, known: Ids, side: str) -> list[Any] | None:
     """The users or items that are named, or that a file lists."""
     named = id_list(words, known)
     return ids_in_file(named, known, side).tolist() if isinstance(named, Path) else named

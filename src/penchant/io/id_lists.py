@@ -24,17 +24,17 @@ _ONE_CELL_A_LINE = TextOptions(separator="\x1f", header=False)
 
 
 def read_id_list(
-    listed: Any, askers: Ids, catalogue: Ids, what: str, pair: tuple[str, str], must_match: bool = False
+    listed: Any, keys: Ids, catalogue: Ids, what: str, pair: tuple[str, str], must_match: bool = False
 ) -> Flags | CSR:
-    """Which of `catalogue` is listed: flags that hold for all, or a row for each of `askers`.
+    """Which of `catalogue` is listed: flags that hold for all, or a row for each of `keys`.
 
-    `pair` names the two columns of a table with a list for each asker. Unknown ids are passed over, but if they
+    `pair` names the two columns of a table with a list for each key. Unknown ids are passed over, but if they
     `must_match`, a list of nothing else is refused.
     """
-    owners, members = _listed(listed, askers, catalogue, what, pair)
+    owners, members = _listed(listed, keys, catalogue, what, pair)
     if must_match:
         require_known(members, str(listed) if isinstance(listed, os.PathLike) else what)
-    return flags_at(members, catalogue) if owners is None else _rows(owners, members, askers, catalogue)
+    return flags_at(members, catalogue) if owners is None else _rows(owners, members, keys, catalogue)
 
 
 def require_known(indices: Ints, what: str) -> None:
@@ -42,22 +42,22 @@ def require_known(indices: Ints, what: str) -> None:
         raise DataError(f"No id in {what} is known to the model, so it would do nothing. Check how they are spelled.")
 
 
-def _listed(listed: Any, askers: Ids, catalogue: Ids, what: str, pair: tuple[str, str]) -> tuple[Ints | None, Ints]:
-    """The asker of each entry, unless the list holds for all; and its member of the catalogue."""
+def _listed(listed: Any, keys: Ids, catalogue: Ids, what: str, pair: tuple[str, str]) -> tuple[Ints | None, Ints]:
+    """The key of each entry, unless the list holds for all; and its member of the catalogue."""
     if isinstance(listed, str) and names_a_file(listed, catalogue):
         listed = Path(listed)
     is_table = isinstance(listed, os.PathLike) or hasattr(listed, "columns") or hasattr(listed, "tocoo")
     if is_table or (isinstance(listed, Mapping) and set(listed) == set(pair)):
-        return _from_table(listed, askers, catalogue, pair)
+        return _from_table(listed, keys, catalogue, pair)
     if isinstance(listed, Mapping):
         lists = [
             [ids] if isinstance(ids, str) or not isinstance(ids, Iterable) else list(ids) for ids in listed.values()
         ]
-        owners = np.repeat(askers.find_each(list(listed), what), [len(ids) for ids in lists])
+        owners = np.repeat(keys.find_each(list(listed), what), [len(ids) for ids in lists])
         return owners, catalogue.find_each([name for ids in lists for name in ids], what)
     if isinstance(listed, Interactions):
         (owners_ids, owners), (ids, codes) = read_pairs(listed)
-        return askers.find_all(owners_ids)[owners], catalogue.find_all(ids)[codes]
+        return keys.find_all(owners_ids)[owners], catalogue.find_all(ids)[codes]
     return None, catalogue.find_each(listed, what)
 
 
@@ -95,20 +95,20 @@ def names_a_file(word: str, known: Ids) -> bool:
     return known.find(word) < 0 and (word.lower().endswith(_FILE_ENDINGS) or os.path.isfile(word))  # noqa: PTH113
 
 
-def _from_table(source: Any, askers: Ids, catalogue: Ids, pair: tuple[str, str]) -> tuple[Ints | None, Ints]:
+def _from_table(source: Any, keys: Ids, catalogue: Ids, pair: tuple[str, str]) -> tuple[Ints | None, Ints]:
     if isinstance(source, os.PathLike) and _is_blank(Path(source)):
         return None, np.empty(0, np.int32)
-    asker, member = pair
+    key, member = pair
     table = _opened(source := held(source), pair)
     if not _holds_pairs(table):
         ids = _one_list(source, table, catalogue, pair)[0]
         only_header = len(ids) == 1 and ids.is_text and is_known_name(ids.values[0])
         return None, (found := catalogue.find_all(ids))[(found >= 0) | (not only_header)]
     sides = {}
-    for (role, column), known in zip(table.columns().items(), (catalogue, askers), strict=True):
+    for (role, column), known in zip(table.columns().items(), (catalogue, keys), strict=True):
         ids, codes = Ids.encode(column)
         sides[role] = known.find_all(ids)[codes]
-    return sides[asker], sides[member]
+    return sides[key], sides[member]
 
 
 def _opened(source: Any, pair: tuple[str, str]) -> Source:
@@ -121,13 +121,13 @@ def _holds_pairs(table: Source) -> bool:
 
 def _one_list(source: Any, table: Source, catalogue: Ids, pair: tuple[str, str]) -> tuple[Ids, Ints]:
     """The distinct ids of a table that has one a row, and each row's index among them."""
-    asker, member = pair
+    key, member = pair
     is_id = table.separator and catalogue.find(table.separator.join(table.names)) >= 0  # such as "item 7"
     if table.separator and (is_id or not (table.named and any(map(is_known_name, table.names)))):
         table = Source(source, {member: 0}, _ONE_CELL_A_LINE)
     elif len(table.names) == 1:
         table = Source(source, {member: 0}, TextOptions())
-    elif table.named and asker not in table.roles:
+    elif table.named and key not in table.roles:
         # An id is surer than a title, which is the item's role only for want of anything better.
         by_id = member not in table.roles or has_role(table.roles[member], "title")
         table = (
@@ -158,7 +158,7 @@ def flags_at(indices: Ints, catalogue: Ids) -> Flags:
     return flags
 
 
-def _rows(owners: Ints, members: Ints, askers: Ids, catalogue: Ids) -> CSR:
+def _rows(owners: Ints, members: Ints, keys: Ids, catalogue: Ids) -> CSR:
     known = (owners >= 0) & (members >= 0)
     ones = np.ones(known.sum(), np.float32)
-    return CSR.merge(owners[known], members[known], ones, (len(askers), len(catalogue)), add=False)
+    return CSR.merge(owners[known], members[known], ones, (len(keys), len(catalogue)), add=False)

@@ -193,7 +193,7 @@ class CSR:
         data = self.data if rows is None else self.data * np.repeat(rows.astype(np.float32), self.lengths())
         return self.with_values(data if columns is None else data * columns.astype(np.float32)[self.indices])
 
-    def is_sound(self) -> bool:
+    def is_valid(self) -> bool:
         """Whether a kernel can walk it and stay within its arrays."""
         indptr, indices = self.indptr, self.indices
         rises = indptr[0] == 0 and indptr[-1] == len(indices) == len(self.data) and (indptr[1:] >= indptr[:-1]).all()

@@ -60,34 +60,34 @@ class DotSearch:
         self.table, self.biases, self._per_thread = table, biases, threading.local()
         self._standing: dict[int, tuple[Flags, _Panels, Longs, bool]] = {}
 
-    def score_pairs(self, probes: QueryVectors, which: Ints, rows: Ints) -> Floats:
-        """The score of each probe `which[k]` with table row `rows[k]`."""
+    def score_pairs(self, queries: QueryVectors, which: Ints, rows: Ints) -> Floats:
+        """The score of each query `which[k]` with table row `rows[k]`."""
         scores = np.empty(len(rows), np.float32)
 
         def work(span: slice) -> None:
-            _score_pairs(*probes, self.table, self.biases, which[span], rows[span], scores[span])
+            _score_pairs(*queries, self.table, self.biases, which[span], rows[span], scores[span])
 
         run(work, spans(len(rows), _PAIRS_PER_TASK))
         return scores
 
-    def score_all(self, probes: QueryVectors) -> OutMatrix:
-        """The score of every probe with every row."""
+    def score_all(self, queries: QueryVectors) -> OutMatrix:
+        """The score of every query with every row."""
         panels = self._panels
-        scores = np.empty((len(probes.vectors), panels.biases.size), np.float32)
-        _score_panels(*probes, panels.factors, panels.biases, scores)
+        scores = np.empty((len(queries.vectors), panels.biases.size), np.float32)
+        _score_panels(*queries, panels.factors, panels.biases, scores)
         return scores.take(panels.place_of, axis=1)
 
-    def top_k(self, probes: QueryVectors, n: int, exclude: CSR, allowed: Flags | None) -> TopK:
-        """Each probe's n best rows, among those `allowed` to all and not `exclude` to it."""
-        if (count := len(probes.vectors)) == 1:
-            indices, scores = self.top_k_for(probes, 0, n, exclude, allowed)
+    def top_k(self, queries: QueryVectors, n: int, exclude: CSR, allowed: Flags | None) -> TopK:
+        """Each query's n best rows, among those `allowed` to all and not `exclude` to it."""
+        if (count := len(queries.vectors)) == 1:
+            indices, scores = self.top_k_for(queries, 0, n, exclude, allowed)
             return TopK(indices.copy(), scores.copy())
         panels, open_to_all = (self._panels, self._all_open) if allowed is None else self._open(allowed)
         best, block = blank_lists(count, n), min(_BLOCK, count)
 
         def work(span: slice) -> None:
             _search(
-                probes.vectors[span], probes.offsets[span], exclude.indptr[span.start : span.stop + 1],
+                queries.vectors[span], queries.offsets[span], exclude.indptr[span.start : span.stop + 1],
                 exclude.indices, *panels, open_to_all, *self._scratch(block, n),
                 best.indices[span], best.scores[span],
             )  # fmt: skip
@@ -95,8 +95,8 @@ class DotSearch:
         run(work, spans(count, 4 * _BLOCK))
         return best
 
-    def top_k_for(self, probes: QueryVectors, row: int, n: int, exclude: CSR, allowed: Flags | None = None) -> TopK:
-        """`best` for one row of `probes` and of `exclude`, valid until this thread calls again.
+    def top_k_for(self, queries: QueryVectors, row: int, n: int, exclude: CSR, allowed: Flags | None = None) -> TopK:
+        """`top_k` for one row of `queries` and of `exclude`, valid until this thread calls again.
 
         The search takes a few microseconds, which allocating its arrays would double.
         """
@@ -107,7 +107,7 @@ class DotSearch:
         one = slice(row, row + 1)
         panels, open_to_all = (self._panels, self._all_open) if allowed is None else self._open(allowed)
         _search(
-            probes.vectors[one], probes.offsets[one], exclude.indptr[row:], exclude.indices, *panels, open_to_all,
+            queries.vectors[one], queries.offsets[one], exclude.indptr[row:], exclude.indices, *panels, open_to_all,
             *kept["space"],
         )  # fmt: skip
         return kept["best"]
@@ -141,7 +141,7 @@ class DotSearch:
 
     @cached_property
     def _panels(self) -> _Panels:
-        # Any order is exact; this one guesses that a probe is as long as a typical row.
+        # Any order is exact; this one guesses that a query is as long as a typical row.
         row_at = np.argsort(-(self._norms * self._norms.mean() + self.biases), kind="stable").astype(np.int32)
         panels = self._panels_of(row_at)
         return panels._replace(factors=shared(panels.factors))
@@ -219,7 +219,7 @@ def _score_pairs(
 def _tile(
     vectors: Matrix, offsets: Floats, a: int, b: int, c: int, d: int, factors: Matrix, biases: Matrix, panel: int
 ) -> Any:
-    """For each of four probes, its scores with the lower and with the upper half of a panel."""
+    """For each of four queries, its scores with the lower and with the upper half of a panel."""
     width, low, high = vectors.shape[1], load(biases, panel, 0), load(biases, panel, LANES)
     low_a, high_a = splat(offsets[a]) + low, splat(offsets[a]) + high
     low_b, high_b = splat(offsets[b]) + low, splat(offsets[b]) + high
@@ -256,7 +256,7 @@ def _keep(
     low: Lanes, high: Lanes, open_bits: int, slot: int, first_place: int,
     row_at: Ints, heaps: OutLongMatrix, scratch: OutMatrix,
 ) -> None:  # fmt: skip
-    """Offer a probe's heap those of a panel's scores that are open to it and high enough."""
+    """Offer a query's heap those of a panel's scores that are open to it and high enough."""
     limit = splat(scratch[_LIMITS, slot])
     hits = (at_least(low, limit) | at_least(high, limit) << LANES) & open_bits
     if hits:

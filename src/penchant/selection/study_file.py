@@ -21,7 +21,7 @@ def study_storage(path: StrPath) -> JournalStorage:
         if not _START.startswith(file.read(len(_START))):
             raise SettingError(f"{path} is not a study, and would be spoiled. Name another file.")
         _cut_torn_end(file)
-    return JournalStorage(JournalFileBackend(str(file_path), _Turn(file_path)))
+    return JournalStorage(JournalFileBackend(str(file_path), _FileLock(file_path)))
 
 
 def _cut_torn_end(file: Any) -> None:
@@ -35,7 +35,7 @@ def _cut_torn_end(file: Any) -> None:
     file.truncate(whole)
 
 
-class _Turn:
+class _FileLock:
     """The system lets go of this lock when its process dies. Optuna's own is a link, which stays."""
 
     def __init__(self, path: Path) -> None:

@@ -3,7 +3,7 @@
 from penchant.runtime.pool import using_threads
 from penchant.serve import answers
 from penchant.serve.answers import Answer
-from penchant.serve.lanes import Batcher
+from penchant.serve.queues import Batcher
 from penchant.serve.reloading import Reloader, is_proxied
 
 _MOST_TOGETHER = 32

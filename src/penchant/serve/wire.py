@@ -17,8 +17,8 @@ from starlette.requests import ClientDisconnect
 
 from penchant.errors import DataError, SettingError
 from penchant.runtime.pool import using_threads
-from penchant.serve.lanes import Lane
 from penchant.serve.live.store import StoreError
+from penchant.serve.queues import Queue
 from penchant.serve.schemas import COSTLY_PATHS, MOST_BODY_BYTES, MOST_CHEAP, MOST_CONTAINERS, Body, Refusal
 
 _MOST_QUOTED = 300
@@ -38,15 +38,15 @@ def refused(refusal: Refusal, headers: Any = None) -> Response:
     return Json(refusal.body, refusal.status, {"Retry-After": "1"} if refusal.status == 503 else headers)
 
 
-class Lanes(NamedTuple):
-    cheap: Lane
-    costly: Lane
+class Queues(NamedTuple):
+    cheap: Queue
+    costly: Queue
 
     @classmethod
-    def new(cls) -> Lanes:
-        return cls(Lane(2), Lane(1, _MOST_COSTLY_WAITING))
+    def new(cls) -> Queues:
+        return cls(Queue(2), Queue(1, _MOST_COSTLY_WAITING))
 
-    def of(self, is_costly: bool) -> Lane:
+    def of(self, is_costly: bool) -> Queue:
         return self.costly if is_costly else self.cheap
 
 
@@ -93,7 +93,7 @@ def _has_too_many_containers(body: bytes) -> bool:
 
 
 class JsonRoute(APIRoute):
-    """It refuses parameters that the route does not have, and has work on threads wait in the lane for its cost."""
+    """It refuses parameters that the route does not have, and has work on threads wait in the queue for its cost."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle, on_thread = super().get_route_handler(), not iscoroutinefunction(self.endpoint)
@@ -101,13 +101,13 @@ class JsonRoute(APIRoute):
         parameters = {field.alias: get_origin(field.field_info.annotation) for field in self.dependant.query_params}
 
         async def read_and_handle(request: Request) -> Response:
-            lanes: Lanes = request.app.state.lanes
+            queues: Queues = request.app.state.queues
             if request.scope["query_string"] and self.path != "/ping":
                 _check_parameters(request, parameters)
             if kind:
                 request = _ReadRequest(request.scope, request.receive)
                 if is_costly := len(await request.read()) > _MOST_BYTES_ON_THE_LOOP:
-                    async with lanes.costly.turn():
+                    async with queues.costly.turn():
                         await to_thread.run_sync(request.parse, kind)
                 else:
                     is_costly = request.parse(kind).is_costly
@@ -116,7 +116,7 @@ class JsonRoute(APIRoute):
             if not kind:
                 n = request.query_params.get("n", "")
                 is_costly = self.path in COSTLY_PATHS or (n.isdecimal() and float(n) > MOST_CHEAP)
-            async with lanes.of(is_costly).turn():
+            async with queues.of(is_costly).turn():
                 with using_threads(1):
                     return await handle(request)
 

@@ -129,7 +129,7 @@ class Learned(Mapping[str, Any]):
             wanted = [axis if isinstance(axis, int) else sizes.setdefault(axis, length) for axis, length in lengths]
             wanted[-1:] = map(padded_width, wanted[-1:]) if spec.padded else wanted[-1:]
             learned.ensure(value.shape == tuple(wanted), name, f"has the shape {value.shape}, and not {tuple(wanted)}")
-            learned.ensure(not isinstance(value, CSR) or value.is_sound(), name, "has indices outside its shape")
+            learned.ensure(not isinstance(value, CSR) or value.is_valid(), name, "has indices outside its shape")
         return learned
 
     def __getitem__(self, name: str) -> Any:

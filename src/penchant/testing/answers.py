@@ -94,10 +94,10 @@ def similar_items_take_filters(subject: Subject) -> None:
 @promises.add
 def explanations_match_the_score_served(subject: Subject) -> None:
     """An explanation is of the score in the list, has its largest parts first, and adds up if it is called exact."""
-    askers: list[dict[str, Any]] = [
+    requests: list[dict[str, Any]] = [
         {"user": 10}, {"history": {1000: 5, 1007: 1, 1014: 4}}, {"user": 13, "history": [1000]},
     ]  # fmt: skip
-    for asked in askers:
+    for asked in requests:
         for item, score in subject.model.recommend_one(n=3, **asked):
             parts, what = subject.model.explain(item=item, **asked), f"item {item} for {asked}"
             expect_equal(set(parts.score), {float(np.float32(score))}, f"The explained score of {what}")

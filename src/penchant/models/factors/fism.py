@@ -131,7 +131,7 @@ class _Trainer(Trainer):
 
 
 class _Queries(NamedTuple):
-    probes: QueryVectors
+    factors: QueryVectors
     weights: CSR
     """The likes, each with its weight in the vector."""
 
@@ -160,10 +160,10 @@ class _Scorer(Scorer[_Queries]):
         return _Queries(QueryVectors(vectors, np.zeros(len(vectors), np.float32)), weights)
 
     def part(self, queries: _Queries, span: slice) -> _Queries:
-        return _Queries(self._dot.part(queries.probes, span), queries.weights.part(span))
+        return _Queries(self._dot.part(queries.factors, span), queries.weights.part(span))
 
     def score_pairs(self, queries: _Queries, which: Ints, items: Ints) -> Floats:
-        scores, entries = self._dot.score_pairs(queries.probes, which, items), queries.weights.find(which, items)
+        scores, entries = self._dot.score_pairs(queries.factors, which, items), queries.weights.find(which, items)
         own = np.flatnonzero(entries >= 0)
         items, others = items[own], queries.weights.lengths()[which[own]] - 1
         itself = queries.weights.data[entries[own]] * self._self_weights[items]
@@ -177,7 +177,7 @@ class _Scorer(Scorer[_Queries]):
 
     def score_all(self, queries: _Queries, count: int) -> OutMatrix:
         scores, own = (
-            self._dot.score_all(queries.probes, count),
+            self._dot.score_all(queries.factors, count),
             (queries.weights.row_indices(), queries.weights.indices),
         )
         scores[own] = self.score_pairs(queries, *own)
@@ -185,7 +185,7 @@ class _Scorer(Scorer[_Queries]):
 
     def top_k(self, queries: _Queries, n: int, exclude: CSR, allowed: Flags | None) -> TopK:
         if exclude.holds(queries.weights.row_indices(), queries.weights.indices).all():
-            return self._dot.top_k(queries.probes, n, exclude, allowed)
+            return self._dot.top_k(queries.factors, n, exclude, allowed)
         return super().top_k(queries, n, exclude, allowed)
 
     def contributions(self, query: Query, item: int) -> Doubles:
@@ -198,5 +198,5 @@ class _Scorer(Scorer[_Queries]):
         return (
             self._items
             if side == "item"
-            else self.stored(np.arange(self._snapshot.n_users, dtype=np.int32)).probes.vectors
+            else self.stored(np.arange(self._snapshot.n_users, dtype=np.int32)).factors.vectors
         )

@@ -92,8 +92,8 @@ def as_vectors(expansions: Matrix) -> QueryVectors:
     return QueryVectors(expansions[:, 1:].copy(), expansions[:, 0].copy())
 
 
-def as_expansions(probes: QueryVectors) -> OutMatrix:
-    return np.column_stack([probes.offsets, probes.vectors])
+def as_expansions(queries: QueryVectors) -> OutMatrix:
+    return np.column_stack([queries.offsets, queries.vectors])
 
 
 def power_sums(rows: CSR, tables: Tables) -> Sums:

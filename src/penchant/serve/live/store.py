@@ -123,7 +123,7 @@ class EventStore:
         self._engine = _engine(self.name, password, create)
         self.is_local = self._engine.dialect.name == "sqlite"
         self._asking = threading.Lock()
-        self._asker: sa.Connection | None = None
+        self._polling: sa.Connection | None = None
         # SQLite does not wait for others while it changes a new file's kind of journal.
         with self._failing(), changing(str(self._engine.url.database)) if self.is_local and create else nullcontext():
             self.id = self._opened(create)
@@ -169,14 +169,14 @@ class EventStore:
         return int(found.last_number)
 
     def _ask(self) -> Any:
-        asker, self._asker = self._asker, None
-        asker = asker or self._engine.connect().execution_options(isolation_level="AUTOCOMMIT")
+        connection, self._polling = self._polling, None
+        connection = connection or self._engine.connect().execution_options(isolation_level="AUTOCOMMIT")
         try:
-            (found,) = asker.execute(_last).all()
+            (found,) = connection.execute(_last).all()
         except BaseException:
-            asker.close()
+            connection.close()
             raise
-        self._asker = asker
+        self._polling = connection
         return found
 
     def read(self, after: int, until: int) -> Iterator[Sequence[Any]]:
@@ -241,7 +241,7 @@ class EventStore:
 
     def close(self) -> None:
         with self._asking:
-            if self._asker:
-                self._asker.close()
-            self._asker = None
+            if self._polling:
+                self._polling.close()
+            self._polling = None
         self._engine.dispose()

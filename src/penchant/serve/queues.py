@@ -15,7 +15,7 @@ def _too_busy() -> Refusal:
     return Refusal(None, "Too many requests of this kind are waiting. Try again in a moment.", 503)
 
 
-class Lane:
+class Queue:
     """So many at a time. More threads would only take the interpreter from the event loop more often."""
 
     def __init__(self, width: int, most_waiting: int = _MOST_WAITING) -> None:
