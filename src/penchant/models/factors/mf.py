@@ -22,7 +22,7 @@ from penchant.training.settings import setting
 from penchant.training.tags import Tags
 
 _ALS_STEPS = 4
-_MOST_PER_ITEM = 10_000
+_FEWEST_PER_ROW, _MOST_PER_ITEM = 20, 10_000
 _ENOUGH_FOR_A_RULE = 50_000  # ratings. On fewer, the best number of epochs varies fivefold, and is cheap to find.
 
 
@@ -90,8 +90,11 @@ class MF(BiasedFactors):
 
 
 def _takes_long_steps(data: Dataset) -> bool:
-    """Long steps that soon shrink need half the epochs, but leave noise in items that have very many ratings."""
-    return _ENOUGH_FOR_A_RULE <= data.size <= _MOST_PER_ITEM * data.n_items
+    """Long steps that soon shrink need half the epochs. They leave noise in items that have very many ratings, and
+    overfit rows that have very few.
+    """
+    fewest = max(_ENOUGH_FOR_A_RULE, _FEWEST_PER_ROW * (data.n_users * data.n_items) ** 0.5)
+    return bool(fewest <= data.size <= _MOST_PER_ITEM * data.n_items)
 
 
 class _ALS(Trainer):
