@@ -17,6 +17,7 @@ from penchant.runtime.pool import thread_count
 
 FILMS = ROOT / "examples/ratings.csv"
 SETTLED = {"ease": {"l2": 10}, "slim": {"l2": 10}}  # so that nothing is searched for
+SETTLED["graphfilter"] = {"factors": 32}  # Its usual vectors are a sixth as long as this small catalogue.
 
 
 def refitted(model):

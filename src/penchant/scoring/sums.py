@@ -11,7 +11,7 @@ from penchant.scoring.scorer import CELLS_PER_BLOCK, Scorer
 
 
 class SumScorer(Scorer[list[Any]]):
-    cells_per_block = CELLS_PER_BLOCK
+    cells_per_block = CELLS_PER_BLOCK // 2  # It holds a block for the sum and one for each term.
 
     def __init__(self, scorers: list[Scorer[Any]], weights: Floats) -> None:
         self._scorers, self._weights, self.width = scorers, weights, scorers[0].width
