@@ -4,7 +4,7 @@ import numpy as np
 
 from penchant.linalg.csr import CSR, one_hot
 from penchant.linalg.sparse_search import SparseSearch
-from penchant.linalg.topk import blank_lists, key_of, pile_up, score_of, unload_pile
+from penchant.linalg.topk import blank_lists, key_of, push_key, score_of, unload_buffer
 from penchant.runtime.jit import (
     Floats,
     Ints,
@@ -127,5 +127,7 @@ def _nearest(
             similarity = product / norms * (shared / (shared + shrink))
             if similarity >= score_of(limit):
                 counts = (shared > 0) & (norms > 0) & (np.int64(member) != themselves[row])
-                count, limit = pile_up(keys, count, limit, heaps.shape[1], key_of(similarity, np.int64(member)), counts)
-        unload_pile(keys, count, shared_only, heaps, indices, scores, row)
+                count, limit = push_key(
+                    keys, count, limit, heaps.shape[1], key_of(similarity, np.int64(member)), counts
+                )
+        unload_buffer(keys, count, shared_only, heaps, indices, scores, row)

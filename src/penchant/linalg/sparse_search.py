@@ -6,7 +6,7 @@ import numpy as np
 
 from penchant.linalg.csr import CSR
 from penchant.linalg.products import spread
-from penchant.linalg.topk import TopK, blank_lists, key_of, pile_up, score_of, unload_pile
+from penchant.linalg.topk import TopK, blank_lists, key_of, push_key, score_of, unload_buffer
 from penchant.runtime.jit import (
     Flags,
     Floats,
@@ -85,7 +85,7 @@ def _search(
                 while hits:
                     cell = first + lowest_bit(hits)
                     hits &= hits - 1
-                    count, limit = pile_up(keys, count, limit, n, key_of(sums[cell], cell), any_item or allowed[cell])
+                    count, limit = push_key(keys, count, limit, n, key_of(sums[cell], cell), any_item or allowed[cell])
                 store(table, 0, first, splat(0))
         else:
             cell = 0
@@ -96,7 +96,7 @@ def _search(
                 for target in targets[link_indptr[source] : link_indptr[source + 1]]:
                     score, sums[np.uint32(target)] = sums[np.uint32(target)], 0
                     counts = (score != 0) & (any_item or allowed[target])
-                    count, limit = pile_up(keys, count, limit, n, key_of(score, target), counts)
+                    count, limit = push_key(keys, count, limit, n, key_of(score, target), counts)
             for column in exclude[exclude_indptr[row] : exclude_indptr[row + 1]]:
                 sums[column] = 0
-        unload_pile(keys, count, not positive, heaps, indices, scores, row)
+        unload_buffer(keys, count, not positive, heaps, indices, scores, row)

@@ -127,18 +127,18 @@ def unload(heaps: OutLongMatrix, heap: int, indices: OutIntMatrix, scores: OutMa
 
 
 @helper
-def pile_up(keys: OutLongs, count: int, limit: int, n: int, key: int, counts: bool) -> tuple[int, int]:
-    """Keys above the limit pile up. Whenever the pile is full, all but the n largest go and the limit rises."""
+def push_key(keys: OutLongs, count: int, limit: int, n: int, key: int, counts: bool) -> tuple[int, int]:
+    """Keys above the limit go into a buffer. Whenever that is full, all but the n largest go and the limit rises."""
     keys[np.uint64(count)] = key
     count += int(counts & (key > limit))
     return (n, keep_largest(keys, count, n)) if count == len(keys) else (count, limit)
 
 
 @helper
-def unload_pile(
+def unload_buffer(
     keys: OutLongs, count: int, ordered: bool, heaps: OutLongMatrix, indices: OutIntMatrix, scores: OutMatrix, row: int
 ) -> None:
-    """Fill a row of the lists with the largest of the pile. To put them best first takes longer than to find them."""
+    """Fill a row of the lists with the largest in the buffer. To put them best first takes longer than to find them."""
     n = heaps.shape[1]
     if count > n:
         keep_largest(keys, count, n)

@@ -141,7 +141,7 @@ class _Trainer(PooledSGD):
 
 
 class _Queries(NamedTuple):
-    probes: QueryVectors
+    factors: QueryVectors
     residuals: CSR
 
 
@@ -169,21 +169,21 @@ class _Scorer(Scorer[_Queries]):
         return _Queries(self._factors.folded(histories, ratings.with_values(targets)), residuals)
 
     def part(self, queries: _Queries, span: slice) -> _Queries:
-        return _Queries(self._factors.part(queries.probes, span), queries.residuals.part(span))
+        return _Queries(self._factors.part(queries.factors, span), queries.residuals.part(span))
 
     def score_pairs(self, queries: _Queries, which: Ints, items: Ints) -> Floats:
-        from_factors = self._factors.score_pairs(queries.probes, which, items)
+        from_factors = self._factors.score_pairs(queries.factors, which, items)
         return from_factors + self._neighborhood.score_pairs(queries.residuals, which, items)
 
     def score_all(self, queries: _Queries, count: int) -> OutMatrix:
-        return self._factors.score_all(queries.probes, count) + self._neighborhood.score_all(queries.residuals)
+        return self._factors.score_all(queries.factors, count) + self._neighborhood.score_all(queries.residuals)
 
     def contributions(self, query: Query, item: int) -> Doubles:
         from_neighbors = self._neighborhood.contributions(_residuals(query.histories, self._snapshot.biases), item)
         return self._factors.pool_contributions(query.histories, item) + from_neighbors
 
     def user_rows(self, query: Query) -> Arrays:
-        return dict(zip(self._factors.kept_as, self.fold_in(query).probes, strict=True))
+        return dict(zip(self._factors.kept_as, self.fold_in(query).factors, strict=True))
 
     def vectors(self, side: Side) -> Matrix | None:
         return self._factors.vectors(side)
