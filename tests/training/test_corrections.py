@@ -16,7 +16,10 @@ from penchant.testing.data import make_ratings
 class CorrectedLog(PlainLog):
     def __init__(self, rows):
         super().__init__(rows)
-        self.dismissed = set()
+        self.dismissed, self.aliases = set(), {}
+
+    def update(self, rows):
+        return super().update([(user, self.aliases.get(item, item), *rest) for user, item, *rest in rows])
 
     def remove(self, pairs):
         self.events = [event for event in self.events if event[:2] not in pairs]
@@ -26,7 +29,9 @@ class CorrectedLog(PlainLog):
         self.events = [event for event in self.events if event[1] not in items]
 
     def merge_items(self, merges):
+        self.aliases = {old: new for old, new in self.aliases.items() if old not in merges.values()} | merges
         for _ in merges:
+            self.aliases = {old: merges.get(new, new) for old, new in self.aliases.items()}
             self.events = [(user, merges.get(item, item), *rest) for user, item, *rest in self.events]
             self.dismissed = {(user, merges.get(item, item)) for user, item in self.dismissed}
 
@@ -200,3 +205,14 @@ def test_a_refused_correction_changes_nothing(correct, message):
     with pytest.raises(pc.PenchantError, match=message):
         correct(model)
     assert model.snapshot is before
+
+
+@pytest.mark.parametrize("timed", [False, True])
+@pytest.mark.parametrize("spell", [int, "{:06}".format, "sku-{}".format])
+def test_a_log_that_still_has_the_old_ids_counts_once(ratings, tmp_path, timed, spell):
+    log = ratings[["user"]].assign(item=ratings.item.map(spell), **{"time": ratings.index} if timed else {})
+    a, b, c = map(spell, (1000, 1007, 5))
+    pc.Popular().fit(log[:1500]).merge_items({a: b}).merge_items({b: c}).save(tmp_path / "m")
+    model, fresh = pc.load(tmp_path / "m").update(log), pc.Popular().fit(log.replace({"item": {a: c, b: c}}))
+    assert (model.last_update["rows"], model.last_update["skipped"]) == (len(log) - 1500, 1500)
+    pd.testing.assert_frame_equal(model.recommend(), fresh.recommend())

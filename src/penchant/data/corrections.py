@@ -13,9 +13,10 @@ from penchant.data.dataset import Dataset
 from penchant.data.dismissals import Dismissals
 from penchant.data.events import Events
 from penchant.data.id_map import IdMap
-from penchant.data.ids import SIDES, Ids, Side
+from penchant.data.ids import SIDES, Id, Ids, Side
+from penchant.data.interactions import Interactions
 from penchant.errors import DataError
-from penchant.linalg.csr import CSR
+from penchant.linalg.csr import CSR, inverse
 from penchant.linalg.indexing import looked_up, marked
 from penchant.linalg.merging import entries_in, without_entries
 from penchant.runtime.jit import Doubles, Flags, Ints, Longs
@@ -149,12 +150,36 @@ def merged(data: Dataset, olds: Encoded, news: Encoded) -> tuple[Dataset, Maps]:
     # An item's own title and attributes go first, and those of its largest source fill what it lacks.
     claims = np.where(into == np.arange(len(ids)), np.inf, np.bincount(own, audiences, len(ids)))
     titles = data.titles and Ids(_inherited(data.titles.values, "", places, claims[own], len(items)))
+    data = replace(data, aliases=_aliases(data, ids, into, ids.find_all(news[0])))
     after = replace(data, items=items, titles=titles, **_merged_attributes(data, ids, into, claims, items))
     if data.dismissals:
         pairs = data.dismissals.among(ids)
         after = replace(after, dismissals=Dismissals.of(data.n_users, pairs.row_indices(), ids, into[pairs.indices]))
     maps: Maps = {"user": IdMap.between(data.users, data.users), "item": by_item}
     return after if by_item.is_identity else _with_events_at(after, places), maps
+
+
+def _aliases(data: Dataset, ids: Ids, into: Ints, targets: Ints) -> tuple[tuple[Id, Id], ...]:
+    """Earlier ones follow these merges, unless their old id is in use again."""
+    moved = np.flatnonzero(into != np.arange(len(ids)))
+    latest = list(zip(ids.listed(moved), ids.listed(into[moved]), strict=True))
+    onward, taken = {str(old): new for old, new in latest}, set(map(str, ids.listed(np.union1d(moved, targets))))
+    return (*((old, onward.get(str(new), new)) for old, new in data.aliases if str(old) not in taken), *latest)
+
+
+def with_aliases(data: Dataset, rows: Interactions) -> Interactions:
+    """With each item that was merged away under the id that it went into."""
+    if not data.aliases or not len(rows):
+        return rows
+    olds, codes = Ids.of([old for old, _ in data.aliases], "items")
+    places, entries = olds.find_all(rows.items), inverse(codes)
+    if (places < 0).all():
+        return rows
+    names = Ids(data.items.restate(rows.items, data.items.find_all(rows.items))).listed(np.arange(rows.n_items))
+    for at in np.flatnonzero(places >= 0):
+        names[at] = data.aliases[entries[places[at]]][1]
+    items, codes = Ids.of(names, "items")
+    return replace(rows, items=items, item_index=looked_up(codes, rows.item_index))
 
 
 def _with_events_at(data: Dataset, places: Ints) -> Dataset:

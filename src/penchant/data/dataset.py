@@ -15,7 +15,7 @@ from penchant.data.clock import Clock
 from penchant.data.dismissals import Dismissals
 from penchant.data.events import Events
 from penchant.data.id_map import IdMap
-from penchant.data.ids import Ids, Side
+from penchant.data.ids import Id, Ids, Side
 from penchant.data.interactions import Interactions, Reading
 from penchant.data.statistics import ITEM_SHRINK, USER_SHRINK, Biases, Centres, Tally, shrunken
 from penchant.data.values import Scale
@@ -75,6 +75,8 @@ class Dataset:
     """What is kept out of each user's lists, where that is not their whole history."""
     views: CSR | None = None
     """A separate log of what each user touched."""
+    aliases: tuple[tuple[Id, Id], ...] = ()
+    """The id of each item that was merged away, with the one that its later rows count for."""
     dismissals: Dismissals | None = None
     titles: Ids | None = None
     attributes: Mapping[Side, Attributes] = field(default_factory=lambda: {"user": {}, "item": {}})

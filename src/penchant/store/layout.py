@@ -44,6 +44,7 @@ class Description:
     context: tuple[str, ...]
     dismissed_items: Annotated[int, msgspec.Meta(ge=0)] = 0
     waiting: Annotated[int, msgspec.Meta(ge=0)] = 0
+    aliases: tuple[tuple[int | str, int | str], ...] = ()
 
 
 def packed(name: str, snapshot: Snapshot) -> tuple[Description, Packed]:
@@ -74,7 +75,7 @@ def packed(name: str, snapshot: Snapshot) -> tuple[Description, Packed]:
     return Description(
         name, snapshot.model.portable_params(), snapshot.metadata, data.n_users, data.n_items, data.n_rows, data.scale,
         data.clock, data.reading, data.protocol, columns, data.context_columns,
-        len(dismissals.items) if dismissals else 0, len(waiting.ids) if waiting else 0,
+        len(dismissals.items) if dismissals else 0, len(waiting.ids) if waiting else 0, data.aliases,
     ), arrays  # fmt: skip
 
 
@@ -141,7 +142,7 @@ def _dataset(description: Description, arrays: FileArrays) -> Dataset:
         n_rows=description.rows, clock=clock, seen_pairs=seen, views=views, attributes=attributes, waiting=waiting,
         titles=Ids(arrays.text("titles", shape[1])) if "titles/starts" in arrays else None,
         context_columns=description.context, batches=arrays.array("batches", None, dtype=np.int64),
-        reading=description.reading, protocol=description.protocol, dismissals=dismissals,
+        reading=description.reading, protocol=description.protocol, dismissals=dismissals, aliases=description.aliases,
     )  # fmt: skip
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from penchant.data.batches import digest, held_as_a_whole, held_by_time
+from penchant.data.batches import held_as_a_whole, held_by_time
 from penchant.data.clock import Clock
 from penchant.data.column import matches
 from penchant.data.dataset import Dataset
@@ -53,11 +53,11 @@ def _check_spelling(side: str, known: Ids, ids: Ids) -> None:
         )
 
 
-def unheld(data: Dataset, rows: Interactions) -> tuple[Dataset, Flags]:
-    """Which rows count; and the dataset, with the batch noted. See docs/updating.md for the rules."""
-    if (own := digest(rows)) in data.batches:
+def unheld(data: Dataset, rows: Interactions, batch: int) -> tuple[Dataset, Flags]:
+    """Which rows count; and the dataset, with the digest of the `batch` noted. See docs/updating.md for the rules."""
+    if batch in data.batches:
         return data, np.zeros(len(rows), np.bool_)
-    data = replace(data, batches=np.append(data.batches, own))
+    data = replace(data, batches=np.append(data.batches, batch))
     users, items = data.users.find_all(rows.users)[rows.user_index], data.items.find_all(rows.items)[rows.item_index]
     if data.clock and rows.times is not None:
         return data, ~held_by_time(data.events, users, items, rows)

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from penchant.data.corrections import set_waiting
+from penchant.data.batches import digest
+from penchant.data.corrections import set_waiting, with_aliases
 from penchant.data.dataset import Dataset
 from penchant.data.id_map import IdMap
 from penchant.data.ids import Ids, Side
@@ -39,11 +40,12 @@ def updated(
     before: Snapshot, source: Any, features: dict[Side, Any], titles: Any, loop: Loop, kinds: Any = None
 ) -> Snapshot:
     model, data = cast(Trainable, before.model), before.dataset
-    given = source.rows if isinstance(source, NewRows) else read_like(data, source)
+    sent = source.rows if isinstance(source, NewRows) else read_like(data, source)
+    given = with_aliases(data, sent)
     counts = np.ones(len(given), np.bool_)
     if len(given) and not isinstance(source, NewRows):
         check_batch(data, given)
-        data, counts = unheld(data, given)
+        data, counts = unheld(data, given, digest(sent))
     rows = given.take(counts)
     ids: dict[Side, Ids] = {"user": data.users.union(rows.users)[0], "item": data.items.union(rows.items)[0]}
     tables = read_tables(features, ids, must_match=False)
