@@ -316,7 +316,7 @@ def test_tables_of_items_as_they_are_published(ratings, write):
     ]
     path = write("\n".join(lines).encode("latin-1"), "u.item")
     model = pc.FM(epochs=2).fit(ratings, item_features=path, titles=path)
-    assert kinds(model) == {"2": "date", "3": "flag", "5": "flag"}
+    assert kinds(model) == {"2": "date", "5": "flag"}  # The empty column gives no feature.
     assert model.recommend_one(10).titles[0].startswith("Amélie")
     tracks = pd.DataFrame(
         {"id": ids, "track_name": [f"Song {item}" for item in ids], "artist": np.arange(60) % 7 + 1000}
