@@ -108,3 +108,9 @@ def test_plots_take_a_model_or_say_what_they_take(rows):
     assert line.get_ydata().tolist() == model.learning_curve.validation.dropna().tolist()
     with pytest.raises(pc.SettingError, match="result of compare"):
         pc.plots.leaderboard(model)
+
+
+def test_lists_that_are_too_short_are_named_first(rows, page):
+    train, test = pc.split(rows)
+    pc.compare({"theirs": pc.Popular().fit(train).recommend(n=3)}, train, test=test, report=page)
+    assert "The lists of theirs hold 3 items at most" in part(page, "dl").partition("Could that")[0]

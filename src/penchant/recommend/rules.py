@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from penchant.data.catalogue import Catalogue
-from penchant.errors import SettingError, check_count
+from penchant.errors import SettingError, check_count, unknown_choice
 from penchant.io.id_lists import require_known
 from penchant.linalg.csr import CSR, one_hot
 from penchant.recommend.filters import Caps, Filters, Reranking
@@ -37,10 +37,7 @@ RULES = tuple(Rules.__annotations__)
 def given_rules(rules: Mapping[str, Any]) -> dict[str, Any]:
     for name in rules:
         if name not in RULES:
-            raise SettingError(
-                f"Unknown argument {name!r}. It is none of this call's own, which help() lists, nor one of the rules "
-                f"{', '.join(RULES)}."
-            )
+            raise SettingError(f"{unknown_choice('argument', name, RULES)} help() lists the call's other arguments.")
     return {name: value for name, value in rules.items() if value is not None}
 
 

@@ -25,6 +25,11 @@ def verdict(details: Details, saved: str | None, troubles: list[str]) -> Verdict
     """`saved` is the label of the model that a search has chosen."""
     subject = details.results[0] if saved is None else details.result(saved)
     troubles = troubles + [f"{one.label} could not be trained. {one.error}" for one in details.given if one.error]
+    troubles += [
+        f"The lists of {one.label} hold {longest:,} items at most, fewer than are measured, so its scores are too low."
+        for one in details.results
+        if (longest := one.counts.get("longest_list"))
+    ]
     answers = [("What went wrong?", " ".join(troubles))] if troubles else []
     whom = ("Measured on whom?", " ".join(_whom(details, subject, saved is not None)))
     if details.is_too_little:
