@@ -7,6 +7,7 @@ import numpy as np
 from penchant.data.dataset import Dataset
 from penchant.data.interactions import Interactions
 from penchant.errors import TrainingError
+from penchant.linalg.csr import CSR
 from penchant.linalg.gram import dense_gram
 from penchant.model.likes import FromLikes
 from penchant.models.linear.inversion import invert
@@ -60,7 +61,7 @@ class EASE(FromLikes):
     def train(self, data: Dataset, loop: Loop) -> Arrays:
         likes = data.scale.strengths(data.histories, self.strength)
         size = padded_width(data.n_items)  # Items that nobody has make the padded matrix square.
-        matrix = dense_gram(type(likes)(likes.indptr, likes.indices, likes.data, size))
+        matrix = dense_gram(CSR(likes.indptr, likes.indices, likes.data, size))
         matrix.reshape(-1)[:: size + 1] += np.float32(self.l2)
         try:
             invert(matrix)

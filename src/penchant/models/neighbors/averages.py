@@ -16,7 +16,7 @@ from penchant.scoring.scorer import Scorer
 from penchant.store.snapshot import Snapshot
 
 _PAIRS_PER_TASK = 4096
-_FEWEST_SIDE_BY_SIDE = 2
+_FEWEST_FOR_LANES = 2
 _USERS_AT_ONCE = 2048
 
 
@@ -70,12 +70,12 @@ class ItemAverages(_Averages):
         return self._links.transposed()
 
     def score_all(self, queries: _Queries, count: int) -> OutMatrix:
-        if count < _FEWEST_SIDE_BY_SIDE:
+        if count < _FEWEST_FOR_LANES:
             return super().score_all(queries, count)
-        averages = (self._side_by_side(queries.rows.part(span)) for span in spans(count, LANES))
+        averages = (self._score_lanes(queries.rows.part(span)) for span in spans(count, LANES))
         return queries.offsets[:, None] + self._centres.items + np.concatenate(list(averages))
 
-    def _side_by_side(self, deviations: CSR) -> Matrix:
+    def _score_lanes(self, deviations: CSR) -> Matrix:
         """Reading the links takes most of the time, so each user has a lane and they share one pass."""
         links, lanes, raters = self._links, deviations.row_indices(), np.zeros(self.width, np.int32)
         by_item, averages = padded_zeros(self.width, LANES), padded_zeros(self.width, LANES)

@@ -88,7 +88,7 @@ class _KNN(EitherGoal):
         return centres.deviations(ratings)[0] if self.similarity == "baseline" else ratings
 
 
-def _as_they_are(rows: CSR) -> CSR:
+def _identity(rows: CSR) -> CSR:
     return rows
 
 
@@ -100,13 +100,14 @@ def _own_means(rows: CSR) -> CSR:
     return rows.with_values(_means(rows.row_sums(), rows.lengths(), 0)[rows.row_indices()])
 
 
-def _bm25(members: int, holders: Longs, total: float) -> Revalue:
+def _bm25(members: int, frequencies: Longs, total: float) -> Revalue:
     """Robertson's weighting, with rows as documents and columns as terms, for rows whose values sum to `total`."""
-    rarity, usual_length = np.log1p((members - holders + 0.5) / (holders + 0.5)).astype(np.float32), total / members
+    idf = np.log1p((members - frequencies + 0.5) / (frequencies + 0.5)).astype(np.float32)
+    mean_length = total / members
 
     def weigh(rows: CSR) -> CSR:
-        length = (1 - _BM25_B + _BM25_B * rows.row_sums() / usual_length).astype(np.float32)[rows.row_indices()]
-        return rows.with_values(rarity[rows.indices] * rows.data * (_BM25_K1 + 1) / (rows.data + _BM25_K1 * length))
+        length = (1 - _BM25_B + _BM25_B * rows.row_sums() / mean_length).astype(np.float32)[rows.row_indices()]
+        return rows.with_values(idf[rows.indices] * rows.data * (_BM25_K1 + 1) / (rows.data + _BM25_K1 * length))
 
     return weigh
 
@@ -153,7 +154,7 @@ class ItemKNN(_KNN):
             16 * links, f"Keeping {links:,} similarities", "Lower candidates or neighbors, or use MF or WMF."
         )
         revalue: Revalue = partial(data.scale.strengths, strength=self.strength)
-        weigh: Revalue = _as_they_are
+        weigh: Revalue = _identity
         means = {}
         if rates:
             means["item_means"] = theirs = _means(data.summed(CSR.column_sums), data.item_counts, data.mean)
@@ -211,12 +212,12 @@ class UserKNN(_KNN):
     def scorer(self, snapshot: Snapshot) -> Scorer[Any]:
         if self.goal == "ranking":
             likes = snapshot.scale.strengths(snapshot.dataset.histories, self.strength)
-            weigh: Revalue = _as_they_are
+            weigh: Revalue = _identity
             if self.weighting == "bm25":
                 weigh = _bm25(len(likes), likes.column_counts(), likes.data.sum(dtype=np.float64))
             return _NeighborsLikes(snapshot, likes, self, self._finder(weigh, likes))
         compared = partial(self._compared, snapshot.biases.centres, _own_means)
-        find = self._finder(_as_they_are, compared(snapshot.dataset.histories))
+        find = self._finder(_identity, compared(snapshot.dataset.histories))
         no_means = Centres(np.full(snapshot.n_items, snapshot.biases.mean, np.float32), 0)
         centres = snapshot.biases.centres if self.centre == "baseline" else no_means
         return UserAverages(

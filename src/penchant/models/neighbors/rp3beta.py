@@ -50,12 +50,17 @@ class RP3beta(FromLikes):
         per_user, per_item = likes.lengths().clip(1.0), likes.column_counts().clip(1.0)
         to_users = likes.transposed().scaled(rows=per_item**-self.alpha)
         to_items = likes.scaled(rows=per_user**-self.user_exponent, columns=per_item**-self.beta)
-        themselves = CSR.identity(data.n_items)
-
-        def weights_from(items: slice) -> CSR:
-            return top_k_of_product(to_users.part(items), to_items, self.neighbors, exclude=themselves.part(items))
-
-        return {"weights": loop.stack(data.n_items, weights_from)}
+        return {"weights": two_step_weights(to_users, to_items, self.neighbors, loop)}
 
     def scorer(self, snapshot: Snapshot) -> WeightScorer:
         return WeightScorer(snapshot.dataset, snapshot.learned["weights"], self.strength)
+
+
+def two_step_weights(to_users: CSR, to_items: CSR, k: int, loop: Loop) -> CSR:
+    """Each item's `k` largest weights to other items in `to_users` × `to_items`."""
+    diagonal = CSR.identity(len(to_users))
+
+    def weights_from(items: slice) -> CSR:
+        return top_k_of_product(to_users.part(items), to_items, k, exclude=diagonal.part(items))
+
+    return loop.stack(len(to_users), weights_from)

@@ -52,9 +52,9 @@ class _Index(NamedTuple):
     """Each one's items, rising."""
     first_session: Longs
     """For each user, and then their number."""
-    holders: CSR
+    postings: CSR
     """For each item its latest sessions, and what it adds to their likeness."""
-    holder_search: SparseSearch
+    session_search: SparseSearch
     item_search: SparseSearch
 
     @classmethod
@@ -69,14 +69,14 @@ class _Index(NamedTuple):
         latest_first = (
             np.arange(len(ends)) if likes.times is None else np.argsort(-likes.times[ends - 1], kind="stable")
         )
-        holders = sessions.take(latest_first).transposed()
-        counts = holders.lengths()
-        firsts = np.repeat(holders.indptr[:-1] - indptr_of(counts.clip(max=sample))[:-1], counts.clip(max=sample))
+        postings = sessions.take(latest_first).transposed()
+        counts = postings.lengths()
+        firsts = np.repeat(postings.indptr[:-1] - indptr_of(counts.clip(max=sample))[:-1], counts.clip(max=sample))
         kept = firsts + np.arange(len(firsts))
-        numbers = latest_first.astype(np.int32)[holders.indices[kept]]
-        holders = CSR(indptr_of(counts.clip(max=sample)), numbers, holders.data[kept], len(sessions))
-        holders = holders.scaled(rows=counts.clip(1.0) ** -_ITEM_EXPONENT, columns=sessions.lengths() ** -0.5)
-        return cls(sessions, first_session, holders, SparseSearch(holders), SparseSearch(sessions))
+        numbers = latest_first.astype(np.int32)[postings.indices[kept]]
+        postings = CSR(indptr_of(counts.clip(max=sample)), numbers, postings.data[kept], len(sessions))
+        postings = postings.scaled(rows=counts.clip(1.0) ** -_ITEM_EXPONENT, columns=sessions.lengths() ** -0.5)
+        return cls(sessions, first_session, postings, SparseSearch(postings), SparseSearch(sessions))
 
     def own_sessions(self, users: Ints) -> CSR:
         firsts = self.first_session[users]
@@ -108,7 +108,7 @@ class _Scorer(Scorer[CSR]):
     def fold_in(self, query: Query) -> CSR:
         index = self._index
         count, own = max(min(self._model.neighbors, len(index.sessions)), 1), index.own_sessions(query.users)
-        nearest = index.holder_search.above_zero(self._latest(query), count, own)
+        nearest = index.session_search.above_zero(self._latest(query), count, own)
         return nearest.with_values(np.square(nearest.data))
 
     def part(self, queries: CSR, span: slice) -> CSR:
@@ -129,6 +129,6 @@ class _Scorer(Scorer[CSR]):
         places = index.sessions.find(votes.indices, np.full(votes.size, item, np.int32))
         pulls = np.zeros(len(index.sessions))
         pulls[votes.indices] = np.sqrt(votes.data) * np.append(index.sessions.data, 0)[places]
-        holders = index.holders.take(latest.indices)
-        terms = latest.data * holders.with_values(holders.data * pulls[holders.indices]).row_sums()
+        postings = index.postings.take(latest.indices)
+        terms = latest.data * postings.with_values(postings.data * pulls[postings.indices]).row_sums()
         return query.histories.gathered(latest.indices, terms)

@@ -18,10 +18,10 @@ from penchant.extend import (
     Tags,
     WeightScorer,
     setting,
-    top_k_of_product,
 )  # fmt: skip
 from penchant.linalg.csr import indptr_of
 from penchant.linalg.topk import index_of, keep_largest, key_of, score_of
+from penchant.models.neighbors.rp3beta import two_step_weights
 from penchant.runtime.jit import Floats, Ints, Longs, OutFloats, OutIntMatrix, OutInts, OutLongs, OutMatrix, kernel
 from penchant.runtime.pool import run, spans_by_cost
 from penchant.scoring.sequences import Sequences, timeline
@@ -70,8 +70,7 @@ class Transitions(FromLikes):
         counts = rows.column_counts().clip(1.0)
         from_item, to_item = counts**-self.alpha, (counts**-self.beta).astype(np.float32)
         if likes.times is None:
-            by_item, by_user, own = rows.transposed(), rows.scaled(columns=to_item), CSR.identity(data.n_items)
-            weights = loop.stack(len(own), lambda at: top_k_of_product(by_item.part(at), by_user, kept, own.part(at)))
+            weights = two_step_weights(rows.transposed(), rows.scaled(columns=to_item), kept, loop)
         else:
             walk = _Walk(rows, to_item, np.exp(-np.arange(self.steps) / self.reach), self.direction == "forward")
             weights = loop.stack(data.n_items, lambda items: walk.strongest(items, kept))
