@@ -18,6 +18,7 @@ import penchant as pc
 from penchant.serve import answers, plain, schemas
 from penchant.serve.deployment import Deployment
 from penchant.serve.options import Options
+from penchant.serve.warmup import warmed
 
 RARE = 2000
 TITLES = {1000: "Amélie", 1007: "Family Plot", 1014: "The Sting", 1021: "Sting, Where Is Thy?", 1028: "Testing"}
@@ -82,7 +83,7 @@ def test_every_model_is_warm_and_answers_as_the_library_does(name, ratings, tmp_
             answers.recommend(deployment, schemas.ListRequest(**asked, n=2))
 
     deployment = Deployment.opened(site.model_file, site.options)
-    assert kernels_called(lambda: answers.warmed(deployment)) >= kernels_called(ask) != set()
+    assert kernels_called(lambda: warmed(deployment)) >= kernels_called(ask) != set()
 
 
 def test_attributes_and_context_reach_the_model(ratings, tmp_path):

@@ -69,8 +69,8 @@ def add_reading(command: argparse.ArgumentParser, values: bool = True) -> None:
     group.add_argument("--totals", type=_yes_or_no, metavar="yes|no", help="whether the last row is one of totals")
     if values:
         group.add_argument("--event-column", "--event", dest="event", metavar="NAME", help="each row's type of event")
-        group.add_argument("--weights", nargs="+", action="extend", metavar="TYPE=X", help="what each type counts for")
-        group.add_argument("--seen", nargs="+", action="extend", metavar="TYPE", help="the types kept out of lists")
+        add_words(group, "--weights", "TYPE=X", "what each type counts for")
+        add_words(group, "--seen", "TYPE", "the types kept out of lists")
         group.add_argument("--half-life", metavar="SPAN", help="days, or such as 12h, after which a count is halved")
         group.add_argument("--values", choices=("ratings", "counts"))
         group.add_argument("--liked", type=float, metavar="X", help="the least value that is a like")

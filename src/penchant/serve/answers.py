@@ -2,7 +2,6 @@
 
 import time
 from collections import defaultdict
-from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -21,14 +20,12 @@ from penchant.recommend.predict import listed_ratings, rater_of, score_for_query
 from penchant.recommend.requests import context_given, known_part, query_of_one
 from penchant.recommend.shown import Shown
 from penchant.recommend.similar import similarities
-from penchant.scoring.cosine import overlap_cosine
 from penchant.scoring.query import Query
 from penchant.serve import schemas
 from penchant.serve.browsing import item_rows
-from penchant.serve.catalogue import one_id, ruled
+from penchant.serve.catalogue import apply_rules, one_id
 from penchant.serve.deployment import Deployment
 from penchant.serve.schemas import (
-    AskedPair,
     ByAttributes,
     ExplainRequest,
     ListRequest,
@@ -48,7 +45,7 @@ def _given(request: ListRequest, *fields: str) -> list[str]:
     return [field for field in fields if getattr(request, field) != ListRequest.model_fields[field].default]
 
 
-def _check_circumstances(deployment: Deployment, attributes: Any, context: Any) -> None:
+def _check_features(deployment: Deployment, attributes: Any, context: Any) -> None:
     """One at a time, so that a mistake is blamed on its field."""
     for field, values in (("attributes", attributes), ("context", context)):
         if values:
@@ -72,8 +69,8 @@ def _history(deployment: Deployment, who: Who) -> tuple[Any, list[Any]]:
         return [] if who.user is None else None, []
     if deployment.options.reveals:
         return who.history, []
-    find, least = deployment.model.snapshot.dataset.items.find, deployment.options.min_users
-    rare = {item for item in who.history if deployment.people[find(item)] < least}
+    find = deployment.model.snapshot.dataset.items.find
+    rare = {item for item in who.history if deployment.is_rare(find(item))}
     if isinstance(who.history, dict):
         return {item: value for item, value in who.history.items() if item not in rare}, list(rare)
     return [item for item in who.history if item not in rare], list(rare)
@@ -95,11 +92,11 @@ def _person(deployment: Deployment, who: Who) -> tuple[Any, Any, list[Any]]:
 
 def _is_withheld(deployment: Deployment, item: Any) -> bool:
     """The reasons for a rare item are its few people's other items."""
-    index, options = deployment.model.snapshot.dataset.items.find(item), deployment.options
-    return not options.reveals and index >= 0 and deployment.people[index] < options.min_users
+    index = deployment.model.snapshot.dataset.items.find(item)
+    return not deployment.options.reveals and index >= 0 and deployment.is_rare(index)
 
 
-def _spelled(known: Ids, name: Any) -> Any:
+def _typed_id(known: Ids, name: Any) -> Any:
     """An id in the type that it was trained with; an unknown one as it was given."""
     return name if (index := known.find(name)) < 0 else known.values.item(index)
 
@@ -124,7 +121,7 @@ def _listing(found: Recommendations) -> Answer:
 
 def recommend_stored(deployment: Deployment, user: str, n: int) -> Answer:
     """Without live events."""
-    return _listing(recommend_one(deployment.model.snapshot, user, n, False, deployment.standing))
+    return _listing(recommend_one(deployment.model.snapshot, user, n, False, deployment.deny_filter))
 
 
 def recommend_plainly(deployment: Deployment, asked: list[tuple[str, int, bool]]) -> list[Answer]:
@@ -134,7 +131,7 @@ def recommend_plainly(deployment: Deployment, asked: list[tuple[str, int, bool]]
         groups[n, is_proxied].append(at)
     for (n, is_proxied), places in groups.items():
         users, seen_as = [asked[at][0] for at in places], deployment.for_others if is_proxied else deployment
-        found.update(zip(places, _listings(seen_as, users, n, deployment.standing), strict=True))
+        found.update(zip(places, _listings(seen_as, users, n, deployment.deny_filter), strict=True))
     return [found[at] for at in range(len(asked))]
 
 
@@ -168,7 +165,7 @@ def recommend(deployment: Deployment, request: ListRequest) -> Answer:
             deployment.guard(field, "for a stored user, this")
     if request.reasons and request.n > schemas.MOST_WITH_REASONS:
         raise Refusal("n", f"at most {schemas.MOST_WITH_REASONS} with reasons.")
-    _check_circumstances(deployment, request.attributes, request.context)
+    _check_features(deployment, request.attributes, request.context)
     _check_rating(snapshot, request.rating)
     user, history, aside = (None, None, []) if request.users is not None else _person(deployment, request)
     items, denied = snapshot.dataset.items, (request.deny or []) + ([] if request.include_seen else aside)
@@ -178,7 +175,7 @@ def recommend(deployment: Deployment, request: ListRequest) -> Answer:
         None if request.allow is None else flags_at(items.find_singly(request.allow), items),
         ~flags_at(items.find_singly(denied), items) if denied else None,
     )
-    filters, shown = ruled(deployment, request, filters, len(request.users or [None]))
+    filters, shown = apply_rules(deployment, request, filters, len(request.users or [None]))
     if request.users is not None:
         return _batch(deployment, request, request.users, filters, shown)
     person = history, request.attributes or None, request.context or None
@@ -206,7 +203,7 @@ def _batch(
     data = deployment.model.snapshot.dataset
     asked = {"context": context_given(data, request.context or None), "include_seen": request.include_seen}
     found = _listings(deployment, users, request.n, filters, shown, request.rating, **asked)
-    return {"lists": [{"user": _spelled(data.users, user)} | one for user, one in zip(users, found, strict=True)]}
+    return {"lists": [{"user": _typed_id(data.users, user)} | one for user, one in zip(users, found, strict=True)]}
 
 
 def _parts(deployment: Deployment, who: Who, user: Any, history: Any, item: Any) -> Any:
@@ -227,7 +224,7 @@ def explain(deployment: Deployment, request: ExplainRequest) -> Answer:
     if request.user is not None:
         deployment.guard("user", "an explanation")
     user, history, _ = _person(deployment, request)
-    _check_circumstances(deployment, request.attributes, request.context)  # This names the field of any mistake.
+    _check_features(deployment, request.attributes, request.context)  # This names the field of any mistake.
     with blaming("history"):
         parts = _parts(
             deployment, request, user, history, "" if _is_withheld(deployment, request.item) else request.item
@@ -238,9 +235,8 @@ def explain(deployment: Deployment, request: ExplainRequest) -> Answer:
 def predict(deployment: Deployment, request: PredictRequest) -> Answer:
     if request.history is None or any(pair.user is not None for pair in request.pairs):
         deployment.guard("user", "a prediction")
-    _check_circumstances(
-        deployment, None, request.context
-    )  # A table's unknown columns would be passed over in silence.
+    # A table's unknown columns would be passed over in silence.
+    _check_features(deployment, None, request.context)
     if not (pairs := request.pairs):
         return {"predictions": []}
     columns = {name: [as_cell(cell)] * len(pairs) for name, cell in (request.context or {}).items()}
@@ -257,8 +253,8 @@ def predict(deployment: Deployment, request: PredictRequest) -> Answer:
     if deployment.tail and request.interval is None and request.history is None:
         _predict_live(deployment, request, rows)
     for row, pair in zip(rows, pairs, strict=True):
-        row["user"] = None if pair.user is None else _spelled(snapshot.dataset.users, pair.user)
-        row["item"] = _spelled(snapshot.dataset.items, pair.item)
+        row["user"] = None if pair.user is None else _typed_id(snapshot.dataset.users, pair.user)
+        row["item"] = _typed_id(snapshot.dataset.items, pair.item)
     return {"predictions": rows}
 
 
@@ -296,12 +292,12 @@ def similar(
         least = options.min_users if min_users is None else min_users
         if least < options.min_users:
             deployment.guard("min_users", f"less than {options.min_users}")
-        index, common = snapshot.dataset.items.find(item), deployment.people >= least
+        index, common = snapshot.dataset.items.find(item), deployment.user_counts >= least
         if index >= 0 and not common[index]:  # Its neighbours would be its few people's other items.
             index = -1
         filters = deployment.filters(common)
     side: Any = "item" if user is None else "user"
-    (filters, shown), asked = ruled(deployment, request, filters), one_id(user or item, index)
+    (filters, shown), asked = apply_rules(deployment, request, filters), one_id(user or item, index)
     found = next(similarities(snapshot, side, asked, request.n, filters))
     columns = {side: found["similar"]} | {name: found[name] for name in ("score", "title", "fallback") if name in found}
     rows = make_frame(columns, "arrow").to_pylist()
@@ -319,7 +315,7 @@ def history(deployment: Deployment, user: str, n: int) -> Answer:
     if index < 0 and not live.size:
         return {"items": [], "total": 0, "known": False}
     row = Query(snapshot.dataset, np.array([index], np.int32), live if live.size else None).histories
-    order = np.lexsort((-deployment.people[row.indices], -row.data))[:n]
+    order = np.lexsort((-deployment.user_counts[row.indices], -row.data))[:n]
     return {"items": item_rows(deployment, row.indices[order], value=row.data[order]), "total": row.size, "known": True}
 
 
@@ -336,46 +332,3 @@ def health(deployment: Deployment, problems: dict[str, str]) -> Answer:
         "waiting_events": deployment.tail and deployment.tail.waiting,
         "problems": problems,
     }
-
-
-def warmed(deployment: Deployment) -> Deployment:
-    """Ask every kind of question once, so that no request compiles a kernel or finds the model damaged."""
-    trial = replace(deployment, options=replace(deployment.options, reveal_histories=True))
-    snapshot = deployment.model.snapshot
-    lengths = np.where(snapshot.informative[:-1], snapshot.dataset.evidence.lengths(), snapshot.n_items + 1)
-    user = str(snapshot.dataset.users.values[lengths.argmin()])
-    liked: list[Any] = [str(item) for item in snapshot.dataset.items.values[np.argsort(-deployment.people)[:3]]]
-    attributes, context = (
-        dict.fromkeys(snapshot.dataset.attributes["user"]),
-        dict.fromkeys(snapshot.dataset.context_columns),
-    )
-    for who, added in ((user, None), (user, liked), (None, liked), (None, liked[:0])):
-        asked = ListRequest(user=who, history=added, attributes=attributes, context=context, deny=liked, reasons=1, n=1)
-        recommend(trial, asked)
-    recommend(trial, ListRequest(users=[user, user]))
-    recommend(trial, ListRequest(user=user, include_seen=True))
-    names = [column["column"] for column in deployment.columns]
-    where, max_per = {name: {"not": None} for name in names[:1]}, dict.fromkeys(names[:1], 1)
-    recommend(trial, ListRequest.model_validate({"user": user, "where": where, "max_per": max_per, "explore": 0.5}))
-    for people in ([0], [-1], [0, -1]):  # As with live events.
-        live = known_part(snapshot.dataset, liked) or CSR.empty(1, snapshot.n_items)
-        query = Query(snapshot.dataset, np.array(people, np.int32), live.take(np.zeros(len(people), np.int32)))
-        top_items(snapshot, query, 1)
-    pairs = [AskedPair(user=user, item=liked[0])]
-    predict(trial, PredictRequest(pairs=pairs, context=context))
-    if snapshot.rater is not None:
-        for brought in (None, liked):
-            predict(trial, PredictRequest(pairs=pairs, history=brought, rating=True))
-    with suppress(Refusal):  # Few models have intervals.
-        predict(trial, PredictRequest(pairs=pairs, interval=0.5))
-    health(trial, {})
-    if snapshot.scorer.vectors("item") is not None:
-        similar(trial, liked[0], None, ByAttributes(n=1), 0)
-    # Without vectors, similarity takes a copy of all likes. That waits until it is needed, but its kernels do not.
-    two = CSR.single(np.arange(2, dtype=np.int32), np.ones(2, np.float32), 2)
-    overlap_cosine(two.where(two.indices > 0).transposed())[0].top_k_for(0, 1, CSR.empty(1, 2))
-    sample = [str(name) for name in snapshot.dataset.users.values[:: -(-snapshot.n_users // 16)]]
-    started = time.thread_time()
-    for name in sample:
-        recommend_stored(trial, name, schemas.DEFAULT_N)
-    return replace(deployment, list_seconds=(time.thread_time() - started) / len(sample))

@@ -17,7 +17,7 @@ def item_rows(deployment: Deployment, indices: Any, **columns: Any) -> list[dict
 
 
 def _described(deployment: Deployment, indices: Any) -> list[dict[str, Any]]:
-    allowed, rare = deployment.standing.allowed, deployment.people[indices] < deployment.options.min_users
+    allowed, rare = deployment.deny_filter.allowed, deployment.is_rare(indices)
     denied = np.zeros_like(rare) if allowed is None else ~allowed[indices]
     return item_rows(deployment, indices, denied=denied, rare=rare)
 
@@ -31,7 +31,7 @@ def items(deployment: Deployment, query: str, ids: list[str], n: int) -> dict[st
         return {"items": [next(known) if index >= 0 else None for index in indices]}
     if query.strip():
         return {"items": _described(deployment, deployment.search.find(query, n))}
-    best, allowed = deployment.search.by_fame, deployment.standing.allowed
+    best, allowed = deployment.search.by_popularity, deployment.deny_filter.allowed
     return {"items": _described(deployment, (best if allowed is None else best[allowed[best]])[:n])}
 
 

@@ -17,7 +17,7 @@ from penchant.serve.deployment import Deployment
 from penchant.serve.schemas import ByAttributes, Refusal, blaming
 
 
-def ruled(
+def apply_rules(
     deployment: Deployment, request: ByAttributes, filters: Filters, users: int = 1
 ) -> tuple[Filters, Shown | None]:
     """The filters with the request's rules, and the columns that it asks for."""
@@ -60,7 +60,7 @@ def embedding(deployment: Deployment, item: str | None, user: str | None, biases
     index = snapshot.dataset.items.find(item) if user is None else deployment.find_user(user)
     if user is not None:
         deployment.guard("user", "a user's vector")
-    elif not deployment.options.reveals and deployment.people[index] < deployment.options.min_users:
+    elif not deployment.options.reveals and deployment.is_rare(index):
         index = -1  # A rare item's vector is that of its few people's other items.
     with blaming("biases" if biases else side):
         vectors = vectors_of(snapshot, side, biases, type(deployment.model).__name__, slice(max(index, 0), index + 1))

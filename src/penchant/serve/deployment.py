@@ -16,7 +16,7 @@ from penchant.linalg.csr import CSR
 from penchant.model.base import Model
 from penchant.model.files import load
 from penchant.recommend.filters import NO_FILTERS, Filters
-from penchant.runtime.jit import Flags, Longs
+from penchant.runtime.jit import Flags, Ints, Longs
 from penchant.serve.live.tail import Tail
 from penchant.serve.options import Options
 from penchant.serve.schemas import Refusal
@@ -35,10 +35,10 @@ def read_deny_file(path: Path, items: Ids, must_match: bool = False) -> Flags:
 class Deployment:
     options: Options
     model: Model
-    people: Longs
+    user_counts: Longs
     """How many touched each item; for a ranking model, which goes by nothing else, how many liked it."""
     loaded_at: str
-    standing: Filters = NO_FILTERS
+    deny_filter: Filters = NO_FILTERS
     """What the deny file leaves."""
     list_seconds: float = math.inf
     """What a stored user's list costs."""
@@ -51,22 +51,22 @@ class Deployment:
         snapshot = model.snapshot
         snapshot.check_all()
         ranks = snapshot.goal == "ranking"
-        people = snapshot.dataset.tally.items if ranks else snapshot.dataset.evidence.column_counts()
-        return cls(options, model, people, datetime.now(UTC).isoformat(timespec="seconds"))
+        counts = snapshot.dataset.tally.items if ranks else snapshot.dataset.evidence.column_counts()
+        return cls(options, model, counts, datetime.now(UTC).isoformat(timespec="seconds"))
 
     def denying(self, paths: list[Path]) -> Self:
         allowed = np.logical_and.reduce([read_deny_file(path, self.model.snapshot.dataset.items) for path in paths])
         if allowed.all():
-            return replace(self, standing=NO_FILTERS)
+            return replace(self, deny_filter=NO_FILTERS)
         allowed.flags.writeable = False  # This lets a search keep what it derives from them.
-        return replace(self, standing=Filters(allowed))
+        return replace(self, deny_filter=Filters(allowed))
 
     def filters(self, *filters: Flags | None) -> Filters:
         """What these filters and the deny file all allow."""
         given = [flags for flags in filters if flags is not None]
-        if given and self.standing.allowed is not None:
-            given.append(self.standing.allowed)
-        return Filters(np.logical_and.reduce(given)) if given else self.standing
+        if given and self.deny_filter.allowed is not None:
+            given.append(self.deny_filter.allowed)
+        return Filters(np.logical_and.reduce(given)) if given else self.deny_filter
 
     @cached_property
     def for_others(self) -> Self:
@@ -74,6 +74,10 @@ class Deployment:
         if not self.options.reveals or self.options.reveal_histories:
             return self
         return replace(self, options=replace(self.options, reveal_histories=False))
+
+    def is_rare(self, items: int | Ints) -> Any:
+        """For an item's index, or for each of several."""
+        return self.user_counts[items] < self.options.min_users
 
     def has_forgotten(self, user: object) -> bool:
         return self.tail is not None and self.tail.has_forgotten(user)
@@ -87,7 +91,7 @@ class Deployment:
         if self.tail is None:
             return CSR.empty(len(users), self.model.snapshot.n_items), None
         rows = self.tail.histories(users)
-        if self.options.reveals or not (rare := self.people[rows.indices] < self.options.min_users).any():
+        if self.options.reveals or not (rare := self.is_rare(rows.indices)).any():
             return rows, None
         return rows.where(~rare), rows.where(rare).canonical()
 
@@ -106,7 +110,7 @@ class Deployment:
 
     @cached_property
     def denied(self) -> int:
-        allowed = self.standing.allowed
+        allowed = self.deny_filter.allowed
         return 0 if allowed is None else int((~allowed).sum())
 
     @cached_property

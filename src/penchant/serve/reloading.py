@@ -13,12 +13,12 @@ from pathlib import Path
 import pyarrow as pa
 
 from penchant.errors import PenchantError
-from penchant.serve.answers import warmed
 from penchant.serve.deployment import Deployment
 from penchant.serve.folder import Current, sources, stamp
 from penchant.serve.live.store import EventStore
 from penchant.serve.live.tail import Tail
 from penchant.serve.options import Options
+from penchant.serve.warmup import warmed
 
 _POLL_SECONDS, _RETRY_SECONDS = 0.1, 5.0
 _POLLS_TO_NOTICE = 4
@@ -26,7 +26,7 @@ is_proxied = ContextVar("is_proxied", default=False)
 _log = logging.getLogger("penchant")
 
 
-def described(error: Exception) -> str:
+def error_message(error: Exception) -> str:
     return str(error) if isinstance(error, PenchantError) else repr(error)
 
 
@@ -114,9 +114,9 @@ class Reloader:
                 self._follow()
                 self._failure = {}
             except Exception as error:
-                self._failure = {"worker": described(error)}
+                self._failure = {"worker": error_message(error)}
                 self._failed, self._retry_at = current, time.monotonic() + _RETRY_SECONDS
-                _log.warning("Keeping the old files for now: %s", described(error))
+                _log.warning("Keeping the old files for now: %s", error_message(error))
 
     def _follow(self) -> None:
         current, before = self._current, self._in_use

@@ -36,11 +36,11 @@ def _matching(texts: Any, pattern: str) -> Flags:
 class TitleSearch:
     """An item without a title goes by its id."""
 
-    def __init__(self, snapshot: Snapshot, people: Longs) -> None:
-        data, self.by_fame = snapshot.dataset, np.argsort(-people, kind="stable")
-        names = ids = pa.array(data.items.values).cast(pa.string()).take(self.by_fame)
+    def __init__(self, snapshot: Snapshot, user_counts: Longs) -> None:
+        data, self.by_popularity = snapshot.dataset, np.argsort(-user_counts, kind="stable")
+        names = ids = pa.array(data.items.values).cast(pa.string()).take(self.by_popularity)
         if data.titles is not None:
-            titles = pa.array(data.titles.values, pa.string()).take(self.by_fame)
+            titles = pa.array(data.titles.values, pa.string()).take(self.by_popularity)
             names = pc.if_else(pc.equal(titles, ""), ids, titles)
         self._items, self._titles, self._names = data.items, names, _plain(names)
         self._ids = _plain(ids) if data.items.is_text and data.titles is not None else None
@@ -48,15 +48,15 @@ class TitleSearch:
     def find(self, query: str, n: int) -> Longs:
         """The closest matches first, and of equally close ones the best known."""
         words = [word[:_MOST_LETTERS] for word in _plain(pa.scalar(query)).as_py().split()[:_MOST_WORDS]]
-        grades = self._title_grades(words) if words else np.zeros(len(self.by_fame), np.int8)
-        is_id = self.by_fame == self._items.find(query.strip())
+        grades = self._title_grades(words) if words else np.zeros(len(self.by_popularity), np.int8)
+        is_id = self.by_popularity == self._items.find(query.strip())
         if words and self._ids is not None:
             in_id = _matching(self._ids, pattern := _spaced("".join(words)))
             grades = np.maximum(grades, in_id)
             is_id[in_id] |= _matching(self._ids.filter(in_id), f"^{pattern} ?$")
         grades[is_id] = np.maximum(grades[is_id], 4)
         places = np.flatnonzero(grades)
-        return self.by_fame[places[np.argsort(-grades[places], kind="stable")[:n]]]
+        return self.by_popularity[places[np.argsort(-grades[places], kind="stable")[:n]]]
 
     def _title_grades(self, words: list[str]) -> Any:
         """6 for the whole title, 5 for a number that it starts with, 3 for the starts of words, 2 for their insides.

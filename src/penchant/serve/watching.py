@@ -19,11 +19,11 @@ from msgspec.structs import replace
 
 from penchant.data.ids import Ids
 from penchant.errors import DataError, PenchantError
-from penchant.serve.answers import warmed
 from penchant.serve.deployment import Deployment, read_deny_file
 from penchant.serve.folder import Current, PrivateFolder, Stamp, sources, stamp
 from penchant.serve.options import Options
-from penchant.serve.reloading import described, give_back_memory
+from penchant.serve.reloading import error_message, give_back_memory
+from penchant.serve.warmup import warmed
 from penchant.store.shards import shard_folder
 
 _RETRY_SECONDS = 1.0
@@ -31,7 +31,7 @@ _QUIET_SECONDS = 30.0
 _log = logging.getLogger("penchant")
 
 
-class _Passing(DataError):
+class _TransientError(DataError):
     """It is no fault of the file's, so the same file is tried again."""
 
 
@@ -93,8 +93,8 @@ class FileWatcher:
         try:
             self._admit(kind)
         except Exception as error:
-            problems[kind], ended = described(error), time.monotonic()
-            passes = isinstance(error, _Passing) or not isinstance(error, PenchantError)
+            problems[kind], ended = error_message(error), time.monotonic()
+            passes = isinstance(error, _TransientError) or not isinstance(error, PenchantError)
             self._retry_at[kind] = ended + _RETRY_SECONDS * max(1, 5 * (ended - started)) if passes else math.inf
             if problems != self._current.problems:
                 _log.warning("Keeping the old %s file: %s", kind, problems[kind])
@@ -136,7 +136,7 @@ class FileWatcher:
         except OSError as error:
             readable = source.is_file() and os.access(source, os.R_OK)
             what = f"copy {source} to {self._folder.path}, under TMPDIR" if readable else f"open {source}"
-            raise _Passing(f"Cannot {what}: {error.strerror or error}.") from None
+            raise _TransientError(f"Cannot {what}: {error.strerror or error}.") from None
 
     def _publish(self, **changes: object) -> None:
         """If that fails, the workers report that a change has gone unnoticed, and the next check tries again."""
