@@ -30,7 +30,7 @@ def part(page, tag):
 def test_it_answers_first_and_its_command_trains_the_winner(rows, page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     rows.rename(columns={"user": "who"}).to_csv("my ratings.csv", index=False)
-    flags = "--user-column who --liked 4 --min-per-item 3 --models ease --grid l2=60 --report report.html"
+    flags = "--user-column who --liked 4 --unrated no --min-per-item 3 --models ease --grid l2=60 --report report.html"
     assert main(["compare", "my ratings.csv", *flags.split()]) == 0
     assert part(page, "h1") == "EASE(l2=60.0) won."
     assert re.search(r"than the simplest rule|as well as the simplest rule", part(page, "header"))

@@ -175,7 +175,7 @@ def _report(arguments: Namespace, data: list[str], model_file: str | None = None
     for action in reading._actions:
         if (value := getattr(arguments, action.dest)) != action.default:
             values = [] if action.nargs == 0 else value if isinstance(value, list) else [value]
-            words += [action.option_strings[0], *map(str, values)]
+            words += [action.option_strings[0], *("no" if one is False else str(one) for one in values)]
     tables = inputs.extras(arguments) | _options(arguments, *["context"] * hasattr(arguments, "context"))
     return Report(arguments.report, words, tables, model_file, **others)
 

@@ -29,6 +29,7 @@ _INPUTS = (
     "data", "files", "pairs", "model_file", "items", "validation", "implicit", "test", "allow", "deny",
     "user_features", "item_features", "checkpoint", "study", "lists", "train",
 )  # fmt: skip
+_IDS_OR_FILES = ("ids", "user", "item")
 _WRITE_MODELS = ("train", "tune", "auto", "update", "forget", "remove", "dismiss", "remove-items", "merge-items")
 _LIBFM_ENDINGS = (".libfm", ".libsvm", ".svm", ".svmlight")
 
@@ -218,15 +219,14 @@ def _check_target(path: str, arguments: Namespace) -> None:
     if arguments.command not in _WRITE_MODELS and not for_paper:
         table_format(path)
     output = user_path(path)
-    given = (
-        getattr(arguments, name, None) or []
-        for name in _INPUTS
-        if name != "model_file" or arguments.command not in _WRITE_MODELS
-    )
-    for word in (word for words in given for word in ([words] if isinstance(words, str) else words)):
-        with suppress(DataError, OSError):
-            if any(output.samefile(path) for path in expand(word)):
-                raise SettingError(f"{output} is an input, and would be replaced. Choose another name for -o.")
+    for name in (*_INPUTS, *_IDS_OR_FILES):
+        words = getattr(arguments, name, None) or []
+        if name == "model_file" and arguments.command in _WRITE_MODELS:
+            continue
+        for word in [words] if isinstance(words, str) else words:
+            with suppress(DataError, OSError):
+                if any(map(output.samefile, expand(word) if name in _INPUTS else [user_path(word)])):
+                    raise SettingError(f"{output} is an input, and would be replaced. Choose another name for -o.")
     if arguments.command in _WRITE_MODELS:
         check_replaceable(path)
 

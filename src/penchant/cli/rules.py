@@ -78,8 +78,8 @@ def _boost(words: list[str]) -> dict[str, Any]:
         except ValueError:
             raise SettingError(f"In --boost {word}, {text!r} is not a number.") from None
         column, equals, value = key.partition("=")
-        if equals and value.strip("="):  # An id in Base64 may end in some.
-            boost.setdefault(column, {})[value] = factor
-        else:
-            boost[key] = factor
+        by_value = bool(equals and value.strip("="))  # An id in Base64 may end in some.
+        if (name := column if by_value else key) in boost and isinstance(boost[name], dict) != by_value:
+            raise SettingError(f"--boost takes {name!r} for an item and for a column. Give it as one of them.")
+        boost[name] = boost.get(name, {}) | {value: factor} if by_value else factor
     return boost
