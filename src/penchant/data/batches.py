@@ -7,13 +7,14 @@ import pyarrow as pa
 from penchant.data.column import text_buffers
 from penchant.data.events import Events
 from penchant.data.interactions import Interactions
+from penchant.linalg.csr import NO_VALUES
 from penchant.runtime.jit import Bytes, Doubles, Flags, Floats, Ints, Longs, OutLongs, kernel
 from penchant.runtime.pool import run, spans
 from penchant.runtime.random import scramble
 
 _SPAN = 1 << 16
 _ZERO = ord("0")
-_NO_VALUES, _NO_TIMES, _NO_FLAGS = np.empty(0, np.float32), np.empty(0), np.empty(0, np.bool_)
+_NO_TIMES, _NO_FLAGS = np.empty(0), np.empty(0, np.bool_)
 
 
 def digest(rows: Interactions) -> int:
@@ -106,7 +107,7 @@ def _keys(
     keys = np.empty(len(users), np.int64)
     _hash_rows(
         users.astype(np.int64, copy=False), items.astype(np.int64, copy=False),
-        _NO_VALUES if values is None else values, _NO_TIMES if times is None else times,
+        NO_VALUES if values is None else values, _NO_TIMES if times is None else times,
         _NO_FLAGS if seen is None else seen, keys,
     )  # fmt: skip
     return keys

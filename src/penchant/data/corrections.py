@@ -16,7 +16,7 @@ from penchant.data.id_map import IdMap
 from penchant.data.ids import SIDES, Id, Ids, Side
 from penchant.data.interactions import Interactions
 from penchant.errors import DataError
-from penchant.linalg.csr import CSR, inverse
+from penchant.linalg.csr import CSR, binary_csr, inverse
 from penchant.linalg.indexing import looked_up, marked
 from penchant.linalg.merging import entries_in, without_entries
 from penchant.runtime.jit import Doubles, Flags, Ints, Longs
@@ -38,8 +38,7 @@ def at_items(leaves: Flags) -> Locate:
 
 def _known_pairs(known_users: Ids, known_items: Ids, users: Encoded, items: Encoded) -> CSR:
     rows, columns = known_users.find_all(users[0])[users[1]], known_items.find_all(items[0])[items[1]]
-    known, shape = (rows >= 0) & (columns >= 0), (len(known_users), len(known_items))
-    return CSR.merge(rows[known], columns[known], np.ones(known.sum(), np.float32), shape, add=False)
+    return binary_csr(rows, columns, (len(known_users), len(known_items)))
 
 
 def _entries_of(pairs: CSR, rows: CSR | Events) -> Longs:

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from penchant.data.ids import Ids
-from penchant.linalg.csr import CSR
+from penchant.linalg.csr import CSR, binary_csr
 from penchant.linalg.indexing import marked
 from penchant.runtime.jit import Ints
 
@@ -25,7 +25,7 @@ class Dismissals:
         if not len(items):
             return None
         ids, columns = ids.subset(marked(items, len(ids))), np.unique(items, return_inverse=True)[1].astype(np.int32)
-        return cls(ids, CSR.merge(users, columns, np.ones(len(users), np.float32), (n_users, len(ids)), add=False))
+        return cls(ids, binary_csr(users, columns, (n_users, len(ids))))
 
     def with_pairs(self, pairs: CSR) -> Self | None:
         return self.of(len(pairs), pairs.row_indices(), self.items, pairs.indices)

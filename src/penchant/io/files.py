@@ -14,6 +14,7 @@ from penchant.io.columnar import FeatherFile, ParquetFile, Partitioned, matrix_m
 from penchant.io.json_files import is_json, open_json
 from penchant.io.locations import File, find_files, reading, spooled
 from penchant.io.netflix import NetflixFile, are_netflix_titles, netflix_names, netflix_titles
+from penchant.io.options import is_chosen
 from penchant.io.tables import Table, in_memory
 from penchant.io.text_files import TextFile, TextOptions
 from penchant.io.text_stream import TextStream
@@ -54,7 +55,7 @@ def open_tables(source: Any, choices: Mapping[str, roles.Choice], options: TextO
 
 
 def _open_file(file: File, choices: Mapping[str, roles.Choice], options: TextOptions) -> Table:
-    chosen = [str(choice).casefold() for choice in choices.values() if choice is not None and choice is not False]
+    chosen = [str(choice).casefold() for choice in choices.values() if is_chosen(choice)]
     with reading(file.label):
         file, head = _unwrapped(file)
         if columnar := next((kind for start, kind in _COLUMNAR.items() if head.startswith(start)), None):

@@ -16,7 +16,7 @@ from penchant.io.files import held
 from penchant.io.read import read_pairs
 from penchant.io.sources import Source
 from penchant.io.text_files import TextOptions
-from penchant.linalg.csr import CSR
+from penchant.linalg.csr import CSR, binary_csr
 from penchant.runtime.jit import Flags, Ints
 
 _FILE_ENDINGS = (".csv", ".tsv", ".txt", ".gz", ".parquet", ".xlsx", ".json", ".jsonl")
@@ -34,7 +34,7 @@ def read_id_list(
     owners, members = _listed(listed, keys, catalogue, what, pair)
     if must_match:
         require_known(members, str(listed) if isinstance(listed, os.PathLike) else what)
-    return flags_at(members, catalogue) if owners is None else _rows(owners, members, keys, catalogue)
+    return flags_at(members, catalogue) if owners is None else binary_csr(owners, members, (len(keys), len(catalogue)))
 
 
 def require_known(indices: Ints, what: str) -> None:
@@ -156,9 +156,3 @@ def flags_at(indices: Ints, catalogue: Ids) -> Flags:
     flags = np.zeros(len(catalogue), np.bool_)
     flags[indices[indices >= 0]] = True
     return flags
-
-
-def _rows(owners: Ints, members: Ints, keys: Ids, catalogue: Ids) -> CSR:
-    known = (owners >= 0) & (members >= 0)
-    ones = np.ones(known.sum(), np.float32)
-    return CSR.merge(owners[known], members[known], ones, (len(keys), len(catalogue)), add=False)

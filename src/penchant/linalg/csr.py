@@ -274,6 +274,12 @@ def one_hot(indices: NDArray[np.integer], width: int) -> CSR:
     return rows.where(indices >= 0)
 
 
+def binary_csr(rows: Ints, columns: Ints, shape: tuple[int, int]) -> CSR:
+    """A 1 at each (row, column), however often it comes. Pairs with a -1 are left out."""
+    known = (rows >= 0) & (columns >= 0)
+    return CSR.merge(rows[known], columns[known], np.ones(known.sum(), np.float32), shape, add=False)
+
+
 def inverse(permutation: Ints) -> Ints:
     places = np.empty_like(permutation)
     places[permutation] = np.arange(len(permutation))

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from penchant.errors import ModelFileError
 from penchant.io.replace import StrPath, replacing, user_path
-from penchant.linalg.csr import CSR, indptr_of
+from penchant.linalg.csr import CSR, indptr_of, ranges
 from penchant.runtime.jit import Ints, Longs
 from penchant.runtime.limits import require_memory
 
@@ -131,8 +131,7 @@ class ShardedCSR(CSR):
 
         lengths = self.indptr[users + 1] - self.indptr[users]
         starts, path = indptr_of(lengths), self.paths[shard]
-        entries = np.repeat(self.indptr[users] - self.indptr[self.edges[shard]] - starts[:-1], lengths)
-        entries += np.arange(starts[-1])
+        entries = ranges(self.indptr[users] - self.indptr[self.edges[shard]], lengths)
         groups = np.flatnonzero(np.bincount(entries // _GROUP))
         places = groups.searchsorted(entries // _GROUP) * _GROUP + entries % _GROUP
         try:
