@@ -177,7 +177,7 @@ def test_the_examples_in_the_manual(files, nodes, tmp_path, monkeypatch):
 
 def test_a_killed_worker_and_a_lost_node_cost_only_time(files, nodes, tmp_path, monkeypatch):
     expected = pc.cluster.fit(pc.WMF(factors=8, epochs=4), files, workers=4)
-    sweep, calls, victim = blocks._SpreadEquations.sweep, [], tmp_path / "killed"
+    sweep, calls, victim = blocks._DistributedEquations.sweep, [], tmp_path / "killed"
 
     def troubled(self, improve, solutions):
         def dying(*arguments):
@@ -191,7 +191,7 @@ def test_a_killed_worker_and_a_lost_node_cost_only_time(files, nodes, tmp_path, 
             nodes.remove_node(next(iter(nodes.worker_nodes)), allow_graceful=False)
         return sweep(self, dying if len(calls) == 3 else improve, solutions)
 
-    monkeypatch.setattr(blocks._SpreadEquations, "sweep", troubled)
+    monkeypatch.setattr(blocks._DistributedEquations, "sweep", troubled)
     survivor = pc.cluster.fit(pc.WMF(factors=8, epochs=4), files, workers=4)
     assert victim.exists()
     assert sum(node["Alive"] for node in ray.nodes()) == 2

@@ -86,27 +86,29 @@ class Blocks(Dataset):
         """Blocks of items, each with all its users."""
         item_spans = self._item_spans
         cuts = self.workers.map(partial(_cut_by_item, revalue, item_spans), self.blocks, results=len(item_spans) + 1)
-        return self.workers.map(_side_by_side, *(cut[:-1] for cut in cuts))
+        return self.workers.map(_hstack, *(cut[:-1] for cut in cuts))
 
     def equations(self, side: Side, make_terms: MakeTerms) -> Equations:
         if side == "user":
-            return _SpreadEquations(self.workers, self.spans, self.blocks, make_terms)
-        return _SpreadEquations(self.workers, self._item_spans, self._by_item(lambda rows: rows), make_terms)
+            return _DistributedEquations(self.workers, self.spans, self.blocks, make_terms)
+        return _DistributedEquations(self.workers, self._item_spans, self._by_item(lambda rows: rows), make_terms)
 
     def gram(self, revalue: Revalue, way_out: str) -> Gram:
         def against(others: CSR) -> Finder:
             by_user = others.transposed().to_scipy()
             return lambda rows, _: sparse_product(rows.to_scipy(), by_user)
 
-        return Gram.from_bands(self._meetings(revalue, against, None), way_out)
+        return Gram.from_bands(self._search_all_blocks(revalue, against, None), way_out)
 
     def nearest_items(self, revalue: Revalue, finder: Callable[[CSR], Finder], n: int, stack: Stack) -> CSR:
-        return CSR.stacked(self._meetings(revalue, finder, n))
+        return CSR.stacked(self._search_all_blocks(revalue, finder, n))
 
-    def _meetings(self, revalue: Revalue, finder: Callable[[CSR], Finder], n: int | None) -> list[CSR]:
+    def _search_all_blocks(self, revalue: Revalue, finder: Callable[[CSR], Finder], n: int | None) -> list[CSR]:
         blocks = self._by_item(revalue)
         # In a list, references are not fetched until the task asks, which it does for one at a time.
-        return fetched(self.workers.map(partial(_meet, finder, n), self._item_spans, blocks, [blocks] * len(blocks)))
+        return fetched(
+            self.workers.map(partial(_search_blocks, finder, n), self._item_spans, blocks, [blocks] * len(blocks))
+        )
 
     def without_pairs(self, places: Longs, users: Flags, likes_only: bool) -> tuple[Self, CSR]:
         starts, scale = indptr_of(self.user_counts), self.scale if likes_only else None
@@ -128,7 +130,7 @@ def _cut_by_item(revalue: Revalue, item_spans: list[slice], rows: CSR) -> list[C
     return [*map(revalue(rows).transposed().part, item_spans), None]
 
 
-def _side_by_side(*parts: CSR) -> CSR:
+def _hstack(*parts: CSR) -> CSR:
     """The same rows' entries, over one range of columns after another."""
     firsts, count = np.cumsum([0, *(part.width for part in parts)], dtype=np.int32), len(parts[0])
     shifted = [
@@ -139,19 +141,19 @@ def _side_by_side(*parts: CSR) -> CSR:
     return CSR(woven.indptr[:: len(parts)].copy(), woven.indices, woven.data, woven.width)
 
 
-def _meet(finder: Callable[[CSR], Finder], n: int | None, span: slice, rows: CSR, blocks: list[Ref]) -> CSR:
+def _search_blocks(finder: Callable[[CSR], Finder], n: int | None, span: slice, rows: CSR, blocks: list[Ref]) -> CSR:
     """What `rows` find in each block in turn; with `n`, only the best so many."""
     found = [CSR.empty(len(rows), 0)]
     for block in blocks:
         first = sum(part.width for part in found)
         found.append(finder(fetched(block))(rows, np.arange(span.start, span.stop, dtype=np.int32) - np.int32(first)))
         if n is not None:
-            both = _side_by_side(*found)
+            both = _hstack(*found)
             found = [top_k_of_rows(both, min(n, both.width)).rows(both.width)]
-    return _side_by_side(*found)
+    return _hstack(*found)
 
 
-class _SpreadEquations(Equations):
+class _DistributedEquations(Equations):
     def __init__(self, workers: Workers, spans: list[slice], blocks: list[Ref], make_terms: MakeTerms) -> None:
         def prepare(rows: CSR, span: slice) -> tuple[LocalEquations, Matrix]:
             equations = LocalEquations(rows, make_terms, span.start)

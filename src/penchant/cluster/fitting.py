@@ -48,7 +48,7 @@ def fit(
         **options: as for `read`.
     """
     model = model if isinstance(model, Model) else as_model(model)
-    learner = _spreadable(model)
+    learner = _distributable(model)
     if unknown := sorted(set(options) - set(inspect.signature(read).parameters)):
         raise SettingError(f"{unknown[0]}= is no option of reading, and does not work on a cluster.")
     check_choice("place for histories", histories, (None, "model", "shards"))
@@ -67,7 +67,7 @@ def fit(
         return model.adopt(replace(snapshot, dataset=_gathered(cast(Blocks, blocks), found, folder)))
 
 
-def _spreadable(model: Model) -> Model:
+def _distributable(model: Model) -> Model:
     """A copy to train, small enough to send."""
     needed, given = model.tags.on_cluster, given_params(model)
     if needed is None or any(given.get(name, value) != value for name, value in needed.items()):

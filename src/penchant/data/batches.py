@@ -65,14 +65,14 @@ def held_as_a_whole(events: Events, users: Ints, items: Ints, rows: Interactions
     if single is events:
         return held
     rest, values = np.flatnonzero(~held), np.ones(len(rows), np.float32) if rows.values is None else rows.values
-    used = _making_up(events.where(events.filled("merged")), _pair_keys(users, items)[rest], values[rest], adds)
+    used = _covered_by_merged(events.where(events.filled("merged")), _pair_keys(users, items)[rest], values[rest], adds)
     if used is None:
         return none
     held[rest] = used
     return held
 
 
-def _making_up(merged: Events, pairs: Longs, values: Floats, adds: bool) -> Flags | None:
+def _covered_by_merged(merged: Events, pairs: Longs, values: Floats, adds: bool) -> Flags | None:
     """Each pair's first rows, up to the one with which they come to its merged events; None if any pair's never do."""
     by_pair = pd.Series(merged.filled("values").astype(np.float64), _pair_keys(merged.users(), merged.items))
     wanted = by_pair.groupby(level=0).agg("sum" if adds else "last")

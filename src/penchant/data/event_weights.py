@@ -34,10 +34,10 @@ def read_events(
     by_row = column.spread(np.array([listed[name] for name in types], np.float32))
     if seen is None:
         return by_row, None
-    barring = _types(seen)
-    if unknown := barring - set(listed):
+    seen_types = _types(seen)
+    if unknown := seen_types - set(listed):
         raise SettingError(f"seen names {unknown.pop()!r}, which is none of the types: {', '.join(listed)}.")
-    return by_row, column.spread(np.array([name in barring for name in types], np.uint8)).view(np.bool_)
+    return by_row, column.spread(np.array([name in seen_types for name in types], np.uint8)).view(np.bool_)
 
 
 def event_options(weights: Mapping[object, float] | None, seen: Iterable[object] | None) -> dict[str, object]:

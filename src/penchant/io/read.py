@@ -120,7 +120,7 @@ def read_rows(source: Any, options: Options, *, if_present: bool = False, is_set
     unused = [name for name in table.names if name not in (*table.roles.values(), *circumstances, clock)]
     for side in SIDES:
         refuse_placeholder(side, parsed[side], table.roles[side], unused, options, is_settled)
-    numbers, barring, scale = _values(columns, parsed, options, rows, is_settled)
+    numbers, seen_flags, scale = _values(columns, parsed, options, rows, is_settled)
 
     lines = ragged[min(ragged)].place() if ragged else ""
     origin = Origin(
@@ -133,7 +133,7 @@ def read_rows(source: Any, options: Options, *, if_present: bool = False, is_set
     (users, user_index), (items, item_index) = parsed["user"], parsed["item"]
     data = Interactions(
         users, items, user_index, item_index, numbers, parsed.get("time"), scale, origin,
-        seen=barring, context=circumstances,
+        seen=seen_flags, context=circumstances,
     )  # fmt: skip
     return _with_meaning(data if rows.keep is None else data.take(rows.keep), options)
 
@@ -201,11 +201,11 @@ def _values(
         rows.reject_unread(values, columns["value"], "value")
         if "event" not in parsed:
             return values, None, scale_of(values, columns["value"], options, rows, is_settled)
-    weights, barring = parsed.get("event", (None, None))
+    weights, seen_flags = parsed.get("event", (None, None))
     weights = weights if values is None else times_quantity(weights, values)
     kind = options.values or ("ratings" if options.scale else "counts")
     scale = Scale.of(weights if weights is None else rows.kept(weights), kind, None)
-    return weights, barring, _stated(replace(scale, weighted="event" in parsed), options.scale)
+    return weights, seen_flags, _stated(replace(scale, weighted="event" in parsed), options.scale)
 
 
 def _read_again(data: Interactions, options: Options) -> Interactions:

@@ -36,7 +36,7 @@ from penchant.runtime.simd import LANES, Lanes, at_least, fma, load, lowest_bit,
 _PANEL = 2 * LANES  # rows scored at once; with four queries that is eight accumulators
 _BLOCK = 64  # queries that share a panel while it is in the first-level cache
 _PAIRS_PER_TASK = 1 << 15
-_MOST_STANDING, _SPARSE = 64, 6  # A filter that keeps under a sixth of the rows is worth panels of its own.
+_MOST_CACHED, _SPARSE = 64, 6  # A filter that keeps under a sixth of the rows is worth panels of its own.
 
 
 class QueryVectors(NamedTuple):
@@ -58,7 +58,7 @@ class _Panels(NamedTuple):
 class DotSearch:
     def __init__(self, table: Matrix, biases: Floats) -> None:
         self.table, self.biases, self._per_thread = table, biases, threading.local()
-        self._standing: dict[int, tuple[Flags, _Panels, Longs, bool]] = {}
+        self._filter_cache: dict[int, tuple[Flags, _Panels, Longs, bool]] = {}
 
     def score_pairs(self, queries: QueryVectors, which: Ints, rows: Ints) -> Floats:
         """The score of each query `which[k]` with table row `rows[k]`."""
@@ -114,22 +114,22 @@ class DotSearch:
 
     def _open(self, allowed: Flags) -> tuple[_Panels, Longs]:
         """Reordering the flags takes longer than a search, so it is done once for flags that cannot change."""
-        if (standing := self._standing.get(id(allowed))) is None:
+        if (cached := self._filter_cache.get(id(allowed))) is None:
             bits = np.empty_like(self._all_open)
             count = _open_bits(np.ascontiguousarray(allowed), self._panels.row_at, bits)
-            standing = allowed, self._panels, bits, 0 < count * _SPARSE < len(allowed)
-        elif standing[3]:  # They have come again, so a copy of their rows will pay.
+            cached = allowed, self._panels, bits, 0 < count * _SPARSE < len(allowed)
+        elif cached[3]:  # They have come again, so a copy of their rows will pay.
             rows = self._panels.row_at[allowed[self._panels.row_at]]
-            standing = allowed, self._panels_of(rows), self._first_open(len(rows)), False
+            cached = allowed, self._panels_of(rows), self._first_open(len(rows)), False
         else:
-            return standing[1], standing[2]
+            return cached[1], cached[2]
         if allowed.flags.owndata and not allowed.flags.writeable:
-            kept = list(self._standing.values())
+            kept = list(self._filter_cache.values())
             copied = sum(len(one[1].row_at) for one in kept if one[1] is not self._panels)
-            if len(kept) >= _MOST_STANDING or copied > len(allowed):
-                self._standing = {}
-            self._standing[id(allowed)] = standing
-        return standing[1], standing[2]
+            if len(kept) >= _MOST_CACHED or copied > len(allowed):
+                self._filter_cache = {}
+            self._filter_cache[id(allowed)] = cached
+        return cached[1], cached[2]
 
     def _scratch(self, block: int, n: int) -> tuple[OutLongMatrix, OutLongMatrix, OutInts, OutMatrix]:
         heaps, closed = np.empty((block, n), np.int64), np.zeros((block, len(self._all_open)), np.int64)

@@ -34,7 +34,7 @@ class Similarity:
     """
 
     def __init__(self, members: CSR, shrink: float, shared_only: bool, centred: bool = False) -> None:
-        self._holders, self._shrink, self._shared_only, self._centred = (
+        self._inverted_index, self._shrink, self._shared_only, self._centred = (
             members.transposed(),
             shrink,
             shared_only,
@@ -42,14 +42,14 @@ class Similarity:
         )
         self._moments, self._plain = self._moments_of(members), None
         if not (shrink or shared_only or centred):  # The cosines are then a product, with nothing else to count.
-            self._plain = SparseSearch(self._holders.scaled(columns=_inverse_norms(self._moments)))
+            self._plain = SparseSearch(self._inverted_index.scaled(columns=_inverse_norms(self._moments)))
 
     def nearest(self, rows: CSR, themselves: Ints, n: int) -> CSR:
         """For each row, up to n members of positive similarity, other than the member `themselves` names.
 
         They are best first where norms are `shared_only`, as the averages of ratings need, and otherwise in no order.
         """
-        holders, moments = self._holders, self._moments_of(rows)
+        holders, moments = self._inverted_index, self._moments_of(rows)
         n = max(1, min(n, holders.width))
         if self._plain:
             units = rows.scaled(rows=_inverse_norms(moments))

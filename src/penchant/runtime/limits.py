@@ -12,7 +12,7 @@ from penchant.errors import TrainingError
 CGROUPS, OWN_CGROUP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
-def _stated(controller: str, *names: str) -> Iterator[list[float]]:
+def _cgroup_values(controller: str, *names: str) -> Iterator[list[float]]:
     """The numbers in these files, in this process's control group and each one above it that sets any.
 
     Version 1 has a tree for each controller; the one tree of version 2 has no name.
@@ -31,14 +31,14 @@ def memory_limit() -> float:
     """In bytes."""
     import psutil
 
-    limits = (*_stated("", "memory.max"), *_stated("memory", "memory.limit_in_bytes"))
+    limits = (*_cgroup_values("", "memory.max"), *_cgroup_values("memory", "memory.limit_in_bytes"))
     return min([psutil.virtual_memory().total, *(limit for (limit,) in limits)])
 
 
 @functools.cache
 def cpu_quota() -> float:
     """In cores. More threads than that would only be throttled, or take the share of a pool's other workers."""
-    quotas = (*_stated("", "cpu.max"), *_stated("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us"))
+    quotas = (*_cgroup_values("", "cpu.max"), *_cgroup_values("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us"))
     cores = [math.ceil(quota / period) for quota, period in quotas if quota > 0]
     with suppress(KeyError, ValueError):  # joblib, Dask, Ray and Slurm scripts set it.
         cores.append(max(1, int(os.environ["OMP_NUM_THREADS"].partition(",")[0])))

@@ -44,7 +44,7 @@ def from_format_1(old: dict[str, Any], file: FileArrays) -> tuple[dict[str, Any]
     if "histories/shard_edges" not in arrays:
         events = _merged_events(arrays, histories, times, clock)
         if old["model"] == "fm":
-            events = _machine(arrays, old["resolved"], histories, events, new, columns)
+            events = _migrate_fm(arrays, old["resolved"], histories, events, new, columns)
         new |= nested("events", pack_events(events))
     resolved = old["resolved"]
     members = {f"{at}/": member["model"] for at, member in enumerate(resolved.get("models", ()))} or {"": old["model"]}
@@ -100,7 +100,7 @@ def _reshape(model: str, prefix: str, arrays: Packed) -> None:
         arrays |= nested(f"{prefix}neighbor_offsets", pattern | {"data": arrays.pop(f"{prefix}neighbor_offsets")})
 
 
-def _machine(
+def _migrate_fm(
     arrays: FileArrays,
     settings: dict[str, Any],
     histories: CSR,
