@@ -13,6 +13,7 @@ from penchant.runtime.pool import run, spans
 from penchant.runtime.random import scramble
 
 _SPAN = 1 << 16
+_ODD = 1_000_003
 _ZERO = ord("0")
 _NO_TIMES, _NO_FLAGS = np.empty(0), np.empty(0, np.bool_)
 
@@ -30,7 +31,7 @@ def digest(rows: Interactions) -> int:
         times = None if rows.times is None else rows.seconds(span)
         users = user_keys[rows.user_index[span]]
         for keys, codes in context:
-            users ^= keys[codes[span]]
+            users = users * _ODD ^ keys[codes[span]]  # Equal cells in two columns must not cancel.
         return int(_keys(users, item_keys[rows.item_index[span]], values, times, seen).sum())
 
     return digest_of_parts(run(work, spans(len(rows), _SPAN)))

@@ -241,8 +241,7 @@ class CSR:
 
     def gathered(self, columns: Ints, terms: NDArray[np.floating]) -> Doubles:
         """For each entry of a single row, the sum of the `terms` that are in its column."""
-        places = self.indices.searchsorted(columns).clip(max=self.size - 1)  # In a forged file, columns need not rise.
-        return np.bincount(places, terms, self.size).astype(np.float64)
+        return np.bincount(self.indices.searchsorted(columns), terms, self.size).astype(np.float64)
 
     def find(self, rows: Ints, columns: Ints) -> Longs:
         """The position of each (row, column), or -1; always that for -1. Columns must rise within rows."""

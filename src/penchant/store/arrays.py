@@ -118,6 +118,14 @@ class FileArrays(Mapping[str, NDArray[Any]]):
         size = int(indptr[-1])
         return CSR(indptr, self.indices(f"{name}/indices", size, width), self.array(f"{name}/data", size), width)
 
+    def pairs(self, name: str, height: int, width: int) -> CSR:
+        """A matrix whose rows are searched, so that their columns must rise."""
+        matrix = self.csr(name, height, width)
+        if not isinstance(matrix, ShardedCSR):
+            falls = np.flatnonzero(matrix.indices[1:] <= matrix.indices[:-1]) + 1
+            self.ensure((matrix.indptr[matrix.indptr.searchsorted(falls)] == falls).all(), f"{name}/indices")
+        return matrix
+
     def text(self, name: str, length: int) -> Any:
         buffers = (
             self.array(f"{name}/starts", length + 1, dtype=np.int64),

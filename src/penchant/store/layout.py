@@ -117,9 +117,9 @@ def unpacked(description: Description, arrays: FileArrays, model: Resolved) -> S
 def _dataset(description: Description, arrays: FileArrays) -> Dataset:
     shape, clock = (description.users, description.items), description.clock
     users, items = arrays.ids("users", shape[0]), arrays.ids("items", shape[1])
-    histories = arrays.csr("histories", *shape)
+    histories = arrays.pairs("histories", *shape)
     arrays.ensure(histories.size, "histories")
-    seen, views = (arrays.csr(name, *shape) if f"{name}/indptr" in arrays else None for name in ("seen", "views"))
+    seen, views = (arrays.pairs(name, *shape) if f"{name}/indptr" in arrays else None for name in ("seen", "views"))
     make_events: Callable[[], Events] = partial(_events, arrays.only("events/"), description)
     if isinstance(histories, ShardedCSR):
         make_events = partial(events_of_shards, histories, seen, clock)
@@ -132,7 +132,7 @@ def _dataset(description: Description, arrays: FileArrays) -> Dataset:
     }
     dismissals = None
     if width := description.dismissed_items:
-        dismissals = Dismissals(arrays.ids("dismissed/items", width), arrays.csr("dismissed", shape[0], width))
+        dismissals = Dismissals(arrays.ids("dismissed/items", width), arrays.pairs("dismissed", shape[0], width))
     waiting = None
     if count := description.waiting:
         columns = {name: arrays.attribute(f"waiting/{at}", count) for at, name in enumerate(attributes["item"])}
