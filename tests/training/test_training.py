@@ -79,7 +79,9 @@ def test_ctrl_c_changes_nothing(ratings, monkeypatch):
 
 def test_blas_has_one_thread_inside_and_the_callers_after(ratings, monkeypatch):
     def counts():
-        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+        # The manual's example may have loaded FAISS, with a BLAS of its own that Penchant never calls.
+        pools = (pool for pool in threadpool_info() if "faiss" not in pool["filepath"])
+        return {pool["num_threads"] for pool in pools if pool["user_api"] == "blas"}
 
     inside = []
     pc.WMF(epochs=1).fit(ratings)
